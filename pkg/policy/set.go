@@ -1,0 +1,206 @@
+package policy
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+	"strconv"
+
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// A Set is a compiled collection of policies. It is immutable, and so safe for
+// concurrent use. A nil Set holds no policies.
+//
+// Each field comes from the first matching policy that sets it. Cluster
+// policies come before local ones; then the more specific topic pattern wins,
+// then the more specific channel pattern, then the one that sorts first.
+type Set struct {
+	topics   []rule[Topic]
+	channels []rule[Channel]
+	forwards map[string][]string // for each forward_to target, the topics that it forwards to
+}
+
+// A Source says where an effective value came from.
+type Source string
+
+// The sources of a value, strongest first.
+const (
+	FromCluster Source = "cluster" // a policy set over HTTP
+	FromLocal   Source = "local"   // a policy in this node's config file
+	FromDefault Source = "default"
+)
+
+// A Value is one effective field, with the patterns of the policy that set it.
+type Value struct {
+	Value   json.RawMessage `json:"value"`
+	Source  Source          `json:"source"`
+	Topic   string          `json:"topic,omitempty"`
+	Channel string          `json:"channel,omitempty"`
+}
+
+// A rule is a policy with its values parsed.
+type rule[T any] struct {
+	topic, channel string
+	values         []value[T] // one per field; zero where the policy has none
+}
+
+type value[T any] struct {
+	Value
+	assign func(*T)
+}
+
+var (
+	topicDefaults   = defaults(topicFields)
+	channelDefaults = defaults(channelFields)
+)
+
+// NewSet compiles the cluster's policies and this node's own. It ignores
+// fields and values that it does not understand: a newer node wrote them.
+func NewSet(cluster, local []Policy) *Set {
+	s := new(Set)
+	s.add(cluster, FromCluster)
+	s.add(local, FromLocal)
+	s.linkForwards(slices.Concat(cluster, local))
+	return s
+}
+
+func (s *Set) add(policies []Policy, source Source) {
+	for _, p := range slices.SortedStableFunc(slices.Values(policies), byPrecedence) {
+		if p.Channel == "" {
+			s.topics = append(s.topics, compile(p, source, topicFields))
+		} else {
+			s.channels = append(s.channels, compile(p, source, channelFields))
+		}
+	}
+}
+
+func byPrecedence(a, b Policy) int {
+	return cmp.Or(
+		cmp.Compare(specificity(b.Topic), specificity(a.Topic)),
+		cmp.Compare(specificity(b.Channel), specificity(a.Channel)),
+		cmp.Compare(a.Topic, b.Topic),
+		cmp.Compare(a.Channel, b.Channel),
+	)
+}
+
+func compile[T any](p Policy, source Source, fields []field[T]) rule[T] {
+	r := rule[T]{topic: p.Topic, channel: p.Channel, values: make([]value[T], len(fields))}
+	for i, f := range fields {
+		if raw, ok := p.Fields[f.name]; ok {
+			if assign, err := f.parse(raw); err == nil {
+				r.values[i] = value[T]{Value{slices.Clone(raw), source, p.Topic, p.Channel}, assign}
+			}
+		}
+	}
+	return r
+}
+
+func defaults[T any](fields []field[T]) rule[T] {
+	p := Policy{Fields: make(map[string]json.RawMessage)}
+	for _, f := range fields {
+		p.Fields[f.name] = json.RawMessage(f.fallback)
+	}
+	return compile(p, FromDefault, fields)
+}
+
+// resolve returns the effective settings, and the winning value of each field.
+func resolve[T any](fields []field[T], rules []rule[T], fallback rule[T], topic, channel string, dead bool) (T, []*value[T]) {
+	winners := make([]*value[T], len(fields))
+	for _, r := range rules {
+		if !Match(r.topic, topic) || !Match(r.channel, channel) {
+			continue
+		}
+		spare := dead && (isGlob(r.topic) || isGlob(r.channel))
+		for i, f := range fields {
+			if spared := spare && f.lossy; winners[i] == nil && r.values[i].assign != nil && !spared {
+				winners[i] = &r.values[i]
+			}
+		}
+	}
+	var settings T
+	for i := range winners {
+		winners[i] = cmp.Or(winners[i], &fallback.values[i])
+		winners[i].assign(&settings)
+	}
+	return settings, winners
+}
+
+func (s *Set) topic(topic string, dead bool) (Topic, []*value[Topic]) {
+	return resolve(topicFields, s.orEmpty().topics, topicDefaults, topic, "", dead)
+}
+
+func (s *Set) channel(topic, channel string, dead bool) (Channel, []*value[Channel]) {
+	return resolve(channelFields, s.orEmpty().channels, channelDefaults, topic, channel, dead)
+}
+
+func (s *Set) orEmpty() *Set {
+	if s == nil {
+		return new(Set)
+	}
+	return s
+}
+
+// Topic returns a topic's effective settings. If the topic holds dead letters,
+// no glob may make it expire or drop them.
+func (s *Set) Topic(topic string, dead bool) Topic {
+	t, _ := s.topic(topic, dead)
+	return t
+}
+
+// Channel returns a channel's effective settings. If its topic holds dead
+// letters, no glob may make it skip, drop, forward or dead-letter them.
+func (s *Set) Channel(topic, channel string, dead bool) Channel {
+	c, _ := s.channel(topic, channel, dead)
+	if c.DeadTopic == "" || c.DeadTopic == topic {
+		c.DeadTopic = DefaultDeadTopic(topic, channel)
+	}
+	// Writes on different nodes can each pass CheckLoops and still form one.
+	if c.ForwardTo != "" && s.path(c.ForwardTo, topic) != nil {
+		c.ForwardTo = ""
+	}
+	return c
+}
+
+// Channels returns, sorted, the channels that policies name exactly and that
+// therefore exist wherever topic does. Ephemeral ones are left out, since they
+// exist only while they have a consumer.
+func (s *Set) Channels(topic string) []string {
+	var names []string
+	for _, r := range s.orEmpty().channels {
+		if !isGlob(r.channel) && !protocol.IsEphemeral(r.channel) && Match(r.topic, topic) {
+			names = append(names, r.channel)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Explain returns every effective field of a topic, or of its channel if one
+// is named, with where the value came from.
+func (s *Set) Explain(topic, channel string, dead bool) map[string]Value {
+	if channel == "" {
+		_, winners := s.topic(topic, dead)
+		return explain(topicFields, winners)
+	}
+	written, winners := s.channel(topic, channel, dead)
+	values := explain(channelFields, winners)
+	effective := s.Channel(topic, channel, dead)
+	if effective.DeadTopic != written.DeadTopic {
+		values["dead_topic"] = Value{Value: json.RawMessage(strconv.Quote(effective.DeadTopic)), Source: FromDefault}
+	}
+	if effective.ForwardTo != written.ForwardTo {
+		values["forward_to"] = Value{Value: json.RawMessage(`""`), Source: FromDefault}
+	}
+	return values
+}
+
+func explain[T any](fields []field[T], winners []*value[T]) map[string]Value {
+	values := make(map[string]Value, len(fields))
+	for i, f := range fields {
+		v := winners[i].Value
+		v.Value = slices.Clone(v.Value)
+		values[f.name] = v
+	}
+	return values
+}

@@ -1,0 +1,100 @@
+// Package policy defines the settings that operators give to topics and
+// channels by name or glob, and works out which of them apply.
+//
+// A [Policy] is one rule, kept as the JSON it was written in, so that a node
+// relays fields that only a newer one understands. A [Set] compiles rules into
+// effective [Topic] and [Channel] values. Every node derives the same values
+// from the same rules, in whatever order it learned them.
+package policy
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// Topic holds a topic's effective settings. A zero limit means none.
+type Topic struct {
+	Sync        Sync
+	Retention   time.Duration // keep finished messages this long
+	SegmentAge  time.Duration // start a new segment at least this often
+	MaxAge      time.Duration // drop even unfinished messages this old
+	MaxBytes    int64         // cap on disk use
+	OnFull      OnFull
+	DedupWindow time.Duration // how long dedup ids are kept
+	PrepareTTL  time.Duration // how long staged messages are kept
+	Paused      bool
+}
+
+// Channel holds a channel's effective settings. A zero limit means none.
+type Channel struct {
+	Start               Position // where the channel starts, if it is new
+	Delivery            Delivery
+	MsgTimeout          time.Duration // where the client asks for none; 0 means the daemon's
+	MaxAttempts         int           // deliveries before a message moves to DeadTopic
+	DeadTopic           string        // never empty
+	RetryBackoff        time.Duration // least delay before a retry; doubles per attempt
+	MaxDepth            int64         // drop the oldest beyond this
+	Rate                float64       // messages per second
+	RequeueOnDisconnect bool
+	Paused              bool
+	Bind                []string // globs over routing keys; empty means all. Shared: do not modify
+	Order               Order
+	ForwardTo           string // topic that the broker consumes the channel into; never part of a loop
+}
+
+// Sync says when a publish is answered.
+type Sync uint8
+
+// The values of the sync field.
+const (
+	SyncWrite Sync = iota // once written to the operating system
+	SyncFsync             // once on the disk
+)
+
+// OnFull says what a topic does at its size cap.
+type OnFull uint8
+
+// The values of the on_full field.
+const (
+	Reject     OnFull = iota // refuse publishes
+	DropOldest               // make room
+)
+
+// Delivery says whether a message may be delivered again.
+type Delivery uint8
+
+// The values of the delivery field.
+const (
+	AtLeastOnce Delivery = iota // until it is finished
+	AtMostOnce                  // never
+)
+
+// Order says which of a channel's messages may be outstanding together.
+type Order uint8
+
+// The values of the order field.
+const (
+	OrderNone   Order = iota // any
+	OrderStrict              // one at a time
+	OrderKey                 // one per first key
+)
+
+// DefaultDeadTopic returns TOPIC.CHANNEL.dead. A name that would be too long is
+// cut, and kept distinct by a hash. It is ephemeral if either part is.
+func DefaultDeadTopic(topic, channel string) string {
+	suffix := ".dead"
+	if protocol.IsEphemeral(topic) || protocol.IsEphemeral(channel) {
+		suffix += protocol.EphemeralSuffix
+	}
+	stem := strings.ReplaceAll(topic+"."+channel, protocol.EphemeralSuffix, "")
+	if len(stem)+len(suffix) > protocol.MaxNameLength {
+		sum := sha256.Sum256([]byte(topic + " " + channel))
+		suffix = fmt.Sprintf("-%x%s", sum[:6], suffix)
+		stem = stem[:protocol.MaxNameLength-len(suffix)]
+	}
+	return stem + suffix
+}
