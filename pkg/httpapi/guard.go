@@ -1,0 +1,168 @@
+package httpapi
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+)
+
+// GuardOptions configure a [Guard]. The zero value is the safe default.
+type GuardOptions struct {
+	// TokenFile names a file with one token a line: a name, a comma-separated
+	// list of the scopes publish, consume and admin, and the token itself.
+	// Blank lines and lines that start with # are skipped.
+	TokenFile string
+
+	// Open lets any peer use the routes that are otherwise for local callers
+	// only. It has no effect once there are tokens or Secrets.
+	Open bool
+
+	// Secrets, if set, means that the daemon has TCP AUTH. It reports whether
+	// a secret allows something. An error, which means that nobody could say,
+	// is answered with 503, unless it is an [*Error].
+	Secrets func(r *http.Request, q SecretQuery) (allowed bool, err error)
+
+	// GossipKey means that the daemon's gossip is encrypted. Its peers trust
+	// it, so [PolicyAdmin] routes then always need an admin token.
+	GossipKey bool
+
+	// TLSRequired means that TCP clients must use TLS. Routes that may show
+	// bodies then refuse plain HTTP, and point to HTTPSPort.
+	TLSRequired bool
+	HTTPSPort   int
+}
+
+// A SecretQuery asks whether an AUTH secret may publish to Topic or, if
+// Subscribe is set, subscribe to its Channel.
+type SecretQuery struct {
+	Secret    string
+	Topic     string
+	Channel   string
+	Subscribe bool
+}
+
+// A Guard applies the rules of [Access]. It is safe for concurrent use.
+type Guard struct {
+	options GuardOptions
+	tokens  atomic.Pointer[tokenSet] // nil without a token file
+}
+
+// NewGuard returns a guard, having read its token file.
+func NewGuard(o GuardOptions) (*Guard, error) {
+	g := &Guard{options: o}
+	if err := g.Reload(); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// Reload reads the token file again. If that fails, the old tokens stay.
+func (g *Guard) Reload() error {
+	if g.options.TokenFile == "" {
+		return nil
+	}
+	tokens, err := readTokens(g.options.TokenFile)
+	if err != nil {
+		return err
+	}
+	g.tokens.Store(&tokens)
+	return nil
+}
+
+// Check admits r to a route of the given class, or refuses it with an
+// [*Error]. It returns the name of the token that admitted it, if one did. A
+// [Router] calls it for every route.
+func (g *Guard) Check(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+	c, known := classes[access]
+	o, hasTokens := &g.options, g.options.TokenFile != ""
+	switch {
+	case !known:
+		return "", forbidden("the route has no access class")
+	case access == Open, c.stock && !hasTokens:
+		return "", nil
+	case c.bodies && o.TLSRequired && r.TLS == nil:
+		refusal := TLSRequired(o.HTTPSPort)
+		refusal.Detail = "this daemon requires TLS, so messages are served over HTTPS only"
+		return "", refusal
+	case hasTokens, o.Secrets != nil, access == PolicyAdmin && o.GossipKey:
+		return g.checkCredential(r, access, topic, channel)
+	case crossSite(r):
+		return "", forbidden("another site's page may not use this route")
+	case o.Open:
+		return "", nil
+	}
+	if why := whyNotLocal(r); why != "" {
+		return "", forbidden("this route is for callers on this machine only, and " + why +
+			"; start the daemon with --token-file, or with --http-open to let anyone in")
+	}
+	return "", nil
+}
+
+func (g *Guard) checkCredential(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+	c := classes[access]
+	takesSecret := c.secret && g.options.Secrets != nil
+	credential := bearer(r)
+	if credential == "" {
+		return "", Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "send Authorization: Bearer with %s", g.wanted(c, takesSecret))
+	}
+	if t, known := g.tokens.Load().find(credential); known {
+		if t.scopes&(c.scope|scopeAdmin) == 0 {
+			return "", forbidden("token " + t.name + " lacks the " + c.scope.String() + " scope")
+		}
+		return t.name, nil
+	}
+	switch {
+	case takesSecret && c.scope == scopeConsume:
+		return "", g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic, Channel: channel, Subscribe: true})
+	case takesSecret:
+		return "", g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic})
+	case g.options.Secrets != nil, g.options.TokenFile == "":
+		// It may be a good secret, but no secret is enough here.
+		return "", forbidden("this route needs " + g.wanted(c, false))
+	}
+	return "", Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "the token is not known; this route needs %s", g.wanted(c, false))
+}
+
+// wanted describes the credential that would admit a caller.
+func (g *Guard) wanted(c class, takesSecret bool) string {
+	token := "a token that has the " + c.scope.String() + " scope"
+	switch {
+	case takesSecret && g.options.TokenFile == "":
+		return "an AUTH secret"
+	case takesSecret:
+		return "an AUTH secret or " + token
+	case g.options.TokenFile == "":
+		return token + ", and the daemon was started without --token-file"
+	}
+	return token
+}
+
+func (g *Guard) checkSecret(r *http.Request, q SecretQuery) error {
+	allowed, err := g.options.Secrets(r, q)
+	if refusal, ok := errors.AsType[*Error](err); ok {
+		return refusal
+	}
+	switch {
+	case err != nil:
+		// As on TCP, the caller learns nothing about the auth servers.
+		return errors.Join(Errorf(http.StatusServiceUnavailable, "AUTH_FAILED", "no auth server gave a valid answer for this secret"), err)
+	case allowed:
+		return nil
+	case q.Subscribe:
+		return forbidden("the secret may not subscribe to this channel")
+	}
+	return forbidden("the secret may not publish to this topic")
+}
+
+func bearer(r *http.Request) string {
+	scheme, credential, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(credential)
+}
+
+func forbidden(detail string) *Error {
+	return &Error{Status: http.StatusForbidden, Code: "FORBIDDEN", Detail: detail}
+}

@@ -1,0 +1,87 @@
+// Package httpapi holds what the daemons' HTTP APIs share: NSQ's conventions
+// for queries, replies and errors, the rules on who may call what, and a server
+// with limits.
+//
+// Invariant: a route cannot be registered without an [Access] class, and its
+// handler runs only after the router's [Guard] has admitted the request.
+package httpapi
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"strconv"
+)
+
+// An Error is a refusal that a [Handler] returns and the client receives.
+type Error struct {
+	Status    int    `json:"-"`
+	Code      string `json:"message"`              // a token such as TOPIC_NOT_FOUND
+	Detail    string `json:"detail,omitempty"`     // a sentence that names the cause
+	HTTPSPort int    `json:"https_port,omitempty"` // where to go, with TLS_REQUIRED
+}
+
+// Errorf returns an [Error] with a formatted detail.
+func Errorf(status int, code, format string, args ...any) *Error {
+	return &Error{Status: status, Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string {
+	if e.Detail == "" {
+		return e.Code
+	}
+	return e.Code + ": " + e.Detail
+}
+
+// ServeHTTP answers with e.
+func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	body, _ := json.Marshal(e) // strings and an integer always encode
+	markReply(w)
+	if e.Status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	write(w, e.Status, jsonType, body)
+}
+
+// TLSRequired returns NSQ's refusal of a plain request, which tells clients the
+// port to try instead. As a handler, it refuses every request.
+func TLSRequired(httpsPort int) *Error {
+	return &Error{Status: http.StatusForbidden, Code: "TLS_REQUIRED", HTTPSPort: httpsPort}
+}
+
+const (
+	jsonType = "application/json; charset=utf-8"
+	textType = "text/plain; charset=utf-8"
+)
+
+// JSON answers 200 with v. It fails, having written nothing, only if v cannot
+// be encoded.
+func JSON(w http.ResponseWriter, v any) error {
+	body, err := json.Marshal(v)
+	if err != nil {
+		return fmt.Errorf("encode the reply: %w", err)
+	}
+	write(w, http.StatusOK, jsonType, body)
+	return nil
+}
+
+// Text answers 200 with plain text. It returns nil, so that a [Handler] can
+// end with it as with [JSON].
+func Text(w http.ResponseWriter, text string) error {
+	write(w, http.StatusOK, textType, []byte(text))
+	return nil
+}
+
+// markReply sets the header without which go-nsq expects an older format.
+func markReply(w http.ResponseWriter) {
+	w.Header().Set("X-Nsq-Content-Type", "nsq; version=1.0")
+}
+
+func write(w http.ResponseWriter, status int, contentType string, body []byte) {
+	h := w.Header()
+	h.Set("Content-Type", contentType)
+	h.Set("Content-Length", strconv.Itoa(len(body)))
+	h.Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // it fails only once the client has gone
+}

@@ -1,0 +1,130 @@
+package httpapi
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/julienschmidt/httprouter"
+
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// A Request is an HTTP request that has been parsed and admitted. Its methods
+// read query parameters, of which the first value counts, and fail with an
+// [*Error] that a [Handler] can return as it is.
+type Request struct {
+	*http.Request
+	Query  url.Values
+	Caller string // the name of the token presented, if one was needed
+
+	params httprouter.Params
+	guard  *Guard
+}
+
+// Param returns the part of the path that matched :name or *name in the route.
+func (r *Request) Param(name string) string { return r.params.ByName(name) }
+
+// Required returns a parameter, or fails with MISSING_ARG_ and its name. An
+// empty value is not missing.
+func (r *Request) Required(name string) (string, error) {
+	if !r.Query.Has(name) {
+		return "", &Error{Status: http.StatusBadRequest, Code: "MISSING_ARG_" + strings.ToUpper(name)}
+	}
+	return r.Query.Get(name), nil
+}
+
+// Name returns a required parameter that holds a topic or channel name. NSQ's
+// routes disagree on the code for an invalid one, so the caller gives it.
+func (r *Request) Name(param, invalidCode string) (string, error) {
+	name, err := r.Required(param)
+	if err == nil && !protocol.ValidName(name) {
+		return "", Errorf(http.StatusBadRequest, invalidCode, "%s is %.80q: want %s", param, name, protocol.NameRule)
+	}
+	return name, err
+}
+
+// TopicChannel returns the topic and channel parameters, checked as on all of
+// NSQ's /channel routes.
+func (r *Request) TopicChannel() (topic, channel string, err error) {
+	if topic, err = r.Name("topic", "INVALID_ARG_TOPIC"); err != nil {
+		return "", "", err
+	}
+	channel, err = r.Name("channel", "INVALID_ARG_CHANNEL")
+	return topic, channel, err
+}
+
+// Int returns a whole-number parameter from least to most, or fallback if it
+// is absent.
+func (r *Request) Int(name string, fallback, least, most int) (int, error) {
+	if !r.Query.Has(name) {
+		return fallback, nil
+	}
+	n, err := strconv.Atoi(r.Query.Get(name))
+	if err != nil || n < least || n > most {
+		return 0, r.Invalid(name, "want a whole number from "+strconv.Itoa(least)+" to "+strconv.Itoa(most))
+	}
+	return n, nil
+}
+
+// Duration returns a parameter such as 90s, from zero to most, or fallback if
+// it is absent.
+func (r *Request) Duration(name string, fallback, most time.Duration) (time.Duration, error) {
+	if !r.Query.Has(name) {
+		return fallback, nil
+	}
+	d, err := time.ParseDuration(r.Query.Get(name))
+	if err != nil || d < 0 || d > most {
+		return 0, r.Invalid(name, "want a duration such as 500ms or 10s, up to "+most.String())
+	}
+	return d, nil
+}
+
+// Bool returns a parameter that is true, false, 1 or 0, or fallback if it is
+// absent.
+func (r *Request) Bool(name string, fallback bool) (bool, error) {
+	if !r.Query.Has(name) {
+		return fallback, nil
+	}
+	b, err := strconv.ParseBool(r.Query.Get(name))
+	if err != nil {
+		return false, r.Invalid(name, "want true or false")
+	}
+	return b, nil
+}
+
+// Invalid returns a 400 with INVALID_ARG_ and the parameter's name, whose
+// detail quotes the value and goes on with why.
+func (r *Request) Invalid(name, why string) error {
+	return Errorf(http.StatusBadRequest, "INVALID_ARG_"+strings.ToUpper(name), "%s is %.80q: %s", name, r.Query.Get(name), why)
+}
+
+// ReadBody returns the body, or fails with 413 and the given code if it is
+// over limit bytes. Memory grows with the bytes received, not the size claimed.
+func (r *Request) ReadBody(limit int64, tooBigCode string) ([]byte, error) {
+	if r.ContentLength <= limit {
+		body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
+		if err == nil {
+			return body, nil
+		}
+		if _, tooBig := errors.AsType[*http.MaxBytesError](err); !tooBig {
+			return nil, Errorf(http.StatusBadRequest, "INVALID_REQUEST", "the body could not be read: %v", err)
+		}
+	}
+	return nil, Errorf(http.StatusRequestEntityTooLarge, tooBigCode, "the body is over the limit of %d bytes", limit)
+}
+
+// AuthorizeReplyTo checks that the caller may name topic as a return address,
+// to which the broker will publish on its behalf. Under TCP AUTH that takes a
+// secret that may publish there, or a token with the publish scope.
+func (r *Request) AuthorizeReplyTo(topic string) error {
+	if r.guard.options.Secrets == nil {
+		return nil
+	}
+	_, err := r.guard.checkCredential(r.Request, Publish, topic, "")
+	return err
+}

@@ -1,0 +1,131 @@
+package httpapi
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/url"
+	"runtime/debug"
+	"slices"
+	"strings"
+
+	"github.com/julienschmidt/httprouter"
+)
+
+// A Handler serves one route. It either writes a reply, with [JSON] or [Text]
+// or not at all for an empty 200, or returns an error. An [*Error] goes to the
+// client; any other is logged and becomes 500 INTERNAL_ERROR.
+type Handler func(w http.ResponseWriter, r *Request) error
+
+// A Route describes one registered method and path.
+type Route struct {
+	Method string
+	Path   string
+	Access Access
+}
+
+// A Router dispatches requests by NSQ's conventions. Register every route
+// before it serves.
+type Router struct {
+	mux    *httprouter.Router
+	guard  *Guard
+	logger *slog.Logger
+	routes []Route
+}
+
+// NewRouter returns a router with no routes. A nil guard is one with nothing
+// set, and a nil logger discards.
+func NewRouter(guard *Guard, logger *slog.Logger) *Router {
+	rt := &Router{mux: httprouter.New(), guard: cmp.Or(guard, new(Guard)), logger: orDiscard(logger)}
+	rt.mux.NotFound = &Error{Status: http.StatusNotFound, Code: "NOT_FOUND"}
+	rt.mux.MethodNotAllowed = &Error{Status: http.StatusMethodNotAllowed, Code: "METHOD_NOT_ALLOWED"}
+	rt.mux.PanicHandler = func(w http.ResponseWriter, r *http.Request, cause any) {
+		if cause == http.ErrAbortHandler {
+			panic(cause)
+		}
+		rt.fail(w, r, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+	}
+	return rt
+}
+
+func orDiscard(logger *slog.Logger) *slog.Logger {
+	return cmp.Or(logger, slog.New(slog.DiscardHandler))
+}
+
+// Handle registers an API route. The path is in httprouter's syntax. The topic
+// and channel that an AUTH secret must cover are the query parameters of those
+// names, so the handler must act on just these.
+func (rt *Router) Handle(method, path string, access Access, h Handler) {
+	rt.register(Route{method, path, access}, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) error {
+		query, err := url.ParseQuery(r.URL.RawQuery)
+		if err != nil {
+			return Errorf(http.StatusBadRequest, "INVALID_REQUEST", "the query cannot be parsed: %v", err)
+		}
+		topic, _, _ := strings.Cut(query.Get("topic"), "?") // publish options may follow the name
+		caller, err := rt.admit(r, access, topic, query.Get("channel"))
+		if err != nil {
+			return err
+		}
+		markReply(w)
+		return h(w, &Request{Request: r, Query: query, Caller: caller, params: params, guard: rt.guard})
+	})
+}
+
+// Mount registers a route that is guarded but follows no other convention,
+// such as /ping, /metrics or a page.
+func (rt *Router) Mount(method, path string, access Access, h http.Handler) {
+	rt.register(Route{method, path, access}, func(w http.ResponseWriter, r *http.Request, _ httprouter.Params) error {
+		if _, err := rt.admit(r, access, "", ""); err != nil {
+			return err
+		}
+		h.ServeHTTP(w, r)
+		return nil
+	})
+}
+
+func (rt *Router) register(route Route, serve func(http.ResponseWriter, *http.Request, httprouter.Params) error) {
+	if _, known := classes[route.Access]; !known {
+		panic("httpapi: no access class for " + route.Path)
+	}
+	rt.routes = append(rt.routes, route)
+	rt.mux.Handle(route.Method, route.Path, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) {
+		if err := serve(w, r, params); err != nil {
+			rt.fail(w, r, err)
+		}
+	})
+}
+
+// admit asks the guard. It logs an admin action before the action runs, so
+// that the log also shows one that never finished.
+func (rt *Router) admit(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+	caller, err = rt.guard.Check(r, access, topic, channel)
+	if err == nil && classes[access].scope == scopeAdmin && r.Method != http.MethodGet {
+		attrs := []any{"method", r.Method, "url", fmt.Sprintf("%.1024s", r.URL.RequestURI()), "remote", r.RemoteAddr}
+		if caller != "" {
+			attrs = append(attrs, "token", caller)
+		}
+		rt.logger.Info("HTTP: admin action", attrs...)
+	}
+	return caller, err
+}
+
+func (rt *Router) fail(w http.ResponseWriter, r *http.Request, err error) {
+	refusal, expected := errors.AsType[*Error](err)
+	if !expected {
+		refusal = &Error{Status: http.StatusInternalServerError, Code: "INTERNAL_ERROR"}
+	}
+	level := slog.LevelDebug
+	if !expected && r.Context().Err() == nil {
+		level = slog.LevelError
+	}
+	rt.logger.Log(r.Context(), level, "HTTP: request failed",
+		"method", r.Method, "path", r.URL.Path, "remote", r.RemoteAddr, "status", refusal.Status, "error", err)
+	refusal.ServeHTTP(w, r)
+}
+
+// Routes lists the routes in the order of registration.
+func (rt *Router) Routes() []Route { return slices.Clone(rt.routes) }
+
+func (rt *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) { rt.mux.ServeHTTP(w, r) }
