@@ -1,0 +1,220 @@
+// Package queue is a channel's state machine: which messages of a topic's log
+// are unfinished, who holds them, and when they come due. It knows sequences,
+// never bodies. It does no I/O and reads no clock: times are arguments, in
+// positive nanoseconds. A Queue is not safe for concurrent use, and must not be
+// changed while one of its iterators runs, except that of [Queue.Snapshot].
+//
+// Invariants:
+//   - Every sequence below the cursor has been added or skipped.
+//   - An unfinished message is in exactly one [State].
+//   - Any prefix of the journal loads to an older state. The broker takes in the
+//     log again from that state's cursor, so a lost frame repeats messages and
+//     never drops one.
+//
+// A message that waits for its first delivery is only a member of a set. One
+// that has attempts or a due time also has a 16-byte note, and one in flight is
+// instead a bit in a lease.
+package queue
+
+import "github.com/millrace/millrace/nsqd/internal/seqset"
+
+// A Queue is the state of one channel.
+type Queue struct {
+	rules      Rules
+	cursor     uint64
+	generation uint64
+	paused     bool
+
+	open   seqset.Set // unfinished, in any state
+	ready  readySets
+	dying  seqset.Set
+	notes  noteTable
+	leases leaseTable
+
+	turns turns
+	keys  *keyOrder  // nil unless the order is ByKey
+	kept  *noteTable // due times from before a Reset, until EndReset
+
+	unsaved changes
+}
+
+// readySets holds messages that can be delivered, order permitting.
+type readySets struct {
+	fresh seqset.Set // not yet delivered
+	retry seqset.Set
+}
+
+// New returns an empty queue that takes in the log from cursor.
+func New(cursor uint64) *Queue {
+	return &Queue{cursor: cursor, unsaved: changes{from: cursor, reset: true}}
+}
+
+// Cursor returns the next sequence to be added or skipped.
+func (q *Queue) Cursor() uint64 { return q.cursor }
+
+// Floor returns the oldest unfinished sequence, else the cursor.
+func (q *Queue) Floor() uint64 {
+	if seq, ok := q.open.Min(); ok {
+		return seq
+	}
+	return q.cursor
+}
+
+// Generation returns the number of Resets in the channel's life.
+func (q *Queue) Generation() uint64 { return q.generation }
+
+// Paused returns what SetPaused stored.
+func (q *Queue) Paused() bool { return q.paused }
+
+// SetPaused stores a flag in the journal. The queue itself does not heed it.
+func (q *Queue) SetPaused(paused bool) {
+	if q.paused != paused {
+		q.paused, q.unsaved.dirty = paused, true
+	}
+}
+
+// Skip moves the cursor forward to end, adding nothing.
+func (q *Queue) Skip(end uint64) { q.cursor = max(q.cursor, end) }
+
+// Add adds [first, end) as ready and moves the cursor forward to end. Sequences
+// below the cursor are ignored.
+func (q *Queue) Add(first, end uint64) { q.AddWith(first, end, 0, 0) }
+
+// AddWith is Add for messages that are due later (0 means now), or that have
+// had deliveries elsewhere.
+func (q *Queue) AddWith(first, end uint64, due int64, attempts uint16) {
+	first = max(first, q.cursor)
+	q.Skip(end)
+	n := note{due: due, attempts: min(attempts, AttemptsLimit)}
+	if q.kept != nil {
+		for seq, old := range q.kept.between(first, end) {
+			if old.due != 0 {
+				q.admit(first, seq, n)
+				q.admit(seq, seq+1, note{due: old.due, attempts: n.attempts})
+				first = seq + 1
+			}
+		}
+	}
+	q.admit(first, end, n)
+}
+
+func (q *Queue) admit(first, end uint64, n note) {
+	if first >= end {
+		return
+	}
+	q.open.Add(first, end)
+	if n == (note{}) {
+		q.ready.fresh.Add(first, end)
+		if q.keys != nil {
+			q.keys.ahead.Add(first, end)
+		}
+		return
+	}
+	q.unsaved.mark(first, end)
+	for seq := first; seq < end; seq++ {
+		q.park(seq, n, Restarted)
+	}
+}
+
+// park gives a state to an unfinished message that has none, and that has
+// attempts or a due time. If it has no attempt left, it dies of cause.
+func (q *Queue) park(seq uint64, n note, cause Cause) {
+	n.cause = 0
+	if q.rules.exhausted(n.attempts) {
+		n.due, n.cause = 0, cause
+		q.dying.Add(seq, seq+1)
+	} else if n.due == 0 {
+		q.ready.retry.Add(seq, seq+1)
+	}
+	q.notes.put(seq, n)
+	q.keys.move(seq, n.role())
+}
+
+// makeReady is the last step in making a message ready; its note is in order.
+func (q *Queue) makeReady(seq uint64, retry bool) {
+	if retry {
+		q.ready.retry.Add(seq, seq+1)
+		q.keys.move(seq, roleRetry)
+	} else {
+		q.ready.fresh.Add(seq, seq+1)
+		q.keys.move(seq, roleFresh)
+	}
+}
+
+// Drop finishes every message in [first, end), whatever its state, and returns
+// how many there were. Holders get their slots back.
+func (q *Queue) Drop(first, end uint64) int {
+	if end = min(end, q.cursor); first >= end {
+		return 0
+	}
+	spent := 0
+	for l, mask := range q.leases.between(first, end) {
+		if l.spent {
+			spent += mask.len()
+		}
+		q.leases.release(l, mask)
+	}
+	q.keys.forget(first, end)
+	n := q.open.Count(first, end)
+	if n > 0 {
+		q.ready.fresh.Remove(first, end)
+		q.ready.retry.Remove(first, end)
+		q.dying.Remove(first, end)
+		q.notes.remove(first, end)
+		q.close(first, end)
+	}
+	return n + spent
+}
+
+// close finishes a range in the journal's eyes.
+func (q *Queue) close(first, end uint64) {
+	q.open.Remove(first, end)
+	q.unsaved.mark(first, end)
+}
+
+// DropOldest drops the n oldest ready messages, and returns how many there were.
+func (q *Queue) DropOldest(n int) int {
+	dropped := 0
+	for dropped < n {
+		first, end, ok := q.ready.next(0)
+		if !ok {
+			break
+		}
+		dropped += q.Drop(first, first+min(end-first, uint64(n-dropped)))
+	}
+	return dropped
+}
+
+// next returns the first run of either set at or after from.
+func (r *readySets) next(from uint64) (first, end uint64, ok bool) {
+	first, end, ok = r.fresh.Next(from)
+	if f, e, found := r.retry.Next(from); found && (!ok || f < first) {
+		return f, e, true
+	}
+	return first, end, ok
+}
+
+// Reset voids every message and delivery, puts the cursor anywhere, and raises
+// the generation. With keepDue, a message that is deferred now and is added
+// again before EndReset keeps its due time, though not its attempts.
+func (q *Queue) Reset(cursor uint64, keepDue bool) {
+	for l, mask := range q.leases.between(0, seqset.Limit) {
+		q.leases.release(l, mask)
+	}
+	old := *q
+	*q = *New(cursor)
+	q.generation, q.paused, q.unsaved.dirty = old.generation+1, old.paused, true
+	q.SetRules(old.rules)
+	if !keepDue {
+		return
+	}
+	q.kept = &old.notes
+	if old.kept != nil { // the Reset before had not got this far
+		for seq, n := range old.kept.between(old.cursor, seqset.Limit) {
+			q.kept.put(seq, n)
+		}
+	}
+}
+
+// EndReset forgets the due times that Reset kept.
+func (q *Queue) EndReset() { q.kept = nil }
