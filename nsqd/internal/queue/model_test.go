@@ -1,0 +1,451 @@
+package queue
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// A message is all that the model knows of one.
+type message struct {
+	Item
+	sent  int64
+	spent bool
+	retry bool // it goes before the fresh ones of its key
+}
+
+// A model drives a Queue at random, beside a naive account of what it must do.
+type model struct {
+	*testing.T
+	rng     *rand.Rand
+	q       *Queue
+	holders [3]Holder
+	now     int64
+	rules   Rules
+	cursor  uint64
+	msgs    map[uint64]*message
+	kept    map[uint64]int64
+
+	frames [][]byte        // the journal
+	saved  map[uint64]Item // what it must load to
+	spent  map[uint64]bool // what it was told is in flight at most once
+}
+
+func modelKey(seq uint64) (uint64, bool, error) { return seq % 5, seq%5 != 0, nil }
+
+func TestAgainstModel(t *testing.T) {
+	for seed := range uint64(modelSeeds()) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			start := []uint64{1, 1<<32 - 40}[seed%2] // the second crosses a leaf's range
+			m := &model{
+				T: t, rng: rand.New(rand.NewPCG(seed, 1)), q: New(start),
+				now: 1, cursor: start, msgs: map[uint64]*message{},
+			}
+			m.snapshot()
+			m.setRules()
+			for range 300 {
+				m.step()
+				m.check()
+			}
+		})
+	}
+}
+
+func (m *model) step() {
+	h := &m.holders[m.rng.IntN(len(m.holders))]
+	switch n := m.rng.IntN(100); {
+	case n < 14:
+		m.add()
+	case n < 38:
+		m.take(h)
+	case n < 52:
+		m.finish(h)
+	case n < 63:
+		seq, delay := m.pick(h), m.rng.Int64N(2)*m.rng.Int64N(30)
+		if m.held(h, seq, m.q.Requeue(h, seq, m.now, delay)) {
+			m.fail(m.msgs[seq], delay, Requeued)
+		}
+	case n < 67:
+		if seq := m.pick(h); m.held(h, seq, m.q.Touch(h, seq, m.now, 25, 40)) {
+			m.msgs[seq].Until = min(m.now+25, m.msgs[seq].sent+40)
+		}
+	case n < 70:
+		m.release(h, m.rng.IntN(2) == 0)
+	case n < 80:
+		m.expire()
+	case n < 85:
+		m.drop()
+	case n < 88:
+		m.setRules()
+	case n < 95:
+		m.frames = append(m.frames, m.q.AppendDelta(nil))
+		m.checkJournal()
+	case n < 97:
+		m.snapshot()
+	case n < 99:
+		m.restart()
+	default:
+		m.reset()
+	}
+}
+
+func (m *model) sorted() []*message {
+	var all []*message
+	for _, seq := range slices.Sorted(maps.Keys(m.msgs)) {
+		all = append(all, m.msgs[seq])
+	}
+	return all
+}
+
+// wait puts a message that is not in flight into the state that it belongs in.
+func (m *model) wait(seq uint64, attempts uint16, due int64, cause Cause) {
+	it := Item{Seq: seq, Attempts: attempts}
+	if limit := m.rules.MaxAttempts; limit > 0 && int(attempts) >= limit {
+		it.State, it.Cause = Dying, cause
+	} else if due != 0 {
+		it.State, it.Until = Deferred, due
+	}
+	m.msgs[seq] = &message{Item: it, retry: attempts > 0}
+}
+
+func (m *model) add() {
+	first := m.cursor + m.rng.Uint64N(2)*m.rng.Uint64N(30)
+	m.cursor = first + 1 + m.rng.Uint64N(8)
+	var due int64
+	var attempts uint16
+	switch m.rng.IntN(8) {
+	case 0:
+		m.q.Skip(m.cursor)
+		return
+	case 1, 2:
+		due = m.now + m.rng.Int64N(40)
+	case 3:
+		attempts = uint16(m.rng.IntN(4))
+	}
+	m.q.AddWith(first, m.cursor, due, attempts)
+	for seq := first; seq < m.cursor; seq++ {
+		if old, ok := m.kept[seq]; ok {
+			m.wait(seq, attempts, old, Restarted)
+		} else {
+			m.wait(seq, attempts, due, Restarted)
+		}
+	}
+}
+
+// offered returns the messages that the order lets go now.
+func (m *model) offered() (fresh, retries []uint64) {
+	lanes := map[uint64][]*message{}
+	for _, msg := range m.sorted() {
+		lane := msg.Seq + 5
+		if key, keyed, _ := modelKey(msg.Seq); m.rules.Order == ByKey && keyed {
+			lane = key
+		} else if m.rules.Order == Strict {
+			lane = 0
+		}
+		if msg.State != Deferred || msg.Attempts > 0 {
+			lanes[lane] = append(lanes[lane], msg)
+		}
+	}
+	for _, lane := range lanes {
+		if slices.ContainsFunc(lane, func(msg *message) bool { return msg.State != Ready }) {
+			continue
+		}
+		if i := slices.IndexFunc(lane, func(msg *message) bool { return msg.retry }); i >= 0 {
+			retries = append(retries, lane[i].Seq)
+		} else {
+			fresh = append(fresh, lane[0].Seq)
+		}
+	}
+	slices.Sort(fresh)
+	return fresh, retries
+}
+
+func (m *model) take(h *Holder) {
+	limit, timeout := m.rng.IntN(7), 10+m.rng.Int64N(30)
+	fresh, retries := m.offered()
+	want := min(limit, len(fresh)+len(retries))
+	runs := m.q.Take(h, limit, m.now, timeout, nil)
+	var taken []*message
+	for _, r := range runs {
+		for seq := r.First; seq < r.First+uint64(r.Count); seq++ {
+			if i := slices.Index(retries, seq); i >= 0 {
+				retries = slices.Delete(retries, i, i+1)
+			} else if len(fresh) > 0 && fresh[0] == seq {
+				fresh = fresh[1:]
+			} else {
+				m.Fatalf("took %d out of turn: offered %v and retries %v", seq, fresh, retries)
+			}
+			msg := m.msgs[seq]
+			if r.Attempts != msg.Attempts+1 {
+				m.Fatalf("took %+v as attempt %d", msg, r.Attempts)
+			}
+			*msg = message{Item: Item{seq, InFlight, r.Attempts, 0, h, m.now + timeout}, sent: m.now, spent: m.rules.AtMostOnce}
+			taken = append(taken, msg)
+		}
+	}
+	if len(taken) != want {
+		m.Fatalf("took %v, want %d messages", runs, want)
+	}
+	if m.rng.IntN(8) == 0 {
+		if m.rng.IntN(2) == 0 {
+			m.frames = append(m.frames, m.q.AppendDelta(nil))
+			m.checkJournal()
+		}
+		m.q.Return(new(Holder), runs) // not its own
+		m.check()
+		m.q.Return(h, runs)
+		for _, msg := range taken {
+			m.refund(msg)
+		}
+	}
+}
+
+// pick returns a sequence, usually one that h holds.
+func (m *model) pick(h *Holder) uint64 {
+	var seqs []uint64
+	anyone := m.rng.IntN(6) == 0
+	for _, msg := range m.sorted() {
+		if anyone || msg.Holder == h {
+			seqs = append(seqs, msg.Seq)
+		}
+	}
+	if len(seqs) == 0 {
+		return m.cursor
+	}
+	return seqs[m.rng.IntN(len(seqs))]
+}
+
+// held checks the queue's word on whether h holds seq.
+func (m *model) held(h *Holder, seq uint64, said bool) bool {
+	if msg := m.msgs[seq]; said != (msg != nil && msg.Holder == h) {
+		m.Fatalf("held is %v for %d: %+v", said, seq, msg)
+	}
+	return said
+}
+
+func (m *model) finish(h *Holder) {
+	var seqs []uint64
+	for range m.rng.IntN(5) {
+		seq := m.pick(h)
+		seqs = append(seqs, seq, seq+1)
+	}
+	failed := m.q.Finish(h, seqs, nil)
+	for i, seq := range seqs {
+		if m.held(h, seq, !slices.Contains(failed, i)) {
+			delete(m.msgs, seq)
+		}
+	}
+}
+
+func (m *model) fail(msg *message, delay int64, cause Cause) {
+	if msg.spent {
+		delete(m.msgs, msg.Seq)
+		return
+	}
+	backoff := m.rules.Backoff
+	for range msg.Attempts - 1 {
+		backoff = min(2*backoff, m.rules.MaxBackoff)
+	}
+	var due int64
+	if delay = max(delay, backoff); delay > 0 {
+		due = m.now + delay
+	}
+	m.wait(msg.Seq, msg.Attempts, due, cause)
+}
+
+func (m *model) refund(msg *message) {
+	m.wait(msg.Seq, msg.Attempts-1, 0, Disconnected)
+	m.msgs[msg.Seq].retry = msg.Attempts > 1 || m.rules.Order != Unordered
+}
+
+func (m *model) release(h *Holder, refund bool) {
+	n := m.q.Release(h, m.now, refund)
+	for _, msg := range m.sorted() {
+		if msg.Holder != h {
+			continue
+		}
+		if n--; refund && !msg.spent {
+			m.refund(msg)
+		} else {
+			m.fail(msg, 0, Disconnected)
+		}
+	}
+	if n != 0 {
+		m.Fatalf("Release is off by %d", n)
+	}
+}
+
+func (m *model) expire() {
+	m.now += m.rng.Int64N(20)
+	n := m.q.Expire(m.now)
+	for _, msg := range m.sorted() {
+		if msg.State == InFlight && msg.Until <= m.now {
+			m.fail(msg, 0, TimedOut)
+			n--
+		} else if msg.State == Deferred && msg.Until <= m.now {
+			msg.State, msg.Until = Ready, 0
+		}
+	}
+	if n != 0 {
+		m.Fatalf("Expire is off by %d", n)
+	}
+}
+
+func (m *model) drop() {
+	var got, want int
+	var doomed func(*message) bool
+	switch m.rng.IntN(3) {
+	case 0:
+		limit := m.rng.IntN(6)
+		got = m.q.DropOldest(limit)
+		doomed = func(msg *message) bool { return msg.State == Ready && want < limit }
+	case 1:
+		for _, it := range m.q.Dying(3) {
+			got += m.q.Drop(it.Seq, it.Seq+1)
+		}
+		doomed = func(msg *message) bool { return msg.State == Dying && want < 3 }
+	default:
+		first := m.pick(nil)
+		end := first + []uint64{1, 10, 1 << 60}[m.rng.IntN(3)]
+		got = m.q.Drop(first, end)
+		doomed = func(msg *message) bool { return first <= msg.Seq && msg.Seq < end }
+	}
+	for _, msg := range m.sorted() {
+		if doomed(msg) {
+			delete(m.msgs, msg.Seq)
+			want++
+		}
+	}
+	if got != want {
+		m.Fatalf("dropped %d, want %d", got, want)
+	}
+}
+
+func (m *model) setRules() {
+	m.rules = Rules{
+		Order: []Order{Unordered, Strict, ByKey, ByKey}[m.rng.IntN(4)], KeyOf: modelKey,
+		MaxAttempts: m.rng.IntN(4), Backoff: 3 * m.rng.Int64N(2), MaxBackoff: 10, AtMostOnce: m.rng.IntN(6) == 0,
+	}
+	m.q.SetRules(m.rules)
+	for _, msg := range m.sorted() {
+		limit := m.rules.MaxAttempts
+		if msg.State != InFlight && (msg.State == Dying) != (limit > 0 && int(msg.Attempts) >= limit) {
+			m.wait(msg.Seq, msg.Attempts, 0, Restarted)
+		}
+	}
+}
+
+func (m *model) reset() {
+	keepDue, kept := m.rng.IntN(3) > 0, map[uint64]int64{}
+	for seq, due := range m.kept {
+		if keepDue && seq >= m.cursor {
+			kept[seq] = due
+		}
+	}
+	for seq, msg := range m.msgs {
+		if keepDue && msg.State == Deferred {
+			kept[seq] = msg.Until
+		}
+	}
+	m.cursor -= m.rng.Uint64N(min(m.cursor, 60))
+	m.msgs, m.kept = map[uint64]*message{}, kept
+	m.q.Reset(m.cursor, keepDue)
+}
+
+func (m *model) snapshot() {
+	m.frames = collect(m.q.Snapshot())
+	m.checkJournal()
+}
+
+// durable returns what a restart must find. Due times that have passed may
+// or may not be in the journal, so they are left out.
+func (m *model) durable(it Item) Item {
+	if it.State != Deferred || it.Until <= m.now {
+		it.Until = 0
+	}
+	return Item{Seq: it.Seq, Attempts: it.Attempts, Until: it.Until}
+}
+
+// checkJournal checks that the frames so far load to the present state. As it
+// runs after each frame, it covers every prefix of the journal.
+func (m *model) checkJournal() {
+	loaded := load(m.T, m.frames)
+	got := map[uint64]Item{}
+	for _, it := range everything(loaded) {
+		got[it.Seq] = m.durable(it)
+	}
+	m.saved, m.spent = map[uint64]Item{}, map[uint64]bool{}
+	for seq, msg := range m.msgs {
+		if m.spent[seq] = msg.spent; !msg.spent {
+			m.saved[seq] = m.durable(msg.Item)
+		}
+	}
+	if !maps.Equal(got, m.saved) || loaded.Cursor() != m.cursor || loaded.Generation() != m.q.Generation() || m.q.Dirty() {
+		m.Fatalf("loaded cursor %d and %v, want %d and %v", loaded.Cursor(), got, m.cursor, m.saved)
+	}
+}
+
+// restart goes on from the journal, without the changes since its last frame.
+func (m *model) restart() {
+	old := m.q
+	m.q, m.holders, m.kept = load(m.T, m.frames), [3]Holder{}, nil
+	m.cursor = m.q.Cursor()
+	for seq, msg := range m.msgs {
+		// Only an at-most-once Take whose Return was not saved may be missing.
+		_, found := m.q.Lookup(seq)
+		if !found && !m.spent[seq] && seq < m.cursor && old.Generation() == m.q.Generation() {
+			m.Fatalf("lost %+v", msg)
+		}
+	}
+	m.q.Expire(m.now)
+	m.q.SetRules(m.rules)
+	m.msgs = map[uint64]*message{}
+	for seq, it := range m.saved {
+		if it.Until <= m.now {
+			it.Until = 0
+		}
+		m.wait(seq, it.Attempts, it.Until, Restarted)
+	}
+}
+
+func (m *model) check() {
+	var counts [4]int
+	var want []Item
+	var wake int64
+	held := map[*Holder]int{}
+	floor, open := m.cursor, 0
+	for _, msg := range m.sorted() {
+		if got, _ := m.q.Lookup(msg.Seq); got != msg.Item {
+			m.Fatalf("Lookup gives %+v, want %+v", got, msg.Item)
+		}
+		want = append(want, msg.Item)
+		counts[msg.State]++
+		held[msg.Holder]++
+		if msg.Until != 0 && (wake == 0 || msg.Until < wake) {
+			wake = msg.Until
+		}
+		if !msg.spent {
+			floor, open = min(floor, msg.Seq), open+1
+		}
+	}
+	if got := everything(m.q); !slices.Equal(got, want) {
+		m.Fatalf("Items gives %v, want %v", got, want)
+	}
+	if got := m.q.Counts(); got != (Counts{counts[Ready], counts[InFlight], counts[Deferred], counts[Dying]}) {
+		m.Fatalf("Counts gives %+v, want %v", got, counts)
+	}
+	if got, ok := m.q.NextWake(); got != wake || ok != (wake != 0) {
+		m.Fatalf("NextWake gives %d, %v, want %d", got, ok, wake)
+	}
+	if got := m.q.CountUnfinished(0, m.cursor); m.q.Floor() != floor || got != open || m.q.Cursor() != m.cursor {
+		m.Fatalf("%d unfinished from %d to %d, want %d from %d to %d", got, m.q.Floor(), m.q.Cursor(), open, floor, m.cursor)
+	}
+	for i := range m.holders {
+		if h := &m.holders[i]; h.Held() != held[h] {
+			m.Fatalf("holder %d has %d, want %d", i, h.Held(), held[h])
+		}
+	}
+}

@@ -1,0 +1,205 @@
+package queue
+
+import (
+	"cmp"
+	"errors"
+	"iter"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+)
+
+// modelSeeds is how many runs the model gets. QUEUE_SEEDS asks for more.
+func modelSeeds() int {
+	n, _ := strconv.Atoi(os.Getenv("QUEUE_SEEDS"))
+	return max(n, 24)
+}
+
+func collect(frames iter.Seq[[]byte]) (all [][]byte) {
+	for frame := range frames {
+		all = append(all, slices.Clone(frame))
+	}
+	return all
+}
+
+func load(t *testing.T, frames [][]byte) *Queue {
+	t.Helper()
+	var ld Loader
+	for i, frame := range frames {
+		if err := ld.Apply(frame); err != nil {
+			t.Fatalf("frame %d: %v", i, err)
+		}
+	}
+	return ld.Queue()
+}
+
+// everything returns all of q's items, by sequence.
+func everything(q *Queue) (all []Item) {
+	for state := range Dying + 1 {
+		all = slices.AppendSeq(all, q.Items(state))
+	}
+	slices.SortFunc(all, func(a, b Item) int { return cmp.Compare(a.Seq, b.Seq) })
+	return all
+}
+
+// filled returns a queue with the ready messages from 1 to n.
+func filled(n uint64, r Rules) *Queue {
+	q := New(1)
+	q.SetRules(r)
+	q.Add(1, n+1)
+	return q
+}
+
+// wantTake takes up to limit messages at time 1, and checks which they are.
+func wantTake(t *testing.T, q *Queue, h *Holder, limit int, want ...uint64) {
+	t.Helper()
+	var got []uint64
+	for _, r := range q.Take(h, limit, 1, 100, nil) {
+		for i := range uint64(r.Count) {
+			got = append(got, r.First+i)
+		}
+	}
+	if !slices.Equal(got, want) {
+		t.Fatalf("took %v, want %v", got, want)
+	}
+}
+
+func TestTakeReturnsOneRun(t *testing.T) {
+	q := filled(1<<40, Rules{})
+	mine := Run{First: 0, Count: 1, Attempts: 1}
+	got := q.Take(new(Holder), 2500, 1, 100, []Run{mine})
+	if want := []Run{mine, {1, 2500, 1}}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestBackoff(t *testing.T) {
+	for _, tc := range []struct {
+		name        string
+		rules       Rules
+		attempts    uint16
+		delay, want int64
+	}{
+		{"none means at once", Rules{}, 3, 0, 0},
+		{"the first retry waits the backoff", Rules{Backoff: 10}, 1, 0, 1010},
+		{"it doubles", Rules{Backoff: 10}, 4, 0, 1080},
+		{"up to the limit", Rules{Backoff: 10, MaxBackoff: 50}, 4, 0, 1050},
+		{"a longer delay wins", Rules{Backoff: 10, MaxBackoff: 50}, 4, 70, 1070},
+		{"a shorter delay loses", Rules{Backoff: 10}, 2, 5, 1020},
+		{"many attempts stay at the limit", Rules{Backoff: 10, MaxBackoff: 50}, AttemptsLimit, 0, 1050},
+		{"no limit does not overflow", Rules{Backoff: 10}, 200, 0, math.MaxInt64},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			if got := tc.rules.retryAt(1000, tc.delay, tc.attempts); got != tc.want {
+				t.Errorf("due at %d, want %d", got, tc.want)
+			}
+		})
+	}
+}
+
+func TestAttemptsSaturate(t *testing.T) {
+	q, h := New(1), new(Holder)
+	q.AddWith(1, 2, 0, math.MaxUint16)
+	for range 2 {
+		if got := q.Take(h, 1, 1, 100, nil); len(got) != 1 || got[0].Attempts != 32767 {
+			t.Fatalf("took %v", got)
+		}
+		q.Requeue(h, 1, 1, 0)
+	}
+}
+
+func TestNobodyStarves(t *testing.T) {
+	for _, order := range []Order{Unordered, ByKey} {
+		ownKey := func(seq uint64) (uint64, bool, error) { return seq, true, nil }
+		q, h := filled(1000, Rules{Order: order, KeyOf: ownKey}), new(Holder)
+		deliveries := map[uint64]int{}
+		for range 200 { // one slot, and every delivery fails
+			seq := q.Take(h, 1, 1, 100, nil)[0].First
+			deliveries[seq]++
+			q.Requeue(h, seq, 1, 0)
+		}
+		if len(deliveries) < 100 || deliveries[1] < 4 || deliveries[10] < 2 {
+			t.Errorf("order %d: deliveries %v", order, deliveries)
+		}
+	}
+}
+
+func TestStrictAndDelays(t *testing.T) {
+	q, h := New(1), new(Holder)
+	q.SetRules(Rules{Order: Strict})
+	q.AddWith(1, 2, 20, 0)
+	q.Add(2, 4)
+	wantTake(t, q, h, 9, 2) // a message published with a delay blocks nothing
+	q.Requeue(h, 2, 1, 30)
+	q.Expire(20)
+	wantTake(t, q, h, 9) // a deferred retry blocks everything
+	q.Expire(31)
+	for _, seq := range []uint64{2, 1, 3} {
+		wantTake(t, q, h, 9, seq)
+		q.Finish(h, []uint64{seq}, nil)
+	}
+}
+
+func TestLookAheadIsCapped(t *testing.T) {
+	const other = MaxLookAhead + 2 // behind one in flight and a full look-ahead
+	reads := 0
+	q, h := filled(1<<40, Rules{Order: ByKey, KeyOf: func(seq uint64) (uint64, bool, error) {
+		reads++
+		return 0, seq != other, nil
+	}}), new(Holder)
+	wantTake(t, q, h, 9, 1)
+	wantTake(t, q, h, 9)
+	if reads != MaxLookAhead+1 {
+		t.Fatalf("read %d keys, want %d", reads, MaxLookAhead+1)
+	}
+	q.Finish(h, []uint64{1}, nil)
+	wantTake(t, q, h, 9, 2, other)
+
+	q.Drop(0, math.MaxUint64)
+	if k := q.keys; len(k.lanes)+len(k.members)+k.fresh != 0 {
+		t.Errorf("%d lanes and %d members are left", len(k.lanes), len(k.members))
+	}
+}
+
+func TestUnreadableKeyStopsTake(t *testing.T) {
+	var unreadable uint64
+	rules := Rules{Order: ByKey, KeyOf: func(seq uint64) (uint64, bool, error) {
+		if seq == unreadable {
+			return 0, false, errors.New("out of descriptors")
+		}
+		return seq % 4, true, nil
+	}}
+	q, h := filled(8, Rules{}), new(Holder)
+	wantTake(t, q, h, 1, 1)
+	q.SetRules(rules)
+	unreadable = 1 // in flight: any other message may share its key
+	wantTake(t, q, h, 9)
+	unreadable = 3
+	wantTake(t, q, h, 9, 2)
+	unreadable = 0
+	wantTake(t, q, h, 9, 3, 4)
+}
+
+func TestResetKeepsDueTimesUntilEndReset(t *testing.T) {
+	q, h := filled(3, Rules{}), new(Holder)
+	wantTake(t, q, h, 3, 1, 2, 3)
+	q.Requeue(h, 2, 1, 49)
+	q.Requeue(h, 3, 1, 49)
+	q.Reset(1, true)
+	q.Add(1, 3)
+	q.EndReset()
+	q.Add(3, 4)
+	want := []Item{{Seq: 1}, {Seq: 2, State: Deferred, Until: 50}, {Seq: 3}}
+	if got := everything(q); !slices.Equal(got, want) || h.Held() != 0 || q.Generation() != 1 {
+		t.Errorf("got %v with %d held in generation %d, want %v", got, h.Held(), q.Generation(), want)
+	}
+}
+
+func TestAddIgnoresWhatIsBelowTheCursor(t *testing.T) {
+	q := New(5)
+	q.Add(1, 3)
+	q.Add(3, 7)
+	wantTake(t, q, new(Holder), 9, 5, 6)
+}
