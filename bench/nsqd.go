@@ -33,6 +33,7 @@ func (t *trial) startNSQD(c launch.Config) (*nsqd, error) {
 		return nil, err
 	}
 	t.adopt(daemon.Kill)
+	t.log = daemon.Log
 	n := &nsqd{Daemon: daemon, trial: t, http: &http.Client{Transport: &http.Transport{}}}
 	t.cleanup(n.http.CloseIdleConnections)
 	return n, nil

@@ -18,4 +18,5 @@ var scaleCases = []scaleCase{
 	{"many-topics", manyTopics},
 	{"connections", idleConnections},
 	{"many-deferred", manyDeferred},
+	{"gossip", gossipClusters},
 }

@@ -16,6 +16,9 @@ import (
 // startTimeout bounds the wait for a broker to start.
 const startTimeout = time.Minute
 
+// logTail is how many bytes of a broker's log are shown when a trial fails.
+const logTail = 8 << 10
+
 // A trial is one contender's run of one workload, on a fresh directory. It owns
 // the broker and the connections made for it, and ends them all when it ends.
 type trial struct {
@@ -24,6 +27,7 @@ type trial struct {
 	dir      string
 	ctx      context.Context
 	fail     context.CancelCauseFunc // for goroutines in the background
+	log      func() string           // what the nsqd has printed, once there is one
 	cleanups []func()
 }
 
@@ -42,7 +46,11 @@ func attempt[T any](ctx context.Context, s *suite, who contender, limit time.Dur
 	t.ctx, t.fail = context.WithCancelCause(ctx)
 	defer t.unwind(0)
 	result, err := work(t)
-	return result, t.explain(err)
+	if err = t.explain(err); err != nil && t.log != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		log := t.log()
+		fmt.Fprintf(s.progress, "The log of %s ends:\n%s\n", who, log[max(0, len(log)-logTail):])
+	}
+	return result, err
 }
 
 // explain adds what ended the trial early, if anything did, to an error that may be only its echo.
