@@ -185,7 +185,7 @@ func (l *limitFS) countBelow(name string, delta int) {
 func (l *limitFS) withDescriptor(op func() error) error {
 	for {
 		err := op()
-		if !isAny(err, descriptorErrors) {
+		if !OutOfDescriptors(err) {
 			return err
 		}
 		l.mu.Lock()

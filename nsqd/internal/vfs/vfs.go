@@ -116,8 +116,13 @@ func RemoveAll(fsys FS, name string) error {
 // Transient reports whether err means that descriptors, memory or space have
 // run out. That is not damage: the same call may succeed later.
 func Transient(err error) bool {
-	return isAny(err, descriptorErrors) || isAny(err, roomErrors)
+	return OutOfDescriptors(err) || isAny(err, roomErrors)
 }
+
+// OutOfDescriptors reports whether err means that a file could not be opened
+// for want of a descriptor. Under [Limit], any method of a File may fail so,
+// and has then done nothing.
+func OutOfDescriptors(err error) bool { return isAny(err, descriptorErrors) }
 
 func isAny(err error, targets []error) bool {
 	return err != nil && slices.ContainsFunc(targets, func(t error) bool { return errors.Is(err, t) })

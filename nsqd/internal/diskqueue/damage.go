@@ -1,0 +1,118 @@
+package diskqueue
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// A Problem is a kind of [Damage], in words fit for an operator.
+type Problem string
+
+// The problems that a log can have.
+const (
+	BadRecords      Problem = "damaged records"
+	BadHeader       Problem = "damaged segment header"
+	BadMetadata     Problem = "damaged metadata"
+	ForeignSegment  Problem = "segment belongs to another log or place"
+	MissingMessages Problem = "segment missing or cut short"
+)
+
+// A Damage is one thing that is wrong with a log's files.
+type Damage struct {
+	Problem        Problem
+	File           string // its name in the log's directory; empty if that is not known
+	Offset, Length int64  // the bytes concerned, if any
+	First, End     uint64 // whatever the log held in [First, End) is lost
+}
+
+func gapDamage(s *segment, g gap, end uint64) Damage {
+	d := Damage{BadRecords, fileName(s.first, segmentSuffix), g.offset, g.length, g.first, max(g.first, end)}
+	if g.offset+g.length <= segmentHeaderLen && d.First == d.End {
+		d.Problem = BadHeader
+	}
+	return d
+}
+
+// asideName returns the name of the file that keeps d's bytes.
+func (d Damage) asideName() string {
+	return fmt.Sprintf("%s.%d+%d%s", d.File, d.Offset, d.Length, asideSuffix)
+}
+
+// report logs and counts d, and keeps its bytes aside. It says whether they are safe.
+func (l *Log) report(d Damage) bool {
+	l.damaged.Add(1)
+	attrs := []any{"file", filepath.Join(l.dir, d.File)}
+	if d.First < d.End {
+		attrs = append(attrs, "first_lost", d.First, "last_lost", d.End-1)
+	}
+	var err error
+	if d.Length > 0 {
+		attrs = append(attrs, "offset", d.Offset, "bytes", d.Length)
+		if err = l.keepAside(d); err == nil {
+			attrs = append(attrs, "kept_in", d.asideName())
+		} else {
+			attrs = append(attrs, "not_kept", err)
+		}
+	}
+	l.store.logger.Error(string(d.Problem)+"; the rest of the log is served", attrs...)
+	return err == nil
+}
+
+func (l *Log) keepAside(d Damage) error {
+	src, err := l.fs.Open(filepath.Join(l.dir, d.File), os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	path := filepath.Join(l.dir, d.asideName())
+	dst, err := l.fs.Open(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	if err = copyRange(dst, 0, src, d.Offset, d.Length); err == nil {
+		err = dst.Sync()
+	}
+	if err = errors.Join(err, dst.Close()); err != nil {
+		_ = l.fs.Remove(path) // half a copy would pass for a whole one
+		return err
+	}
+	return l.fs.SyncDir(l.dir)
+}
+
+// lose takes the sequences from a gap in s up to end out of the log. It reports
+// the gap unless they were out already.
+func (l *Log) lose(s *segment, g gap, end uint64) {
+	l.mu.Lock()
+	var lost bool
+	if l.find(s.first) == s {
+		s.runs, lost = s.runs.remove(run{g.first, end})
+		s.staleRuns, l.chores = s.staleRuns || lost, l.chores || lost
+	}
+	l.mu.Unlock()
+	if lost {
+		l.report(gapDamage(s, g, end))
+	}
+}
+
+// checkVanished reports whether err means that somebody else has removed the
+// file of s. If so, s is sealed and emptied.
+func (l *Log) checkVanished(s *segment, err error) bool {
+	if !errors.Is(err, fs.ErrNotExist) || s.retired() {
+		return false
+	}
+	l.mu.Lock()
+	d := Damage{Problem: MissingMessages, File: fileName(s.first, segmentSuffix), First: s.first, End: s.end}
+	lost := len(s.runs) > 0
+	s.runs, s.badIndex, l.chores = nil, true, true
+	if l.active == s {
+		l.active = nil
+	}
+	l.mu.Unlock()
+	if lost {
+		l.report(d)
+	}
+	return true
+}

@@ -1,0 +1,141 @@
+package diskqueue
+
+import (
+	"fmt"
+	"hash/crc32"
+)
+
+// An Entry is one publish: messages that share a time and tags, and that are
+// stored as one record, so all of them or none.
+type Entry struct {
+	Time   int64  // raised, if need be, to that of the entry before it
+	Tags   []byte // opaque to the log
+	Count  int    // at least 1
+	Bodies []byte // Count times a big-endian uint32 size and that many bytes, as in MPUB
+	Body   []byte // instead of Bodies, when Count is 1
+	Joined bool   // atomic with the next entry of the same Append, also across a crash
+}
+
+// Offsets in a record's header. The tags follow it, and then the bodies.
+const (
+	atHeaderSum  = 0 // of the rest of the header, salted
+	atKind       = 4
+	atFlags      = 5 // two bytes of zeros follow
+	atLength     = 8 // of tags and bodies
+	atPayloadSum = 12
+	atFirst      = 16
+	atTime       = 24
+	atCount      = 32
+	atTagsLen    = 36
+
+	recordHeaderLen = 40
+)
+
+const (
+	// kindMessages is the only kind of record. The value is rare in text,
+	// which speeds the search for a header after damage.
+	kindMessages = 0xF5
+	flagJoined   = 1
+
+	sizeLen = 4 // of the size before each body
+
+	// MaxAppendBytes limits the records of one Append, which are built in memory.
+	MaxAppendBytes = 1 << 30
+
+	// hotBytes is how much is copied before it is checksummed: little enough
+	// to be still in the processor's nearest cache.
+	hotBytes = 16 << 10
+)
+
+func (e *Entry) single() bool { return e.Count == 1 && len(e.Bodies) == 0 }
+
+// recordLen returns the size of e's record.
+func (e *Entry) recordLen() int {
+	if e.single() {
+		return recordHeaderLen + len(e.Tags) + sizeLen + len(e.Body)
+	}
+	return recordHeaderLen + len(e.Tags) + len(e.Bodies)
+}
+
+func (e *Entry) validate() error {
+	if e.single() || e.Count > 0 && len(e.Body) == 0 && framed(e.Bodies, uint64(e.Count)) {
+		return nil
+	}
+	return fmt.Errorf("diskqueue: an entry does not hold the %d messages that it counts", e.Count)
+}
+
+// framed reports whether bodies is exactly count sized bodies.
+func framed(bodies []byte, count uint64) bool {
+	at, end := uint64(0), uint64(len(bodies))
+	for ; count > 0 && at+sizeLen <= end; count-- {
+		at += sizeLen + uint64(be.Uint32(bodies[at:]))
+	}
+	return count == 0 && at == end
+}
+
+// A record is the bytes of one, from its header on.
+type record []byte
+
+func (r record) len() int64     { return recordHeaderLen + int64(be.Uint32(r[atLength:])) }
+func (r record) first() uint64  { return be.Uint64(r[atFirst:]) }
+func (r record) count() uint64  { return uint64(be.Uint32(r[atCount:])) }
+func (r record) end() uint64    { return r.first() + r.count() }
+func (r record) time() int64    { return int64(be.Uint64(r[atTime:])) }
+func (r record) joined() bool   { return r[atFlags]&flagJoined != 0 }
+func (r record) tagsLen() int64 { return int64(be.Uint32(r[atTagsLen:])) }
+
+// headerSum depends on the log's salt and on the record's place in its file, so
+// no body can pose as a record: not even one that holds a copy of this log.
+func (r record) headerSum(salt uint32, offset int64) uint32 {
+	return crc32.Update(salt^uint32(offset), castagnoli, r[atKind:recordHeaderLen])
+}
+
+func (r record) headerValid(salt uint32, offset int64) bool {
+	return r[atKind] == kindMessages && be.Uint32(r[atHeaderSum:]) == r.headerSum(salt, offset) &&
+		r.len() <= MaxAppendBytes && recordHeaderLen+r.tagsLen() <= r.len() && r.first() <= r.end()
+}
+
+// payloadValid checks a whole record whose header is valid.
+func (r record) payloadValid() bool {
+	return be.Uint32(r[atPayloadSum:]) == checksum(r[recordHeaderLen:]) &&
+		framed(r[recordHeaderLen+r.tagsLen():], r.count())
+}
+
+// A placement is what a record takes from its log rather than from its Entry.
+type placement struct {
+	salt   uint32
+	offset int64
+	first  uint64
+	time   int64
+	joined bool
+}
+
+// encode builds e's record at the start of dst, and returns it.
+func (e *Entry) encode(dst []byte, p placement) record {
+	r := record(dst[:e.recordLen()])
+	payload := r[recordHeaderLen:]
+	filled, rest := copy(payload, e.Tags), e.Bodies
+	if e.single() {
+		be.PutUint32(payload[filled:], uint32(len(e.Body)))
+		filled, rest = filled+sizeLen, e.Body
+	}
+	var sum uint32
+	for summed := 0; summed < len(payload); summed = filled {
+		n := copy(payload[filled:], rest[:min(len(rest), hotBytes)])
+		filled, rest = filled+n, rest[n:]
+		sum = crc32.Update(sum, castagnoli, payload[summed:filled])
+	}
+
+	be.PutUint32(r[atKind:], kindMessages<<24)
+	if p.joined {
+		r[atFlags] = flagJoined
+	}
+	be.PutUint32(r[atLength:], uint32(len(payload)))
+	be.PutUint32(r[atPayloadSum:], sum)
+	be.PutUint64(r[atFirst:], p.first)
+	be.PutUint64(r[atTime:], uint64(p.time))
+	be.PutUint32(r[atCount:], uint32(e.Count))
+	be.PutUint32(r[atTagsLen:], uint32(len(e.Tags)))
+	be.PutUint32(r[atHeaderSum:], r.headerSum(p.salt, p.offset))
+	return r
+}
