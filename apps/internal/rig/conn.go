@@ -75,10 +75,15 @@ func DialRaw(t testing.TB, addr string) *Conn {
 // Frame reads the very next frame, even a heartbeat.
 func (c *Conn) Frame() Frame {
 	c.t.Helper()
-	c.readFor(Patience)
-	f, err := c.frame()
+	f, err := c.TryFrame()
 	Must(c.t, err)
 	return f
+}
+
+// TryFrame is like Frame, on a connection that nsqd may have closed.
+func (c *Conn) TryFrame() (Frame, error) {
+	c.readFor(Patience)
+	return c.frame()
 }
 
 func (c *Conn) frame() (Frame, error) {
@@ -156,8 +161,7 @@ func (c *Conn) ExpectFatal(code string) {
 // heartbeats, which go unanswered.
 func (c *Conn) ExpectClosed() {
 	c.t.Helper()
-	c.readFor(Patience)
-	f, err := c.frame()
+	f, err := c.TryFrame()
 	for f.Data == Heartbeat {
 		f, err = c.frame()
 	}
@@ -303,8 +307,7 @@ func (c *Conn) TryIdentify(fields Object) (Object, error) {
 
 // upgraded reads the OK that must be the first frame on an upgraded stream.
 func (c *Conn) upgraded() error {
-	c.readFor(Patience)
-	f, err := c.frame()
+	f, err := c.TryFrame()
 	if err == nil && f != (Frame{FrameResponse, "OK"}) {
 		return fmt.Errorf("got %+v after an upgrade, want OK", f)
 	}

@@ -31,14 +31,22 @@ var (
 
 const appsPackage = "github.com/millrace/millrace/apps/"
 
-// EachKit runs test in parallel subtests: "millrace", and "stock" if NSQ_REF is
-// set. It marks t as parallel too.
+// Kits returns Millrace, and Stock if NSQ_REF is set.
+func Kits() []Kit {
+	if os.Getenv(Stock.variable) == "" {
+		return []Kit{Millrace}
+	}
+	return []Kit{Millrace, Stock}
+}
+
+// String returns "millrace" or "stock".
+func (k Kit) String() string { return k.name }
+
+// EachKit runs test in a parallel subtest for each of [Kits]. It marks t as
+// parallel too.
 func EachKit(t *testing.T, test func(*testing.T, Kit)) {
 	t.Parallel()
-	for _, kit := range []Kit{Millrace, Stock} {
-		if kit == Stock && os.Getenv(kit.variable) == "" {
-			continue
-		}
+	for _, kit := range Kits() {
 		t.Run(kit.name, func(t *testing.T) {
 			t.Parallel()
 			test(t, kit)
