@@ -1,0 +1,230 @@
+// Package lookupd is nsqlookupd, the daemon that tells clients where topics
+// are, as a package that other programs can embed.
+//
+// It learns of nodes by gossip and by NSQ's V1 registration, and passes on to
+// the cluster what it learns by V1. It stores nothing: after a restart, the
+// cluster and the nodes tell it everything again.
+package lookupd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/version"
+)
+
+// Options configure a [Daemon]. Start from [DefaultOptions]. In an address,
+// port 0 picks a free port.
+type Options struct {
+	// TCPAddress is where nodes register over V1. Empty turns V1 off.
+	TCPAddress string
+	// HTTPAddress is where the API is served. It may be empty if HTTPS is on.
+	HTTPAddress string
+	// HTTPSAddress serves the same API, if there is a certificate.
+	HTTPSAddress string
+	// BroadcastAddress is the host by which others reach this daemon.
+	BroadcastAddress string
+
+	// InactiveProducerTimeout hides a V1 node that has not pinged for so long.
+	InactiveProducerTimeout time.Duration
+	// TombstoneLifetime is how long a tombstone set here hides a node.
+	TombstoneLifetime time.Duration
+
+	// TLSCert and TLSKey name PEM files.
+	TLSCert, TLSKey string
+	// TokenFile names the bearer tokens, of which changes need an admin's.
+	TokenFile string
+	// HTTPOpen lets any peer change policies, if there is neither a token
+	// file nor a gossip key.
+	HTTPOpen bool
+
+	Gossip cluster.Gossip
+
+	// Logger may be nil, which discards.
+	Logger *slog.Logger
+}
+
+// DefaultOptions returns the defaults of nsqlookupd's flags.
+func DefaultOptions() Options {
+	hostname, _ := os.Hostname() // without one, BroadcastAddress must be set
+	return Options{
+		TCPAddress:              "0.0.0.0:4160",
+		HTTPAddress:             "0.0.0.0:4161",
+		HTTPSAddress:            "0.0.0.0:4162",
+		BroadcastAddress:        hostname,
+		InactiveProducerTimeout: 300 * time.Second,
+		TombstoneLifetime:       45 * time.Second,
+	}
+}
+
+func (o *Options) check() error {
+	switch {
+	case o.InactiveProducerTimeout <= 0:
+		return fmt.Errorf("--inactive-producer-timeout must be positive, not %v", o.InactiveProducerTimeout)
+	case o.TombstoneLifetime < 0:
+		return fmt.Errorf("--tombstone-lifetime must not be negative, as %v is", o.TombstoneLifetime)
+	case (o.TLSCert == "") != (o.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
+	case o.HTTPAddress == "" && (o.HTTPSAddress == "" || o.TLSCert == ""):
+		return errors.New("--http-address is empty and HTTPS is off, so nobody could look anything up")
+	}
+	return nil
+}
+
+// A Daemon is one nsqlookupd.
+type Daemon struct {
+	opts             Options
+	tcp, http, https net.Listener // nil if off
+	cert             *httpapi.Certificate
+	guard            *httpapi.Guard
+	member           *cluster.Member
+	v1               *v1Server
+}
+
+// New reads the daemon's files and binds its ports. Only [Daemon.Run]
+// releases them.
+func New(o Options) (*Daemon, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	d := &Daemon{opts: o}
+	if err := d.open(); err != nil {
+		d.closeListeners()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *Daemon) open() (err error) {
+	o := d.opts
+	d.guard, err = httpapi.NewGuard(httpapi.GuardOptions{TokenFile: o.TokenFile, Open: o.HTTPOpen, GossipKey: o.Gossip.KeyFile != ""})
+	if err != nil {
+		return err
+	}
+	if o.TLSCert != "" {
+		if d.cert, err = httpapi.LoadCertificate(o.TLSCert, o.TLSKey); err != nil {
+			return err
+		}
+		if d.https, err = listen("--https-address", o.HTTPSAddress); err != nil {
+			return err
+		}
+	}
+	if d.tcp, err = listen("--tcp-address", o.TCPAddress); err != nil {
+		return err
+	}
+	if d.http, err = listen("--http-address", o.HTTPAddress); err != nil {
+		return err
+	}
+	hostname, _ := os.Hostname() // it is only shown
+	self := protocol.PeerInfo{
+		Hostname: hostname, BroadcastAddress: cmp.Or(o.BroadcastAddress, hostname),
+		TCPPort: portOf(d.tcp), HTTPPort: portOf(d.http),
+		Version: version.NSQ, MillraceVersion: version.Millrace,
+	}
+	d.member, err = cluster.New(cluster.Options{
+		Role:       cluster.Lookupd,
+		Node:       cluster.Node{BroadcastAddress: self.BroadcastAddress, TCPPort: self.TCPPort, HTTPPort: self.HTTPPort},
+		Gossip:     o.Gossip,
+		TCPAddress: o.TCPAddress,
+		RequireKey: o.TokenFile != "",
+		Logger:     o.Logger,
+	})
+	d.v1 = newV1Server(d.member, self, o.InactiveProducerTimeout, o.Logger)
+	return err
+}
+
+// Run serves until ctx ends or a listener fails, and then leaves the cluster
+// and releases everything. It returns nil after a clean stop. Call it once.
+func (d *Daemon) Run(ctx context.Context) error {
+	defer d.closeListeners()
+	if err := d.member.Start(); err != nil {
+		return errors.Join(err, d.member.Close())
+	}
+	log, routes := d.opts.Logger, d.routes()
+	g, ctx := errgroup.WithContext(ctx)
+	if d.tcp != nil {
+		log.Info("TCP: listening on " + d.tcp.Addr().String())
+		g.Go(func() error { return d.v1.serve(ctx, d.tcp) })
+	}
+	if d.http != nil {
+		log.Info("HTTP: listening on " + d.http.Addr().String())
+		g.Go(func() error { return httpapi.Serve(ctx, d.http, routes, httpapi.ServerOptions{Logger: log}) })
+	}
+	if d.https != nil {
+		log.Info("HTTPS: listening on " + d.https.Addr().String())
+		g.Go(func() error {
+			return httpapi.Serve(ctx, d.https, routes, httpapi.ServerOptions{TLS: d.cert.TLSConfig(), Logger: log})
+		})
+	}
+	err := g.Wait()
+	d.member.Leave()
+	return errors.Join(err, d.member.Close())
+}
+
+// Reload reads the tokens, the certificate and the gossip keys again, as
+// SIGHUP does. Whichever cannot be read stays as it was.
+func (d *Daemon) Reload() error {
+	err := errors.Join(d.guard.Reload(), d.member.ReloadKeys())
+	if d.cert != nil {
+		err = errors.Join(err, d.cert.Reload())
+	}
+	return err
+}
+
+// TCPAddr returns the address of the V1 listener, or nil if it is off.
+func (d *Daemon) TCPAddr() net.Addr { return addrOf(d.tcp) }
+
+// HTTPAddr returns the address of the HTTP listener, or nil if it is off.
+func (d *Daemon) HTTPAddr() net.Addr { return addrOf(d.http) }
+
+// HTTPSAddr returns the address of the HTTPS listener, or nil if it is off.
+func (d *Daemon) HTTPSAddr() net.Addr { return addrOf(d.https) }
+
+// GossipAddr returns the address of the gossip listener, or nil if it is off.
+func (d *Daemon) GossipAddr() net.Addr { return d.member.Addr() }
+
+func (d *Daemon) closeListeners() {
+	for _, l := range []net.Listener{d.tcp, d.http, d.https} {
+		if l != nil {
+			l.Close()
+		}
+	}
+}
+
+// listen returns no listener for an empty address.
+func listen(flag, address string) (net.Listener, error) {
+	if address == "" {
+		return nil, nil
+	}
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", flag, address, err)
+	}
+	return l, nil
+}
+
+func addrOf(l net.Listener) net.Addr {
+	if l == nil {
+		return nil
+	}
+	return l.Addr()
+}
+
+func portOf(l net.Listener) int {
+	if a, ok := addrOf(l).(*net.TCPAddr); ok {
+		return a.Port
+	}
+	return 0
+}

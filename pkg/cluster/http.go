@@ -1,0 +1,121 @@
+package cluster
+
+import (
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace/millrace/pkg/httpapi"
+)
+
+// Mount registers the routes that every daemon serves: /lookup, /topics,
+// /channels, /nodes, /members and /policy.
+func (m *Member) Mount(rt *httpapi.Router) {
+	rt.Handle(http.MethodGet, "/lookup", httpapi.Open, m.getLookup)
+	rt.Handle(http.MethodGet, "/topics", httpapi.Open, m.getTopics)
+	rt.Handle(http.MethodGet, "/channels", httpapi.Open, m.getChannels)
+	rt.Handle(http.MethodGet, "/nodes", httpapi.Open, m.getNodes)
+	rt.Handle(http.MethodGet, "/members", httpapi.Open, m.getMembers)
+	rt.Handle(http.MethodGet, "/policy", httpapi.Open, m.getPolicy)
+	for _, method := range []string{http.MethodPut, http.MethodPatch, http.MethodDelete} {
+		rt.Handle(method, "/policy", httpapi.PolicyAdmin, m.writePolicy)
+	}
+}
+
+func (m *Member) getLookup(w http.ResponseWriter, r *httpapi.Request) error {
+	topic, err := r.Required("topic")
+	if err != nil {
+		return err
+	}
+	channels, producers, found := m.Lookup(topic)
+	if !found {
+		return &httpapi.Error{Status: http.StatusNotFound, Code: "TOPIC_NOT_FOUND"}
+	}
+	return httpapi.JSON(w, struct {
+		Channels  []string `json:"channels"`
+		Producers []Node   `json:"producers"`
+	}{channels, producers})
+}
+
+func (m *Member) getTopics(w http.ResponseWriter, _ *httpapi.Request) error {
+	return httpapi.JSON(w, map[string][]string{"topics": m.Topics()})
+}
+
+func (m *Member) getChannels(w http.ResponseWriter, r *httpapi.Request) error {
+	topic, err := r.Required("topic")
+	if err != nil {
+		return err
+	}
+	channels, _, _ := m.Lookup(topic)
+	return httpapi.JSON(w, map[string][]string{"channels": channels})
+}
+
+func (m *Member) getNodes(w http.ResponseWriter, _ *httpapi.Request) error {
+	type producer struct {
+		Node
+		Stock      bool     `json:"stock"`
+		Member     string   `json:"member"`
+		Topics     []string `json:"topics"`
+		Tombstones []bool   `json:"tombstones"`
+	}
+	producers := []producer{}
+	for _, l := range m.Nodes() {
+		p := producer{Node: l.Node, Stock: l.MillraceVersion == "", Member: l.Member, Topics: []string{}, Tombstones: []bool{}}
+		for _, h := range l.Holdings {
+			p.Topics = append(p.Topics, h.Topic)
+			p.Tombstones = append(p.Tombstones, !h.TombstonedAt.IsZero())
+		}
+		producers = append(producers, p)
+	}
+	return httpapi.JSON(w, map[string][]producer{"producers": producers})
+}
+
+func (m *Member) getMembers(w http.ResponseWriter, _ *httpapi.Request) error {
+	return httpapi.JSON(w, struct {
+		Gossip      bool   `json:"gossip"`
+		ClusterName string `json:"cluster_name"`
+		Encrypted   bool   `json:"encrypted"`
+		Settled     bool   `json:"settled"`
+		Members     []Peer `json:"members"`
+	}{m.port != nil, m.creds.cluster, m.creds.ring != nil, m.isSettled(), m.Members()})
+}
+
+// Collector returns the member's metrics, whose names start with nsq_gossip_.
+func (m *Member) Collector() prometheus.Collector {
+	members := prometheus.NewDesc("nsq_gossip_members", "Cluster members, this one included, by state.", []string{"state"}, nil)
+	settled := prometheus.NewDesc("nsq_gossip_settled", "1 once the first sync with the cluster is done.", nil, nil)
+	entries := prometheus.NewDesc("nsq_gossip_entries", "Replicated entries, deletions included.", []string{"kind"}, nil)
+	traffic := prometheus.NewDesc("nsq_gossip_sent_bytes_total", "Bytes sent to other members, over UDP and TCP.", nil, nil)
+	return prometheus.CollectorFunc(func(ch chan<- prometheus.Metric) {
+		gauge := func(d *prometheus.Desc, n int, labels ...string) {
+			ch <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(n), labels...)
+		}
+		counts := map[State]int{Alive: 0, Syncing: 0, Left: 0, Lost: 0}
+		for _, p := range m.Members() {
+			counts[p.State]++
+		}
+		for state, n := range counts {
+			gauge(members, n, string(state))
+		}
+		if m.isSettled() {
+			gauge(settled, 1)
+		} else {
+			gauge(settled, 0)
+		}
+		m.mu.Lock()
+		policies, names := m.view.table.policies, m.view.table.others
+		m.mu.Unlock()
+		gauge(entries, policies, "policy")
+		gauge(entries, names, "name")
+		ch <- prometheus.MustNewConstMetric(traffic, prometheus.CounterValue, float64(m.SentBytes()))
+	})
+}
+
+// SentBytes returns how much the member has sent to others, over UDP and TCP,
+// not counting those protocols' headers.
+func (m *Member) SentBytes() int64 {
+	if m.port == nil {
+		return 0
+	}
+	return m.port.sent.Load()
+}

@@ -1,0 +1,199 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// maxContacts and contactLifetime bound the remembered peers.
+	maxContacts     = 1024
+	contactLifetime = 72 * time.Hour
+	// knocksPerRound bounds the addresses of one seed, and the remembered
+	// peers, that are tried at once.
+	knocksPerRound = 8
+	// Rounds start out firstRejoin apart, for daemons that start together,
+	// and slow down to lastRejoin.
+	firstRejoin = 100 * time.Millisecond
+	lastRejoin  = time.Second
+	// resolveEvery is how often the seeds are resolved again while all of
+	// them are members.
+	resolveEvery = 5 * time.Second
+)
+
+// A contact is where a peer was last seen.
+type contact struct {
+	Identity string    `json:"identity"`
+	Address  string    `json:"address"`
+	Seen     time.Time `json:"seen"`
+}
+
+// remember notes a peer's address. The caller holds mu.
+func (m *Member) remember(c contact) {
+	old, known := m.remembered[c.Identity]
+	if !known && len(m.remembered) >= maxContacts {
+		oldest := slices.MinFunc(slices.Collect(maps.Values(m.remembered)), func(a, b contact) int { return a.Seen.Compare(b.Seen) })
+		delete(m.remembered, oldest.Identity)
+	}
+	m.remembered[c.Identity] = c
+	if old.Address != c.Address {
+		m.moves++
+		poke(m.dirty)
+	}
+}
+
+// forgetPeers drops those that went long ago. The caller holds mu.
+func (m *Member) forgetPeers(now time.Time) {
+	for _, p := range m.peers {
+		m.remember(contact{Identity: identityOf(p.name), Address: p.address, Seen: now})
+	}
+	maps.DeleteFunc(m.remembered, func(_ string, c contact) bool { return now.Sub(c.Seen) > contactLifetime })
+	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return now.Sub(d.Since) > departedLifetime })
+}
+
+// rejoin keeps trying the seeds and remembered peers that are not members.
+// memberlist forgets the dead, so nothing else would heal a long partition.
+// Each seed has its own loop, so that a slow one holds up no other.
+func (m *Member) rejoin() {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	var others atomic.Int64 // sources that may lead to another member
+	others.Store(int64(len(m.opts.Gossip.Join)) + 1)
+	source := func(round func() (onlySelf bool, rest time.Duration)) {
+		ruleOut := sync.OnceFunc(func() {
+			if others.Add(-1) == 0 {
+				poke(m.synced)
+			}
+		})
+		for pause := firstRejoin; ; pause = min(2*pause, lastRejoin) {
+			onlySelf, rest := round()
+			if onlySelf {
+				ruleOut()
+			}
+			if !sleep(m.ctx, max(pause, rest)) {
+				return
+			}
+		}
+	}
+	for _, seed := range m.opts.Gossip.Join {
+		wg.Go(func() { source(func() (bool, time.Duration) { return m.trySeed(seed) }) })
+	}
+	source(func() (bool, time.Duration) { return m.tryContacts(), 0 })
+}
+
+// trySeed joins those addresses of a seed that are not members yet.
+func (m *Member) trySeed(seed string) (onlySelf bool, rest time.Duration) {
+	host, port, _ := splitAddress(seed) // checked by New
+	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	cancel()
+	if err != nil {
+		m.cannotJoin(seed, err)
+		return false, 0
+	}
+	var targets []contact
+	for _, ip := range ips {
+		targets = append(targets, contact{Address: netip.AddrPortFrom(ip.Unmap(), port).String()})
+	}
+	self, joined, err := m.knockAll(targets)
+	if err == nil {
+		return self > 0 && joined == 0, resolveEvery
+	}
+	if self+joined == 0 { // "localhost" may stand for an address that nobody listens on
+		m.cannotJoin(seed, err)
+	}
+	return self > 0 && joined == 0 && ips[0].IsLoopback(), 0
+}
+
+func (m *Member) cannotJoin(seed string, err error) {
+	if m.ctx.Err() == nil {
+		m.log.seldom(seed+" "+errorClass(err), "GOSSIP: cannot join; will keep trying", "join", seed, "err", err)
+	}
+}
+
+// errorClass tells a peer that is not up yet from one that will never do,
+// so that the warning for the first does not silence that for the second.
+func errorClass(err error) string {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Op
+	}
+	return ""
+}
+
+// tryContacts joins remembered peers, and reports whether there are none.
+func (m *Member) tryContacts() (none bool) {
+	m.mu.Lock()
+	none = len(m.remembered) == 0
+	var targets []contact
+	for _, c := range m.remembered {
+		// One that has long been away is tried less often.
+		if len(m.peers) == 0 || time.Since(c.Seen) < departedLifetime || rand.N(30) == 0 {
+			targets = append(targets, c)
+		}
+	}
+	m.mu.Unlock()
+	_, _, _ = m.knockAll(targets) // they are known to be away
+	return none
+}
+
+// knockAll tries some of the targets that are not members. It counts those
+// that are this member and those that are others, and returns one failure.
+func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
+	live := m.addresses()
+	all := len(targets)
+	targets = slices.DeleteFunc(targets, func(c contact) bool { return slices.Contains(live, c.Address) })
+	joined = all - len(targets)
+	rand.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
+	var mu sync.Mutex
+	var wg sync.WaitGroup
+	for _, c := range targets[:min(len(targets), knocksPerRound)] {
+		wg.Go(func() {
+			isSelf, err := m.knock(c)
+			mu.Lock()
+			defer mu.Unlock()
+			switch {
+			case err != nil:
+				failure = err
+			case isSelf:
+				self++
+			default:
+				joined++
+			}
+		})
+	}
+	wg.Wait()
+	return self, joined, failure
+}
+
+// knock asks who is at an address, which gives a clear error where memberlist
+// would not, and joins it. If c has an identity it must be the same: the
+// address may have passed to a daemon of another cluster.
+func (m *Member) knock(c contact) (self bool, err error) {
+	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
+	defer cancel()
+	reply, err := m.call(ctx, c.Address, "", serviceHello, nil)
+	if err != nil {
+		return false, err
+	}
+	member := string(reply)
+	m.mu.Lock()
+	skip := m.left || m.peers[member] != nil
+	m.mu.Unlock()
+	if member == m.view.name || skip || c.Identity != "" && c.Identity != identityOf(member) {
+		return member == m.view.name, nil
+	}
+	_, err = m.list.Join([]string{c.Address})
+	return false, err
+}
+
+func (m *Member) serveHello(context.Context, []byte) ([]byte, error) {
+	return []byte(m.view.name), nil
+}

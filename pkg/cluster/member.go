@@ -1,0 +1,287 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/millrace/millrace/pkg/version"
+)
+
+const (
+	// tick is the period of a member's housekeeping: one digest, and at most
+	// one save of changed names.
+	tick = time.Second
+	// sweepEvery is how often expired entries are freed.
+	sweepEvery = time.Minute
+	// settleLimit is how long a member waits for its first sync before it
+	// trusts what it saved.
+	settleLimit = 10 * time.Minute
+)
+
+// A Member is one daemon's part in a cluster. It is safe for concurrent use.
+type Member struct {
+	opts    Options
+	log     *warner
+	creds   credentials
+	port    *transport             // nil with gossip off
+	list    *memberlist.Memberlist // nil until Start
+	ctx     context.Context        // ends at Close
+	stop    context.CancelFunc
+	wg      sync.WaitGroup
+	settled chan struct{}
+	settle  func() // closes settled, once
+
+	inbox   chan []byte   // packets from peers
+	changed chan struct{} // the own record has changed
+	due     chan struct{} // some peer may need a sync
+	dirty   chan struct{} // the policies or the peers have changed
+	synced  chan struct{} // the first sync is complete
+
+	// keeper is locked before mu.
+	keeper keeper
+
+	// mu guards the rest. memberlist's callbacks take it, so it is never held
+	// while calling memberlist.
+	mu         sync.Mutex
+	view       *view
+	peers      map[string]*peer // the other live members, by name
+	departed   []Peer           // oldest first
+	remembered map[string]contact
+	handlers   map[string]Handler
+	wasHeld    []name // what the daemon held when the state was saved
+	lastSlot   uint64
+	moves      uint64    // counts changes to remembered
+	namesAt    time.Time // when names were last compared
+	comparing  bool      // views are being compared with a peer
+	compared   bool      // all entries have been compared with some peer's
+	started    bool
+	left       bool
+}
+
+// New returns a member that has loaded its saved state and bound its gossip
+// port. Tell it what the daemon holds, then call [Member.Start].
+func New(o Options) (*Member, error) {
+	if err := o.check(); err != nil {
+		return nil, err
+	}
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	hostname, _ := os.Hostname() // without one, the addresses must be given
+	o.Node.Hostname = cmp.Or(o.Node.Hostname, hostname)
+	o.Node.BroadcastAddress = cmp.Or(o.Node.BroadcastAddress, o.Node.Hostname)
+	o.Node.Version = cmp.Or(o.Node.Version, version.NSQ)
+	o.Node.MillraceVersion = cmp.Or(o.Node.MillraceVersion, version.Millrace)
+	saved, err := decodeState(o.Saved)
+	if err != nil {
+		return nil, err
+	}
+	o.Saved = nil
+	m := &Member{
+		opts:       o,
+		log:        &warner{Logger: o.Logger},
+		creds:      credentials{cluster: o.Gossip.ClusterName},
+		settled:    make(chan struct{}),
+		inbox:      make(chan []byte, maxInbox),
+		changed:    make(chan struct{}, 1),
+		due:        make(chan struct{}, 1),
+		dirty:      make(chan struct{}, 1),
+		synced:     make(chan struct{}, 1),
+		peers:      map[string]*peer{},
+		remembered: map[string]contact{},
+	}
+	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	m.handlers = map[string]Handler{serviceHello: m.serveHello, serviceSync: m.serveSync, serviceSave: m.serveSave}
+	m.opts.Node.RemoteAddress = o.Node.TCPAddress()
+	if o.Gossip.Enabled() {
+		if err := m.bind(); err != nil {
+			return nil, err
+		}
+	}
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	m.view = newView(m.newName(saved.Identity), profile{Role: o.Role, Node: m.opts.Node}, time.Now())
+	m.restore(saved, time.Now())
+	m.applyPolicies()
+	return m, nil
+}
+
+// newName joins an identity to a nonce: memberlist takes most of a minute to
+// accept a known name at a new address. A member that saves nothing is
+// identified by its HTTP address.
+func (m *Member) newName(identity string) string {
+	switch {
+	case identity != "":
+	case m.opts.Save == nil:
+		identity = fmt.Sprintf("%016x", hashOf(nil, string(m.opts.Role), m.opts.Node.HTTPAddress(), m.opts.Node.TCPAddress()))
+	default:
+		identity = strings.ToLower(rand.Text()[:16])
+	}
+	return identity + "-" + strings.ToLower(rand.Text()[:8])
+}
+
+func identityOf(member string) string {
+	identity, _, _ := strings.Cut(member, "-")
+	return identity
+}
+
+func (m *Member) bind() error {
+	if path := m.opts.Gossip.KeyFile; path != "" {
+		keys, err := readKeys(path)
+		if err != nil {
+			return err
+		}
+		if m.creds.ring, err = memberlist.NewKeyring(keys, keys[0]); err != nil {
+			return err
+		}
+	}
+	address, err := m.opts.bindAddress()
+	if err != nil {
+		return err
+	}
+	if m.port, err = listen(address); err != nil {
+		return fmt.Errorf("--gossip-address %s: %w", address, err)
+	}
+	if m.port.advertise, err = m.opts.advertiseAddress(m.Addr().(*net.TCPAddr).AddrPort()); err != nil {
+		return errors.Join(err, m.port.Shutdown())
+	}
+	m.opts.Node.RemoteAddress = m.port.advertise.String()
+	return nil
+}
+
+// Start begins to gossip and to save. It joins in the background, and keeps
+// trying. Call it once, before [Member.Leave] or [Member.Close].
+func (m *Member) Start() error {
+	m.mu.Lock()
+	m.forgetUnheld(time.Now())
+	m.started = true
+	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.remembered) == 0
+	m.mu.Unlock()
+	if m.port != nil {
+		if err := m.startGossip(); err != nil {
+			return err
+		}
+	}
+	if alone {
+		m.settle()
+	}
+	m.wg.Go(m.keep)
+	m.wg.Go(m.housekeep)
+	return nil
+}
+
+func (m *Member) housekeep() {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	start := time.Now()
+	swept := start
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if !m.isSettled() && time.Since(start) > settleLimit {
+			m.log.Warn("GOSSIP: no member has answered; going on with the saved names", "waited", settleLimit)
+			m.settle()
+		}
+		var refusal error
+		m.edit(func(v *view, now time.Time) {
+			v.reassert(now)
+			if now.Sub(swept) >= sweepEvery {
+				v.table.sweep(now)
+				m.forgetPeers(now)
+				swept = now
+			}
+			refusal, v.refusal = v.refusal, nil
+		})
+		if refusal != nil {
+			m.log.seldom("refusal", "GOSSIP: an entry is held back", "err", refusal)
+		}
+		if m.port != nil {
+			m.sendDigest()
+			poke(m.due)
+		}
+	}
+}
+
+// edit runs f on the view, and sets in motion what its changes call for.
+func (m *Member) edit(f func(v *view, now time.Time)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	v := m.view
+	version, policies := v.own.version, v.table.sums[policyBucket]
+	f(v, time.Now())
+	if v.own.version != version {
+		poke(m.changed)
+	}
+	if v.table.sums[policyBucket] != policies {
+		poke(m.dirty)
+	}
+}
+
+// try is edit for a change that can fail.
+func (m *Member) try(f func(v *view, now time.Time) error) (err error) {
+	m.edit(func(v *view, now time.Time) { err = f(v, now) })
+	return err
+}
+
+// Close stops the member and saves its state. Unless [Member.Leave] came
+// first, its peers see a crash. Closing again does nothing.
+func (m *Member) Close() error {
+	m.stop()
+	if m.list != nil {
+		_ = m.list.Shutdown() // it never fails
+	} else if m.port != nil {
+		_ = m.port.Shutdown() // nothing was sent
+	}
+	m.wg.Wait()
+	err := m.save()
+	m.mu.Lock()
+	m.started, m.left = false, true
+	m.mu.Unlock()
+	return err
+}
+
+// Addr returns the address of the gossip listener, or nil with gossip off.
+func (m *Member) Addr() net.Addr {
+	if m.port == nil {
+		return nil
+	}
+	return m.port.tcp.Addr()
+}
+
+// Settled returns a channel that is closed once the member has synced with
+// the cluster, or knows that there is nobody to sync with.
+func (m *Member) Settled() <-chan struct{} { return m.settled }
+
+func (m *Member) isSettled() bool {
+	select {
+	case <-m.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+// ReloadKeys reads the key file again. If that fails, the old keys stay.
+func (m *Member) ReloadKeys() error {
+	if m.creds.ring == nil {
+		return nil
+	}
+	keys, err := readKeys(m.opts.Gossip.KeyFile)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return installKeys(m.creds.ring, keys)
+}

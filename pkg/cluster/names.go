@@ -1,0 +1,147 @@
+package cluster
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// This file holds the rules by which names come and go.
+
+// hold notes that one of this member's slots has a topic and, unless it is
+// empty, a channel of it. Repeating it changes nothing, except after a purge.
+func (v *view) hold(n uint64, topic, channel string, now time.Time) error {
+	if !validPair(topic, channel) {
+		return fmt.Errorf("topic %q or channel %q is not a valid name", topic, channel)
+	}
+	s := v.own.slots[n]
+	if s == nil {
+		return nil
+	}
+	for _, sub := range slices.Compact([]string{"", channel}) {
+		if h, ok := s.find(topic, sub); ok && h.since > v.table.purge(topic, sub).Stamp {
+			continue
+		}
+		c := change{
+			Op: opHold, Slot: n, Topic: topic, Channel: sub,
+			Stamp: v.nextStamp(entry{Kind: kindName, Topic: topic, Sub: sub}, now),
+			Quiet: ephemeral(topic, sub) || v.echoes(n),
+		}
+		if !v.commit(c, now) {
+			return errFull(maxHoldings, "topics and channels for one member")
+		}
+	}
+	return nil
+}
+
+// echoes reports whether a slot is the V1 registration of a node that also
+// gossips. Such a node speaks for itself, and its echo may lag.
+func (v *view) echoes(n uint64) bool {
+	if n == selfSlot {
+		return false
+	}
+	node := v.own.slots[n].Node
+	return slices.ContainsFunc(v.listed(), func(l listed) bool {
+		return l.member != "" && l.Node.TCPPort == node.TCPPort && l.Node.BroadcastAddress == node.BroadcastAddress
+	})
+}
+
+// release notes that a slot has given up a channel, or a topic with all its
+// channels. A V1 node leaves the topic's name behind, as in NSQ.
+func (v *view) release(n uint64, topic, channel string, now time.Time) {
+	s := v.own.slots[n]
+	if s == nil {
+		return
+	}
+	gone := []holding{{channel: channel}}
+	if channel == "" {
+		gone = append(gone, s.topics[topic]...)
+	}
+	if _, ok := s.find(topic, channel); ok {
+		v.commit(change{Op: opRelease, Slot: n, Topic: topic, Channel: channel}, now)
+	}
+	for _, h := range gone {
+		if h.channel != "" || n == selfSlot {
+			v.unname(topic, h.channel, now)
+		}
+	}
+}
+
+// unname marks a name deleted. It writes even over a deletion, which may be
+// older than this member's own last word on the name.
+func (v *view) unname(topic, channel string, now time.Time) {
+	if _, named := v.table.get(kindName, topic, channel); !named {
+		return
+	}
+	e := entry{Kind: kindName, Topic: topic, Sub: channel, Deleted: true, Lifetime: markerLifetime}
+	_, _ = v.write(e, now) // it replaces an entry, so there is room
+}
+
+// reassert writes again the names that this member still holds, once their
+// deletion is past its grace.
+func (v *view) reassert(now time.Time) {
+	if !v.contested {
+		return
+	}
+	v.contested = false
+	for n, s := range v.own.slots {
+		if v.echoes(n) {
+			continue
+		}
+		for topic, list := range s.topics {
+			for _, h := range list {
+				last, named := v.table.get(kindName, topic, h.channel)
+				if !named {
+					last = v.table.purge(topic, h.channel)
+				}
+				switch {
+				case ephemeral(topic, h.channel) || named && !last.Deleted:
+				case last.younger(grace, now):
+					v.contested = true
+				default:
+					// In a full table the name stays listed while it is held.
+					_, _ = v.write(entry{Kind: kindName, Topic: topic, Sub: h.channel}, now)
+				}
+			}
+		}
+	}
+}
+
+// create writes a name that no node holds yet. An ephemeral one lasts for an
+// hour, or until a node gives it up.
+func (v *view) create(topic, channel string, now time.Time) error {
+	if !validPair(topic, channel) {
+		return fmt.Errorf("topic %q or channel %q is not a valid name", topic, channel)
+	}
+	for _, sub := range slices.Compact([]string{"", channel}) {
+		e := entry{Kind: kindName, Topic: topic, Sub: sub}
+		if ephemeral(topic, sub) {
+			e.Lifetime = time.Hour
+		}
+		if _, err := v.write(e, now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// purge deletes a channel, or a topic with all its channels, even those that
+// this member has not heard of yet.
+func (v *view) purge(topic, channel string, now time.Time) error {
+	if !validPair(topic, channel) {
+		return nil
+	}
+	_, err := v.write(entry{Kind: kindPurge, Topic: topic, Sub: channel, Lifetime: markerLifetime}, now)
+	return err
+}
+
+// tombstone hides the node with an HTTP address from lookups of a topic.
+func (v *view) tombstone(topic, address string, lifetime time.Duration, now time.Time) error {
+	if lifetime <= 0 || !slices.ContainsFunc(v.listed(), func(l listed) bool {
+		return len(l.topics[topic]) > 0 && l.Node.HTTPAddress() == address
+	}) {
+		return nil
+	}
+	_, err := v.write(entry{Kind: kindTombstone, Topic: topic, Sub: address, Lifetime: lifetime}, now)
+	return err
+}

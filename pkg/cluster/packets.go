@@ -1,0 +1,142 @@
+package cluster
+
+import (
+	"encoding/json"
+	"math/rand/v2"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+)
+
+const (
+	// maxPacketBytes leaves room in an Ethernet frame for memberlist's label
+	// and encryption. A larger change is only hinted at, and fetched.
+	maxPacketBytes = 1100
+	// maxPacketChanges is more than fit in a packet, so they need not be
+	// encoded to find that out.
+	maxPacketChanges = 32
+	// maxInbox bounds the packets that wait to be read. More are dropped.
+	maxInbox = 1024
+	// announcePause is the least time between announcements, which lets a
+	// burst of changes share one.
+	announcePause = 25 * time.Millisecond
+	// repeatAfter is when the last announcement is hinted at again, for the
+	// peers that lost it.
+	repeatAfter = 300 * time.Millisecond
+)
+
+// A packet goes by UDP straight to a peer. It always says which version its
+// sender's record has reached.
+type packet struct {
+	Member  string   `json:"member"`
+	Version uint64   `json:"version"`
+	Changes []change `json:"changes,omitempty"` // the last ones up to Version
+	Digest  *digest  `json:"digest,omitempty"`
+	Bye     bool     `json:"bye,omitempty"`
+}
+
+// announce sends the changes of the member's own record to every peer.
+func (m *Member) announce() {
+	var sent uint64
+	var repeat <-chan time.Time
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case <-repeat:
+			m.broadcast(packet{Version: sent})
+		case <-m.changed:
+			m.mu.Lock()
+			p := packet{Version: m.view.own.version}
+			if n := p.Version - sent; n <= maxPacketChanges {
+				p.Changes = m.view.log[len(m.view.log)-int(n):]
+			}
+			m.mu.Unlock()
+			m.broadcast(p)
+			sent, repeat = p.Version, time.After(repeatAfter)
+			sleep(m.ctx, announcePause)
+		}
+	}
+}
+
+func (m *Member) broadcast(p packet) { m.sendPacket(p, m.addresses()...) }
+
+func (m *Member) addresses() []string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	addresses := make([]string, 0, len(m.peers))
+	for _, p := range m.peers {
+		addresses = append(addresses, p.address)
+	}
+	return addresses
+}
+
+// sendDigest lets one peer, chosen at random, compare its view with ours.
+func (m *Member) sendDigest() {
+	if all := m.addresses(); len(all) > 0 {
+		m.sendDigestTo(all[rand.N(len(all))])
+	}
+}
+
+func (m *Member) sendDigestTo(address string) {
+	m.mu.Lock()
+	p := packet{Version: m.view.own.version, Digest: new(m.view.digest())}
+	m.mu.Unlock()
+	m.sendPacket(p, address)
+}
+
+func (m *Member) sendPacket(p packet, addresses ...string) {
+	p.Member = m.view.name
+	b := encode(p)
+	if len(b) > maxPacketBytes {
+		p.Changes = nil
+		b = encode(p)
+	}
+	for _, address := range addresses {
+		_ = m.list.SendToAddress(memberlist.Address{Addr: address}, b) // as good as lost
+	}
+}
+
+func (m *Member) receivePackets() {
+	for {
+		select {
+		case <-m.ctx.Done():
+			return
+		case b := <-m.inbox:
+			m.receivePacket(b)
+		}
+	}
+}
+
+func (m *Member) receivePacket(b []byte) {
+	var p packet
+	if json.Unmarshal(b, &p) != nil || uint64(len(p.Changes)) > p.Version {
+		return
+	}
+	if p.Bye {
+		m.depart(p.Member, Left)
+		return
+	}
+	m.edit(func(v *view, now time.Time) {
+		from := m.peers[p.Member]
+		if from == nil {
+			return
+		}
+		v.receive(update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
+		from.heard = max(from.heard, p.Version)
+		from.differs = from.differs || p.Digest != nil && *p.Digest != v.digest()
+		if from.differs || from.heard > v.records[p.Member].version {
+			poke(m.due)
+		}
+		m.checkSettled()
+	})
+}
+
+// encode returns the JSON of one of this package's own messages.
+func encode[T any](message T) []byte {
+	b, err := json.Marshal(message)
+	if err != nil {
+		panic(err) // they hold nothing that JSON cannot
+	}
+	return b
+}

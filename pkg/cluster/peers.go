@@ -1,0 +1,176 @@
+package cluster
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"log"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+)
+
+const (
+	// maxDeparted and departedLifetime bound the members that are still
+	// shown after they have gone.
+	maxDeparted      = 256
+	departedLifetime = time.Hour
+	// leaveTimeout bounds the wait for a goodbye to spread.
+	leaveTimeout = 500 * time.Millisecond
+)
+
+// A peer is another live member, and what this one has to do about it.
+type peer struct {
+	name    string
+	address string
+	heard   uint64    // the latest version of its record that it has spoken of
+	differs bool      // its digest was not ours
+	busy    bool      // a sync with it is running
+	retryAt time.Time // no sync before this
+}
+
+func (m *Member) startGossip() error {
+	c := memberlist.DefaultLANConfig()
+	c.Name = m.view.name
+	c.Label = m.creds.cluster
+	c.Keyring = m.creds.ring
+	c.Transport = m.port
+	c.TCPTimeout = streamTimeout
+	c.ProbeInterval, c.ProbeTimeout = 500*time.Millisecond, 250*time.Millisecond
+	c.GossipInterval, c.GossipNodes = 100*time.Millisecond, 4
+	c.SuspicionMaxTimeoutMult = 3 // when few members confirm a death, wait 3 times as long, not 6
+	c.EnableCompression = false   // LZW costs more than it saves on packets this small
+	c.Delegate, c.Events = delegate{m}, delegate{m}
+	c.Logger = log.New(m.log, "", 0)
+	list, err := memberlist.Create(c)
+	if err != nil {
+		return fmt.Errorf("start gossip: %w", err)
+	}
+	m.list = list
+	m.port.serve(m.serveCall)
+	m.wg.Go(m.receivePackets)
+	m.wg.Go(m.announce)
+	m.wg.Go(m.rejoin)
+	for range syncWorkers {
+		m.wg.Go(m.syncPeers)
+	}
+	m.log.Info("GOSSIP: listening on " + m.Addr().String())
+	return nil
+}
+
+// Leave tells the cluster that this member is going, so that it is unlisted
+// at once. [Member.Close] should follow.
+func (m *Member) Leave() {
+	m.mu.Lock()
+	gone := m.left
+	m.left = true
+	m.mu.Unlock()
+	if gone || m.list == nil {
+		return
+	}
+	m.broadcast(packet{Bye: true})
+	_ = m.list.Leave(leaveTimeout) // whoever missed it will find out by probing
+}
+
+// Members returns this member, the other live ones, and those that went
+// within the last hour and have not come back, sorted by role and address.
+func (m *Member) Members() []Peer {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	members := append(slices.Clone(m.departed), m.show(m.view.name, m.opts.Node.RemoteAddress))
+	for _, p := range m.peers {
+		members = append(members, m.show(p.name, p.address))
+	}
+	slices.SortFunc(members, func(a, b Peer) int {
+		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.GossipAddress, b.GossipAddress), cmp.Compare(a.Name, b.Name))
+	})
+	return members
+}
+
+// show describes a live member.
+func (m *Member) show(member, address string) Peer {
+	r := m.view.records[member]
+	p := Peer{
+		Name: member, Role: r.self().Role, State: Alive, Since: m.view.joined[member],
+		GossipAddress: address, Self: r == m.view.own, Node: r.self().Node,
+	}
+	if r.version == 0 {
+		p.State = Syncing
+	}
+	if m.port == nil {
+		p.GossipAddress = ""
+	}
+	return p
+}
+
+func (m *Member) arrive(member, address string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	saidBye := slices.ContainsFunc(m.departed, func(d Peer) bool { return d.Name == member && d.State == Left })
+	if member == m.view.name || m.peers[member] != nil || saidBye {
+		return
+	}
+	now := time.Now()
+	m.peers[member] = &peer{name: member, address: address, heard: 1}
+	m.view.join(member, now)
+	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
+		return identityOf(d.Name) == identityOf(member) || d.GossipAddress == address
+	})
+	m.remember(contact{Identity: identityOf(member), Address: address, Seen: now})
+	m.log.Info("GOSSIP: member joined", "member", member, "address", address)
+	poke(m.due)
+}
+
+func (m *Member) depart(member string, state State) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := m.peers[member]
+	if p == nil {
+		return
+	}
+	d := m.show(member, p.address)
+	d.State, d.Since = state, time.Now()
+	delete(m.peers, member)
+	m.view.part(member)
+	m.checkSettled()
+	for _, other := range m.peers {
+		if identityOf(other.name) == identityOf(member) || other.address == p.address {
+			return // a former boot, whose successor is here
+		}
+	}
+	m.remember(contact{Identity: identityOf(member), Address: p.address, Seen: d.Since})
+	m.departed = append(m.departed[max(0, len(m.departed)+1-maxDeparted):], d)
+	if state == Lost {
+		m.log.Warn("GOSSIP: member lost", "member", member, "address", p.address)
+	} else {
+		m.log.Info("GOSSIP: member left", "member", member, "address", p.address)
+	}
+}
+
+// A delegate takes memberlist's callbacks, which run under its locks.
+type delegate struct{ m *Member }
+
+func (d delegate) NotifyJoin(n *memberlist.Node) {
+	if ip, ok := netip.AddrFromSlice(n.Addr); ok {
+		d.m.arrive(n.Name, netip.AddrPortFrom(ip.Unmap(), n.Port).String())
+	}
+}
+
+func (d delegate) NotifyLeave(n *memberlist.Node) { d.m.depart(n.Name, Lost) }
+
+func (d delegate) NotifyMsg(b []byte) {
+	select {
+	case d.m.inbox <- bytes.Clone(b):
+	default: // digests will find what it said
+	}
+}
+
+// Nothing rides on memberlist's own messages.
+
+func (delegate) NotifyUpdate(*memberlist.Node)   {}
+func (delegate) NodeMeta(int) []byte             { return nil }
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}

@@ -1,0 +1,236 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+const (
+	// saveTimeout bounds the wait for members to save a policy. One that is
+	// slower is reported as unsaved, and gets the policy by gossip.
+	saveTimeout = 5 * time.Second
+	// saveCalls bounds the members that are asked to save at one time.
+	saveCalls = 64
+)
+
+// policy returns the rule that a live policy entry holds.
+func (e entry) policy() (policy.Policy, bool) {
+	p := policy.Policy{Topic: e.Topic, Channel: e.Sub}
+	ok := e.Kind == kindPolicy && !e.Deleted && json.Unmarshal([]byte(e.Value), &p.Fields) == nil
+	return p, ok
+}
+
+func (v *view) policies() []policy.Policy {
+	rules := []policy.Policy{}
+	for e := range v.table.all() {
+		if p, ok := e.policy(); ok {
+			rules = append(rules, p)
+		}
+	}
+	slices.SortFunc(rules, func(a, b policy.Policy) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Channel, b.Channel))
+	})
+	return rules
+}
+
+// policyKey returns the empty policy that a request's patterns name.
+func policyKey(r *httpapi.Request) (policy.Policy, error) {
+	topic, err := r.Required("topic")
+	if err != nil {
+		return policy.Policy{}, err
+	}
+	key := policy.Policy{Topic: topic, Channel: r.Query.Get("channel"), Fields: map[string]json.RawMessage{}}
+	if r.Query.Has("channel") && key.Channel == "" {
+		return key, r.Invalid("channel", "is empty; leave it out for a topic's policy")
+	}
+	return key, badPolicy(key.Validate())
+}
+
+func badPolicy(err error) error {
+	if err == nil {
+		return nil
+	}
+	return httpapi.Errorf(http.StatusBadRequest, "INVALID_POLICY", "%v", err)
+}
+
+func (m *Member) getPolicy(w http.ResponseWriter, r *httpapi.Request) error {
+	m.mu.Lock()
+	rules := m.view.policies()
+	m.mu.Unlock()
+	reply := struct {
+		Policies  []policy.Policy         `json:"policies"`
+		Local     []policy.Policy         `json:"local"`
+		Effective map[string]policy.Value `json:"effective,omitempty"`
+	}{Policies: rules, Local: append([]policy.Policy{}, m.opts.LocalPolicies...)}
+	if !r.Query.Has("topic") && !r.Query.Has("channel") {
+		return httpapi.JSON(w, reply)
+	}
+	key, err := policyKey(r)
+	if err != nil {
+		return err
+	}
+	other := func(p policy.Policy) bool { return p.Topic != key.Topic || p.Channel != key.Channel }
+	if !strings.Contains(key.Topic+key.Channel, "*") {
+		dead := isDeadTopic(key.Topic, slices.Concat(rules, reply.Local))
+		reply.Effective = policy.NewSet(rules, m.opts.LocalPolicies).Explain(key.Topic, key.Channel, dead)
+		other = func(p policy.Policy) bool {
+			return (p.Channel == "") != (key.Channel == "") || !policy.Match(p.Topic, key.Topic) || !policy.Match(p.Channel, key.Channel)
+		}
+	}
+	reply.Policies, reply.Local = slices.DeleteFunc(reply.Policies, other), slices.DeleteFunc(reply.Local, other)
+	return httpapi.JSON(w, reply)
+}
+
+// isDeadTopic tells by its name whether a topic is for dead letters. Only the
+// nodes that hold it know whether any have come.
+func isDeadTopic(topic string, rules []policy.Policy) bool {
+	return strings.HasSuffix(strings.TrimSuffix(topic, "#ephemeral"), ".dead") ||
+		slices.ContainsFunc(rules, func(p policy.Policy) bool {
+			var named string
+			return json.Unmarshal(p.Fields["dead_topic"], &named) == nil && named == topic
+		})
+}
+
+// A receipt is the answer to a policy write.
+type receipt struct {
+	Policy   *policy.Policy `json:"policy"` // null after DELETE
+	Saved    []string       `json:"saved"`
+	Unsaved  []unsaved      `json:"unsaved"`
+	Warnings []string       `json:"warnings"`
+}
+
+type unsaved struct {
+	Node   string `json:"node"`
+	Reason string `json:"reason"`
+	Detail string `json:"detail"`
+}
+
+// writePolicy serves PUT, PATCH and DELETE.
+func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
+	key, err := policyKey(r)
+	if err != nil {
+		return err
+	}
+	body, err := r.ReadBody(policy.MaxSize, "BODY_TOO_BIG")
+	if err != nil {
+		return err
+	}
+	if r.Method == http.MethodPatch && !m.isSettled() {
+		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
+			"this daemon has not synced with its cluster yet, so it may not know the policy to change; try again, or PUT all of it")
+	}
+	var e entry
+	if err := m.try(func(v *view, now time.Time) (err error) {
+		if e, err = v.revise(r.Method, key, body, m.opts.LocalPolicies); err == nil {
+			e, err = v.write(e, now)
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	// The write stands even if its caller has gone.
+	out := m.spread(context.WithoutCancel(r.Context()), e)
+	if p, ok := e.policy(); ok {
+		out.Policy, out.Warnings = &p, append(out.Warnings, p.Warnings()...)
+	}
+	if len(out.Saved) == 0 {
+		if i := slices.IndexFunc(out.Unsaved, func(u unsaved) bool { return u.Reason == "failed" }); i >= 0 {
+			return httpapi.Errorf(http.StatusInternalServerError, "NOT_SAVED",
+				"the change was accepted but is on no node's disk yet: %s: %s", out.Unsaved[i].Node, out.Unsaved[i].Detail)
+		}
+		out.Warnings = append(out.Warnings, "no nsqd has saved this change; it is lost if every lookupd stops before one joins")
+	}
+	return httpapi.JSON(w, out)
+}
+
+// revise returns the unstamped entry that a write asks for.
+func (v *view) revise(method string, key policy.Policy, body []byte, local []policy.Policy) (entry, error) {
+	e := entry{Kind: kindPolicy, Topic: key.Topic, Sub: key.Channel}
+	var next policy.Policy
+	var err error
+	switch method {
+	case http.MethodDelete:
+		e.Deleted = true
+		return e, nil
+	case http.MethodPatch:
+		old, _ := v.table.get(kindPolicy, key.Topic, key.Channel)
+		if p, ok := old.policy(); ok {
+			key = p
+		}
+		next, err = key.Merge(body)
+	default:
+		next, err = policy.Parse(key.Topic, key.Channel, body)
+	}
+	if err != nil {
+		return e, badPolicy(err)
+	}
+	// A loop that concurrent writes have already made blocks no other change.
+	rules := v.policies()
+	if policy.NewSet(rules, local).CheckLoops() == nil || next.Fields["forward_to"] != nil {
+		rules = slices.DeleteFunc(rules, func(p policy.Policy) bool { return p.Topic == key.Topic && p.Channel == key.Channel })
+		err = policy.NewSet(append(rules, next), local).CheckLoops()
+	}
+	e.Value = strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
+	return e, badPolicy(err)
+}
+
+// spread has every live member apply and save an entry, and says which nodes did.
+func (m *Member) spread(ctx context.Context, e entry) receipt {
+	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	defer cancel()
+	members := m.Members()
+	errs := make([]error, len(members))
+	var calls errgroup.Group
+	calls.SetLimit(saveCalls)
+	for i, p := range members {
+		calls.Go(func() error {
+			if p.Self {
+				errs[i] = m.accept(e)
+			} else if p.State == Alive || p.State == Syncing {
+				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(e))
+			}
+			return nil
+		})
+	}
+	_ = calls.Wait() // the errors are in errs
+
+	out := receipt{Saved: []string{}, Unsaved: []unsaved{}, Warnings: []string{}}
+	reported := map[string]bool{}
+	for i, p := range members {
+		node := p.HTTPAddress()
+		switch {
+		case p.Role != NSQD || p.State == Left:
+			continue
+		case p.State == Lost:
+			out.Unsaved = append(out.Unsaved, unsaved{node, "lost", "it gets the change when it is back"})
+		case errs[i] != nil:
+			out.Unsaved = append(out.Unsaved, unsaved{node, "failed", errs[i].Error()})
+		default:
+			out.Saved = append(out.Saved, node)
+		}
+		reported[node] = true
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, l := range m.view.listed() {
+		switch node := l.Node.HTTPAddress(); {
+		case l.member != "" || reported[node]:
+		case l.Node.MillraceVersion == "":
+			out.Unsaved = append(out.Unsaved, unsaved{node, "stock", "stock NSQ has no policies"})
+		default:
+			out.Unsaved = append(out.Unsaved, unsaved{node, "not_gossiping", "it registers over V1 only; give it --join"})
+		}
+	}
+	slices.Sort(out.Saved)
+	return out
+}

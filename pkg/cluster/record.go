@@ -1,0 +1,174 @@
+package cluster
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+const (
+	// maxHoldings bounds the topics and channels in one record, those of a
+	// lookupd's V1 nodes included. Past it, new ones are refused.
+	maxHoldings = 500_000
+	// maxSlots bounds the nodes in one record.
+	maxSlots = 10_000
+	// selfSlot is the member itself; its V1 nodes have the other numbers.
+	selfSlot = 0
+)
+
+// An op is what a change does. Unknown ones are skipped.
+type op uint8
+
+const (
+	opHold    op = iota // the slot holds Topic, or its Channel, since Stamp
+	opRelease           // it no longer does; a topic takes its channels along
+	opProfile           // the slot is described by Profile
+	opClose             // the slot is gone
+	opEntry             // the member wrote Entry; the record only carries it
+)
+
+// A change takes a record from one version to the next.
+type change struct {
+	Op      op       `json:"o,omitempty"`
+	Slot    uint64   `json:"n,omitempty"`
+	Topic   string   `json:"t,omitempty"`
+	Channel string   `json:"c,omitempty"`
+	Stamp   stamp    `json:"at,omitempty"`
+	Quiet   bool     `json:"q,omitempty"` // the holding does not write its name
+	Profile *profile `json:"p,omitempty"`
+	Entry   *entry   `json:"e,omitempty"`
+}
+
+// An update is a run of changes to one member's record. From version 0, it
+// is the whole record.
+type update struct {
+	Member  string   `json:"member"`
+	From    uint64   `json:"from"`
+	To      uint64   `json:"to"`
+	Changes []change `json:"changes"`
+}
+
+// A profile describes the daemon in a slot.
+type profile struct {
+	Role     Role  `json:"role"`
+	Node     Node  `json:"node"`
+	Since    stamp `json:"since"`              // when it started, or connected
+	Inactive bool  `json:"inactive,omitempty"` // a V1 node that has stopped pinging
+}
+
+// A holding is a topic (with no channel) or a channel on one node.
+type holding struct {
+	channel string
+	since   stamp
+	quiet   bool
+}
+
+// A slot is one daemon in a record.
+type slot struct {
+	profile
+	topics map[string][]holding // sorted by channel, so the topic itself is first
+}
+
+func (s *slot) search(topic, channel string) (int, bool) {
+	return slices.BinarySearchFunc(s.topics[topic], channel, func(h holding, c string) int {
+		return cmp.Compare(h.channel, c)
+	})
+}
+
+func (s *slot) find(topic, channel string) (holding, bool) {
+	if i, ok := s.search(topic, channel); ok {
+		return s.topics[topic][i], true
+	}
+	return holding{}, false
+}
+
+// A record is what one member says of itself. The zero value is version 0.
+type record struct {
+	version  uint64
+	slots    map[uint64]*slot
+	holdings int
+}
+
+// self returns the member's own profile, which is zero in an empty record.
+func (r *record) self() profile {
+	if s := r.slots[selfSlot]; s != nil {
+		return s.profile
+	}
+	return profile{}
+}
+
+// apply makes one change, and reports whether it made sense.
+func (r *record) apply(c change) bool {
+	s := r.slots[c.Slot]
+	switch {
+	case c.Op == opProfile && c.Profile != nil && s != nil:
+		s.profile = *c.Profile
+	case c.Op == opProfile && c.Profile != nil && len(r.slots) < maxSlots:
+		if r.slots == nil {
+			r.slots = map[uint64]*slot{}
+		}
+		r.slots[c.Slot] = &slot{profile: *c.Profile, topics: map[string][]holding{}}
+	case s == nil:
+		return false
+	case c.Op == opHold:
+		return r.hold(s, c)
+	case c.Op == opRelease:
+		r.release(s, c.Topic, c.Channel)
+	case c.Op == opClose:
+		for topic := range s.topics {
+			r.release(s, topic, "")
+		}
+		delete(r.slots, c.Slot)
+	default:
+		return false
+	}
+	return true
+}
+
+func (r *record) hold(s *slot, c change) bool {
+	list := s.topics[c.Topic]
+	if !validPair(c.Topic, c.Channel) || c.Channel != "" && len(list) == 0 {
+		return false
+	}
+	h := holding{channel: c.Channel, since: c.Stamp, quiet: c.Quiet}
+	i, found := s.search(c.Topic, c.Channel)
+	switch {
+	case found:
+		list[i] = h
+	case r.holdings >= maxHoldings:
+		return false
+	default:
+		s.topics[c.Topic] = slices.Insert(list, i, h)
+		r.holdings++
+	}
+	return true
+}
+
+func (r *record) release(s *slot, topic, channel string) {
+	if channel == "" {
+		r.holdings -= len(s.topics[topic])
+		delete(s.topics, topic)
+	} else if i, ok := s.search(topic, channel); ok {
+		s.topics[topic] = slices.Delete(s.topics[topic], i, i+1)
+		r.holdings--
+	}
+}
+
+// whole returns the update that builds the record from nothing.
+func (r *record) whole(member string) update {
+	changes := make([]change, 0, len(r.slots)+r.holdings)
+	for n, s := range r.slots {
+		changes = append(changes, change{Op: opProfile, Slot: n, Profile: new(s.profile)})
+		for topic, list := range s.topics {
+			for _, h := range list {
+				changes = append(changes, change{Slot: n, Topic: topic, Channel: h.channel, Stamp: h.since, Quiet: h.quiet})
+			}
+		}
+	}
+	return update{Member: member, To: r.version, Changes: changes}
+}
+
+func ephemeral(topic, channel string) bool {
+	return protocol.IsEphemeral(topic) || protocol.IsEphemeral(channel)
+}

@@ -1,0 +1,261 @@
+package cluster
+
+import (
+	"cmp"
+	"encoding/binary"
+	"hash/fnv"
+	"iter"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+const (
+	// maxEntries bounds names, purges and tombstones together. Past it, a
+	// new name is listed only while a node holds it.
+	maxEntries = 250_000
+	// maxPolicies bounds policies and their delete markers together.
+	maxPolicies = 10_000
+	// maxPolicyBytes bounds the JSON of all policies together.
+	maxPolicyBytes = 8 << 20
+	// maxKeyBytes bounds each part of an entry's key.
+	maxKeyBytes = 300
+	// markerLifetime is how long the deletion of a name is remembered. A
+	// node that stays away for longer can bring the name back.
+	markerLifetime = 7 * 24 * time.Hour
+	// grace is how long a deletion overrules the nodes that still hold the
+	// name: time enough for an admin tool to delete it on them too.
+	grace = 5 * time.Second
+	// buckets is the number of separately hashed parts of a table.
+	buckets = 256
+	// policyBucket holds the policies and nothing else.
+	policyBucket = 0
+)
+
+// errFull says which limit the cluster's state has reached, in a form that an
+// HTTP handler can return as it is.
+func errFull(limit int, what string) error {
+	return httpapi.Errorf(http.StatusInsufficientStorage, "CLUSTER_STATE_FULL", "the cluster's state is at its limit of %d %s", limit, what)
+}
+
+// A kind says what an entry is. Unknown kinds are kept and passed on.
+type kind uint8
+
+const (
+	kindName      kind = iota // a topic, or with Sub a channel, exists
+	kindPurge                 // an operator deleted a topic, or with Sub a channel
+	kindTombstone             // the node at Sub is hidden for Lifetime
+	kindPolicy                // Value holds the fields for the globs Topic and Sub
+)
+
+// An entry is one last-writer-wins value.
+type entry struct {
+	Kind     kind          `json:"k,omitempty"`
+	Deleted  bool          `json:"d,omitempty"`
+	Topic    string        `json:"t"`
+	Sub      string        `json:"s,omitempty"`
+	Stamp    stamp         `json:"at"`
+	Lifetime time.Duration `json:"l,omitempty"` // 0 is for ever
+	Value    string        `json:"v,omitempty"`
+
+	seen stamp // Stamp, or the time of arrival if that was earlier
+}
+
+func compareKeys(a, b entry) int {
+	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Sub, b.Sub))
+}
+
+func (e entry) valid() bool {
+	if e.Kind == kindName && !validPair(e.Topic, e.Sub) {
+		return false
+	}
+	return e.Stamp > 0 && e.Lifetime >= 0 && max(len(e.Topic), len(e.Sub)) <= maxKeyBytes
+}
+
+func validPair(topic, channel string) bool {
+	return protocol.ValidName(topic) && (channel == "" || protocol.ValidName(channel))
+}
+
+// beats orders any two entries for a key the same way on every member.
+func (e entry) beats(old entry) bool {
+	switch {
+	case e.Stamp != old.Stamp:
+		return e.Stamp > old.Stamp
+	case e.Deleted != old.Deleted:
+		return e.Deleted
+	}
+	return e.hash() > old.hash()
+}
+
+// voids reports whether e is a purge that covers the name n of its topic.
+func (e entry) voids(n entry) bool {
+	return e.Kind == kindPurge && n.Kind == kindName && n.Stamp <= e.Stamp && (e.Sub == "" || e.Sub == n.Sub)
+}
+
+func (e entry) expired(now time.Time) bool {
+	return e.Lifetime > 0 && now.Sub(e.Stamp.time()) >= e.Lifetime
+}
+
+// younger reports whether e is less than d old. The writer's clock, if it
+// runs ahead, does not stretch that.
+func (e entry) younger(d time.Duration, now time.Time) bool {
+	return now.Sub(e.seen.time()) < d
+}
+
+func (e entry) hash() uint64 {
+	b := strconv.AppendBool(append(make([]byte, 0, 192), byte(e.Kind)), e.Deleted)
+	b = binary.BigEndian.AppendUint64(b, uint64(e.Stamp))
+	b = binary.BigEndian.AppendUint64(b, uint64(e.Lifetime))
+	return hashOf(b, e.Topic, e.Sub, e.Value)
+}
+
+func (e entry) bucket() int {
+	if e.Kind == kindPolicy {
+		return policyBucket
+	}
+	return 1 + int(hashOf(nil, e.Topic)%(buckets-1))
+}
+
+// hashOf hashes b and the texts. Digests add such hashes up, so FNV's result
+// is stirred once more: it is nearly linear in its last bytes.
+func hashOf(b []byte, texts ...string) uint64 {
+	for _, s := range texts {
+		b = append(append(b, s...), 0)
+	}
+	h := fnv.New64a()
+	_, _ = h.Write(b)
+	x := h.Sum64()
+	x = (x ^ x>>32) * 0x9e3779b97f4a7c15
+	return x ^ x>>29
+}
+
+// A table is a set of entries with a running digest.
+type table struct {
+	byTopic  map[string][]entry // each sorted by compareKeys
+	sums     [buckets]uint64
+	policies int
+	others   int
+	bytes    int    // of all values
+	edits    uint64 // rises with every change
+}
+
+func (t *table) get(k kind, topic, sub string) (entry, bool) {
+	list := t.byTopic[topic]
+	if i, ok := slices.BinarySearchFunc(list, entry{Kind: k, Sub: sub}, compareKeys); ok {
+		return list[i], true
+	}
+	return entry{}, false
+}
+
+// purge returns the latest purge that covers a name, or the zero entry.
+func (t *table) purge(topic, channel string) entry {
+	whole, _ := t.get(kindPurge, topic, "")
+	if part, _ := t.get(kindPurge, topic, channel); part.Stamp > whole.Stamp {
+		return part
+	}
+	return whole
+}
+
+// merge adds e unless the table knows better, and reports whether it did.
+func (t *table) merge(e entry, now time.Time) (bool, error) {
+	if !e.valid() || e.expired(now) || e.Kind == kindName && t.purge(e.Topic, e.Sub).voids(e) {
+		return false, nil
+	}
+	e.seen = min(e.Stamp, stampAt(now))
+	list := t.byTopic[e.Topic]
+	i, found := slices.BinarySearchFunc(list, e, compareKeys)
+	switch {
+	case found && !e.beats(list[i]):
+		return false, nil
+	case e.Value != "" && t.bytes+len(e.Value) > maxPolicyBytes:
+		return false, errFull(maxPolicyBytes, "bytes of policies")
+	case found:
+		t.count(list[i], -1)
+		list[i] = e
+	case e.Kind == kindPolicy && t.policies >= maxPolicies:
+		return false, errFull(maxPolicies, "policies, deleted ones included")
+	case e.Kind != kindPolicy && t.others >= maxEntries && (e.Kind != kindPurge || !slices.ContainsFunc(list, e.voids)):
+		return false, errFull(maxEntries, "names, recently deleted ones included")
+	default:
+		t.byTopic[e.Topic] = slices.Insert(list, i, e)
+	}
+	t.count(e, +1)
+	if e.Kind == kindPurge {
+		t.drop(e.Topic, e.voids)
+	}
+	return true, nil
+}
+
+// drop removes the entries of a topic for which gone is true.
+func (t *table) drop(topic string, gone func(entry) bool) {
+	list := t.byTopic[topic]
+	kept := slices.DeleteFunc(list, func(e entry) bool {
+		if !gone(e) {
+			return false
+		}
+		t.count(e, -1)
+		return true
+	})
+	if len(kept) == 0 {
+		delete(t.byTopic, topic)
+	} else if len(kept) < len(list) {
+		t.byTopic[topic] = kept
+	}
+}
+
+func (t *table) sweep(now time.Time) {
+	for topic := range t.byTopic {
+		t.drop(topic, func(e entry) bool { return e.expired(now) })
+	}
+}
+
+// count books the arrival (+1) or departure (-1) of e.
+func (t *table) count(e entry, sign int) {
+	t.sums[e.bucket()] ^= e.hash()
+	t.edits++
+	t.bytes += sign * len(e.Value)
+	if e.Kind == kindPolicy {
+		t.policies += sign
+	} else {
+		t.others += sign
+	}
+}
+
+// namesSum is the digest of everything but the policies.
+func (t *table) namesSum() (sum uint64) {
+	for _, s := range t.sums[policyBucket+1:] {
+		sum ^= s
+	}
+	return sum
+}
+
+func (t *table) all() iter.Seq[entry] {
+	return func(yield func(entry) bool) {
+		for _, list := range t.byTopic {
+			for _, e := range list {
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// differing returns the entries in each bucket whose sum is not the one in
+// theirs. Buckets past the end of theirs are not compared.
+func (t *table) differing(theirs []uint64) []entry {
+	if len(theirs) > buckets || slices.Equal(theirs, t.sums[:len(theirs)]) {
+		return nil
+	}
+	var out []entry
+	for e := range t.all() {
+		if b := e.bucket(); b < len(theirs) && theirs[b] != t.sums[b] {
+			out = append(out, e)
+		}
+	}
+	return out
+}
