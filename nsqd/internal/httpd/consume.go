@@ -1,0 +1,126 @@
+package httpd
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+func (s *server) pull(w http.ResponseWriter, r *httpapi.Request) error {
+	topic, channel, err := r.TopicChannel()
+	if err != nil {
+		return err
+	}
+	o := broker.PullOptions{RemoteAddress: r.RemoteAddr}
+	if o.Max, err = r.Int("max", 1, 1, maxMessages); err != nil {
+		return err
+	}
+	if o.Wait, err = r.Duration("wait", 0, maxWait); err != nil {
+		return err
+	}
+	// net/http notices that a caller has left only once the body is read.
+	if _, err := io.Copy(io.Discard, http.MaxBytesReader(nil, r.Body, s.MaxMsgSize)); err != nil {
+		return invalidRequest("a pull needs no body, and this one could not be read: %v", err)
+	}
+	if o.Wait > 0 {
+		if err := s.startWaiting(); err != nil {
+			return err
+		}
+		defer s.stopWaiting()
+	}
+
+	pulled, err := s.Broker.Pull(r.Context(), topic, channel, o)
+	if r.Context().Err() != nil { // the caller has left, or the node is stopping
+		s.abandon(topic, channel, pulled)
+		return httpapi.JSON(w, page{Messages: []message{}})
+	}
+	if err != nil {
+		return refusal(err)
+	}
+	if err := send(w, pulled); err != nil {
+		s.abandon(topic, channel, pulled) // and nobody is left to hear of the error
+	}
+	return nil
+}
+
+// send replies with the messages, and reports whether they left this machine's
+// hands.
+func send(w http.ResponseWriter, pulled []broker.Pulled) error {
+	p := page{Messages: make([]message, len(pulled))}
+	for i := range pulled {
+		p.Messages[i] = newMessage(&pulled[i].Message)
+		p.Messages[i].Receipt = pulled[i].Receipt
+	}
+	if err := httpapi.JSON(w, p); err != nil {
+		return err
+	}
+	return http.NewResponseController(w).Flush()
+}
+
+// abandon puts back messages that the caller never got. If their channel has
+// gone, so have they.
+func (s *server) abandon(topic, channel string, pulled []broker.Pulled) {
+	if len(pulled) == 0 {
+		return
+	}
+	if t, err := s.Broker.Topic(topic); err == nil {
+		if c, err := t.Channel(channel); err == nil {
+			c.Abandon(pulled)
+		}
+	}
+}
+
+func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) (err error) {
+	o := broker.FinishOptions{Receipts: r.Query["receipt"]}
+	if o.IDs, err = messageIDs(r); err != nil {
+		return err
+	}
+	if o.UpTo, err = position(r, "upto"); err != nil {
+		return err
+	}
+	reply, err := r.Bool("reply", false)
+	if err != nil {
+		return err
+	}
+	switch named, upTo := len(o.Receipts)+len(o.IDs), o.UpTo.Kind != policy.Unset; {
+	case named == 0 && !upTo:
+		return missing("RECEIPT", "receipt, id or upto is required")
+	case named > 0 && upTo:
+		return invalidRequest("upto does not combine with receipt or id")
+	case reply && named != 1:
+		return invalidRequest("reply answers one request: want exactly one receipt or id")
+	}
+	if reply {
+		if o.Reply, err = r.ReadBody(s.MaxMsgSize, "MSG_TOO_BIG"); err != nil {
+			return err
+		}
+		if len(o.Reply) == 0 {
+			return errEmptyMessage
+		}
+	}
+	n, err := c.Finish(o)
+	return answer(w, map[string]int{"finished": n}, err)
+}
+
+func (s *server) requeue(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+	held, err := receipts(r)
+	if err != nil {
+		return err
+	}
+	delay, err := r.Duration("delay", 0, s.MaxReqTimeout)
+	if err != nil {
+		return err
+	}
+	return answer(w, map[string]int{"requeued": len(held)}, c.Requeue(held, delay))
+}
+
+func touch(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+	held, err := receipts(r)
+	if err != nil {
+		return err
+	}
+	return answer(w, map[string]int{"touched": len(held)}, c.Touch(held))
+}
