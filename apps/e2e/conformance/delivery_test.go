@@ -87,15 +87,15 @@ func TestConsumersShareAChannel(t *testing.T) {
 func TestTimeout(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		node, topic := plain(t, kit), rig.Name(t)
-		hasty, patient := node.Dial(t), node.Subscribe(t, topic, "c", 0)
-		hasty.Identify(rig.Object{"msg_timeout": 1000})
-		hasty.Sub(topic, "c", 1)
+		quitter, patient := node.Dial(t), node.Subscribe(t, topic, "c", 0)
+		quitter.Identify(rig.Object{"msg_timeout": 1000})
+		quitter.Sub(topic, "c", 1)
 		since := time.Now()
 		node.Publish(t, topic, "m")
-		m := hasty.Message()
+		m := quitter.Message()
 
 		// Not even a disconnect brings it back early.
-		hasty.Close()
+		quitter.Close()
 		node.AwaitChannel(t, topic, "c", rig.Object{"client_count": 1})
 		patient.Send("RDY 1")
 		again := patient.Message()

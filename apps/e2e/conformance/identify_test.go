@@ -94,9 +94,8 @@ func TestIdentifyWithoutNegotiation(t *testing.T) {
 	})
 }
 
-// Clients depend on a daemon's hearing from them only every other interval, but
-// a stalled machine may cost any one connection its life; so one of several
-// must last.
+// A stalled machine may make any one client answer too late, so it is enough
+// that one of several outlives two intervals.
 func TestHeartbeats(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		node := plain(t, kit)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 // A Cluster is Millrace daemons that gossip with each other.
 type Cluster struct {
+	Name            string // keeps out strangers that reuse a dead member's port
 	Lookupds, Nodes []*Daemon
 }
 
@@ -18,7 +20,7 @@ type Cluster struct {
 // waits until every member lists every node.
 func StartCluster(t testing.TB, lookupds, nodes int, flags ...string) *Cluster {
 	t.Helper()
-	c := new(Cluster)
+	c := &Cluster{Name: fmt.Sprint(Name(t), "-", os.Getpid())}
 	for range lookupds {
 		c.Lookupds = append(c.Lookupds, Millrace.Lookupd(t, c.Join()...))
 	}
@@ -34,7 +36,7 @@ func (c *Cluster) Members() []*Daemon { return slices.Concat(c.Lookupds, c.Nodes
 
 // Join returns the flags with which another daemon joins the cluster.
 func (c *Cluster) Join() []string {
-	flags := []string{Gossip}
+	flags := []string{Gossip, "--cluster-name=" + c.Name}
 	for _, member := range c.Members() {
 		flags = append(flags, "--join="+member.Gossip)
 	}

@@ -1,0 +1,152 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nsqio/go-nsq"
+
+	"github.com/millrace/millrace/pkg/launch"
+)
+
+const (
+	topic      = "orders"
+	channel    = "billing"
+	lookupPath = "/lookup?topic=" + topic
+
+	batchSize   = 100 // messages in one MPUB
+	maxInFlight = 1000
+)
+
+// surviveCrash shows that a killed node loses none of the n messages published.
+func surviveCrash(ctx context.Context, c *cluster, n int) error {
+	fmt.Printf("\nPublishing %d messages to %q with go-nsq, a share to each node\n", n, topic)
+	for i, node := range c.nodes {
+		if err := publish(ctx, node, n*i/nodeCount, n*(i+1)/nodeCount); err != nil {
+			return fmt.Errorf("publish to %s: %w", node.name, err)
+		}
+	}
+	if err := c.awaitListed(ctx, lookupPath, c.nodes); err != nil {
+		return err
+	}
+
+	victim, survivors := c.nodes[nodeCount-1], c.nodes[:nodeCount-1]
+	fmt.Printf("\nKilling %s with SIGKILL, and waiting for the others to notice\n", victim.name)
+	victim.Kill()
+	if err := c.awaitListed(ctx, lookupPath, survivors); err != nil {
+		return err
+	}
+
+	fmt.Printf("\nRestarting %s\n", victim.name)
+	limited, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := victim.Restart(limited); err != nil {
+		return err
+	}
+	if err := c.awaitListed(ctx, lookupPath, c.nodes); err != nil {
+		return err
+	}
+
+	fmt.Printf("\nConsuming with go-nsq, which asks %s where the topic is\n", c.lookupds[0].name)
+	if err := consume(ctx, c.lookupds[0], n); err != nil {
+		return err
+	}
+	fmt.Printf("\nAll %d messages arrived.\n", n)
+	return nil
+}
+
+func clientConfig() *nsq.Config {
+	config := nsq.NewConfig()
+	config.DialTimeout, config.WriteTimeout = patience, patience
+	config.MaxInFlight = maxInFlight
+	return config
+}
+
+// publish sends the numbers from first up to end, one per message.
+func publish(ctx context.Context, node member, first, end int) error {
+	producer, err := nsq.NewProducer(node.Addr(launch.TCP), clientConfig())
+	if err != nil {
+		return err
+	}
+	producer.SetLoggerLevel(nsq.LogLevelMax)
+	defer producer.Stop()
+	for ; first < end && ctx.Err() == nil; first += batchSize {
+		var batch [][]byte
+		for number := first; number < min(first+batchSize, end); number++ {
+			batch = append(batch, []byte(strconv.Itoa(number)))
+		}
+		if err := producer.MultiPublish(topic, batch); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+// consume waits until the numbers below n have all arrived.
+func consume(ctx context.Context, lookupd member, n int) error {
+	consumer, err := nsq.NewConsumer(topic, channel, clientConfig())
+	if err != nil {
+		return err
+	}
+	consumer.SetLoggerLevel(nsq.LogLevelMax)
+	arrived := &tally{seen: make([]bool, n), missing: n, byNode: make(map[string]int)}
+	consumer.AddHandler(arrived)
+	defer func() {
+		consumer.Stop()
+		<-consumer.StopChan
+	}()
+	if err := consumer.ConnectToNSQLookupd(lookupd.Addr(launch.HTTP)); err != nil {
+		return err
+	}
+	defer arrived.print()
+
+	missing, progressed := n, time.Now()
+	for missing > 0 {
+		if ctx.Err() != nil || time.Since(progressed) > patience {
+			return fmt.Errorf("%d of %d messages are missing", missing, n)
+		}
+		time.Sleep(pollInterval)
+		if now := arrived.stillMissing(); now < missing {
+			missing, progressed = now, time.Now()
+		}
+	}
+	return nil
+}
+
+// A tally ticks off numbered messages.
+type tally struct {
+	mu      sync.Mutex
+	seen    []bool
+	missing int
+	byNode  map[string]int
+}
+
+func (t *tally) HandleMessage(m *nsq.Message) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.byNode[m.NSQDAddress]++
+	if i, err := strconv.Atoi(string(m.Body)); err == nil && i >= 0 && i < len(t.seen) && !t.seen[i] {
+		t.seen[i] = true
+		t.missing--
+	}
+	return nil
+}
+
+func (t *tally) stillMissing() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.missing
+}
+
+func (t *tally) print() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, addr := range slices.Sorted(maps.Keys(t.byNode)) {
+		fmt.Printf("  %d from %s\n", t.byNode[addr], addr)
+	}
+}
