@@ -6,7 +6,6 @@
 package config
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -35,9 +34,6 @@ type Setting struct {
 	line  int // of the file, if the value came from there
 }
 
-// A UsageError is a mistake on the command line, for which programs exit 2.
-type UsageError struct{ error }
-
 // New returns a set that holds only --config.
 func New(program string) *Set {
 	s := &Set{flags: flag.NewFlagSet(program, flag.ContinueOnError)}
@@ -61,21 +57,14 @@ func (s *Set) Policies(p *[]policy.Policy) { s.policies = p }
 // Settings lists the settings in the order of their definition.
 func (s *Set) Settings() []*Setting { return s.settings }
 
-// Default returns a setting's default, as the help shows it.
-func (s *Set) Default(setting *Setting) string { return s.flags.Lookup(setting.Flag).DefValue }
-
 // Warnings describes what was ignored in the command line and the file.
 func (s *Set) Warnings() []string { return s.warnings }
 
-// ParseFlags reads the command line. It fails with [flag.ErrHelp] or a
-// [UsageError].
+// ParseFlags reads the command line. If that asks for help, the error is
+// [flag.ErrHelp].
 func (s *Set) ParseFlags(args []string) error {
-	err := s.flags.Parse(args)
-	if errors.Is(err, flag.ErrHelp) {
-		return err
-	}
-	if err != nil {
-		return UsageError{s.reword(err)}
+	if err := s.flags.Parse(args); err != nil {
+		return s.reword(err)
 	}
 	if rest := s.flags.Args(); len(rest) > 0 {
 		s.warnings = append(s.warnings, fmt.Sprintf(
