@@ -46,8 +46,7 @@ func (s *server) pull(w http.ResponseWriter, r *httpapi.Request) error {
 	return nil
 }
 
-// send replies with the messages, and reports whether they left this machine's
-// hands.
+// send replies with the messages, and fails if the connection did not take them.
 func send(w http.ResponseWriter, pulled []broker.Pulled) error {
 	p := page{Messages: make([]message, len(pulled))}
 	for i := range pulled {

@@ -3,6 +3,7 @@ package httpd
 import (
 	"errors"
 	"net/http"
+	"syscall"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
@@ -32,6 +33,7 @@ var refusals = []struct {
 	{broker.ErrDraining, http.StatusServiceUnavailable, "DRAINING"},
 	{broker.ErrTopicFull, http.StatusInsufficientStorage, "TOPIC_FULL"},
 	{broker.ErrDiskFull, http.StatusInsufficientStorage, "DISK_FULL"},
+	{syscall.ENOSPC, http.StatusInsufficientStorage, "DISK_FULL"}, // another program took the reserve
 }
 
 // refusal returns the reply for an error of the broker's. It passes on nil,

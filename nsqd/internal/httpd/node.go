@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/stats"
+	"github.com/millrace/millrace/nsqd/internal/vfs"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/version"
 )
@@ -38,11 +39,11 @@ func (s *server) info(w http.ResponseWriter, _ *httpapi.Request) error {
 	}{version.NSQ, s.Info, s.Stats.Started.Unix(), version.Millrace})
 }
 
-// ping is for liveness probes. It ignores a full disk: a restart would not
-// mend that, and only a running node can be emptied.
+// ping is for liveness probes. It ignores a lack of space or descriptors: a
+// restart would not mend that, and only a running node can be emptied.
 func (s *server) ping(w http.ResponseWriter, _ *http.Request) {
 	trouble := s.Broker.Health()
-	if errors.Is(trouble, broker.ErrDiskFull) {
+	if errors.Is(trouble, broker.ErrDiskFull) || vfs.Transient(trouble) {
 		trouble = nil
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")

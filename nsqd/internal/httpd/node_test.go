@@ -4,6 +4,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 
 	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
 )
@@ -72,7 +73,8 @@ func TestDiskTrouble(t *testing.T) {
 		{"a full disk is alive", syscall.ENOSPC, 507, 200},
 		{"a failing disk is not", syscall.EIO, 500, 500},
 	} {
-		t.Run(tc.name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) { // the node forgets a failure with time
+			t.Log(tc.name)
 			fs := faultfs.New()
 			n := newNode(t, setup{fs: fs})
 			n.want("POST /pub?topic=t", "a", 200)

@@ -131,6 +131,9 @@ func replyOK(w http.ResponseWriter) error {
 	return nil
 }
 
+// notForRequests lists the options that would keep a reply from coming.
+var notForRequests = []string{"reply_to", "corr", "reply", "dedup", "prepare", "commit", "abort"}
+
 func (s *server) request(w http.ResponseWriter, r *httpapi.Request) error {
 	body, err := r.ReadBody(s.MaxMsgSize, "MSG_TOO_BIG")
 	if err != nil {
@@ -143,7 +146,7 @@ func (s *server) request(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := refuseOptions(t.values, "does not apply to /request", "reply_to", "corr", "reply", "prepare", "commit", "abort"); err != nil {
+	if err := refuseOptions(t.values, "does not apply to /request", notForRequests...); err != nil {
 		return badOption(err)
 	}
 	timeout, err := r.Duration("timeout", defaultRequestTimeout, maxWait)
