@@ -1,0 +1,387 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/meta"
+	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+const (
+	// A grant aims at grantBytes, going by the size of the consumer's last
+	// messages, so that the timeouts of the last ones don't run while the
+	// first are being sent. The first grant is at most firstGrant messages.
+	grantBytes = 1 << 20
+	firstGrant = 128
+)
+
+// A Peer is the connection behind a Consumer.
+type Peer interface {
+	// Wake says that messages wait for a call of Deliver. Like Evict, it is
+	// called under the broker's locks: it must not block or call back.
+	Wake()
+	// Evict closes the connection.
+	Evict()
+	// Info describes the connection. It is called with no lock held.
+	Info() ClientInfo
+}
+
+// ConsumerOptions configures a subscription.
+type ConsumerOptions struct {
+	Peer          Peer
+	RemoteAddress string
+	// MsgTimeout, if zero, is the channel's policy, or else the node's.
+	MsgTimeout time.Duration
+	// SampleRate, unless zero, is the percentage of this consumer's messages
+	// that are delivered. The rest are finished unseen.
+	SampleRate int
+	Locality   Locality
+}
+
+// A Consumer takes messages from a channel and answers for them.
+type Consumer struct {
+	channel    *Channel
+	peer       Peer
+	address    string
+	msgTimeout time.Duration
+	sampleRate int
+	locality   Locality
+	client     bool // a connection, and not a pull or the broker itself
+
+	// The channel's mu guards this group.
+	holder             queue.Holder
+	ready              int
+	grant              []queue.Run // leased, but not yet handed to Deliver
+	grantLimit         int
+	busy               bool // it has a grant, or is sending one
+	asking             bool // it is in Deliver, and needs no waking
+	left               bool
+	inLine             bool
+	prev, next         *Consumer
+	finished, requeued uint64
+
+	delivered atomic.Uint64
+
+	// Deliver owns this group.
+	reader    *diskqueue.Reader
+	sending   []queue.Run
+	message   Message
+	nextLimit int
+
+	seqs []uint64 // Finish owns it
+}
+
+// Subscribe adds a consumer to a channel. Topic and channel are made if need be.
+func (b *Broker) Subscribe(topic, channel string, o ConsumerOptions) (*Consumer, error) {
+	return b.subscribe(topic, channel, o, true)
+}
+
+func (b *Broker) subscribe(topic, channel string, o ConsumerOptions, client bool) (k *Consumer, err error) {
+	err = b.withTopic(topic, func(t *Topic) error {
+		c, err := t.CreateChannel(channel)
+		if err != nil {
+			return err
+		}
+		return c.change(func(int64) error {
+			if limit := b.opts.MaxChannelConsumers; client && limit > 0 && c.clients >= limit {
+				return fmt.Errorf("%w: %d (--max-channel-consumers)", ErrTooManyConsumers, limit)
+			}
+			k = c.join(o, client)
+			return nil
+		})
+	})
+	return k, err
+}
+
+// join adds a consumer. The caller holds mu.
+func (c *Channel) join(o ConsumerOptions, client bool) *Consumer {
+	k := &Consumer{
+		channel:    c,
+		peer:       o.Peer,
+		address:    o.RemoteAddress,
+		msgTimeout: o.MsgTimeout,
+		sampleRate: o.SampleRate,
+		locality:   o.Locality,
+		client:     client,
+		grantLimit: firstGrant,
+	}
+	k.holder.ID = c.topic.broker.holderID.Add(1)
+	if c.holders == nil {
+		c.holders = make(map[uint64]*Consumer)
+	}
+	c.holders[k.holder.ID] = k
+	c.present++
+	if client {
+		c.clients++
+	}
+	return k
+}
+
+// leave ends k's subscription. What it has been sent stays in flight. The
+// caller holds mu.
+func (c *Channel) leave(k *Consumer) {
+	k.left = true
+	c.queue.Return(&k.holder, k.grant)
+	k.grant = nil
+	c.enlist(k)
+	c.present--
+	if k.client {
+		c.clients--
+	}
+	if k.holder.Held() == 0 {
+		delete(c.holders, k.holder.ID)
+	}
+}
+
+// free returns how many more messages k may hold. The caller holds mu.
+func (k *Consumer) free() int {
+	if k.left {
+		return 0
+	}
+	return max(k.ready-k.holder.Held(), 0)
+}
+
+// timeout returns the time that k has to finish a message. The caller holds mu.
+func (k *Consumer) timeout() time.Duration {
+	c := k.channel
+	switch opts := &c.topic.broker.opts; {
+	case k.msgTimeout > 0:
+		return k.msgTimeout
+	case c.policy.MsgTimeout > 0:
+		return min(c.policy.MsgTimeout, opts.MaxMsgTimeout)
+	default:
+		return opts.MsgTimeout
+	}
+}
+
+// lock starts a change of k's own state; unlock ends it.
+func (k *Consumer) lock() (now int64) {
+	now = k.channel.now()
+	k.channel.mu.Lock()
+	return now
+}
+
+func (k *Consumer) unlock(now int64) {
+	k.channel.enlist(k)
+	k.channel.dispatch(now)
+	k.channel.mu.Unlock()
+}
+
+// SetReady sets how many messages the consumer may have in flight.
+func (k *Consumer) SetReady(n int) {
+	defer k.unlock(k.lock())
+	if n < k.ready && len(k.grant) > 0 {
+		k.channel.queue.Return(&k.holder, k.grant)
+		k.grant = k.grant[:0]
+	}
+	k.ready = n
+}
+
+// Deliver calls visit for each message of one grant. The Message is valid only
+// during the call, and no lock is held. If visit fails, that message and the
+// rest go back to the channel, and Deliver returns its error.
+//
+// When again is false the consumer waits in line, and its Peer will be woken.
+// When it is true the consumer gets nothing until Deliver is called again.
+// Only one goroutine at a time may call it.
+func (k *Consumer) Deliver(visit func(*Message) error) (again bool, err error) {
+	runs, atMostOnce := k.collect()
+	if len(runs) == 0 {
+		return false, nil
+	}
+	c := k.channel
+	if atMostOnce {
+		if err := c.persist(); err != nil {
+			k.giveBack(runs, err)
+			return true, nil
+		}
+	}
+	if k.reader == nil {
+		k.reader = c.topic.log.NewReader()
+	}
+	defer k.reader.Release()
+
+	var sent, bytes int
+	defer func() {
+		k.delivered.Add(uint64(sent))
+		c.deliveries[k.locality].Add(uint64(sent))
+		k.nextLimit = 1 + sent*grantBytes/(bytes+1)
+	}()
+	for i := range runs {
+		for run := &runs[i]; run.Count > 0; run.First, run.Count = run.First+1, run.Count-1 {
+			if k.sampleRate > 0 && rand.IntN(100) >= k.sampleRate {
+				k.skip(run.First)
+				continue
+			}
+			stored, err := k.reader.Get(run.First)
+			if errors.Is(err, diskqueue.ErrMissing) {
+				c.lose(run.First)
+				continue
+			} else if err != nil {
+				k.giveBack(runs[i:], err)
+				return true, nil
+			}
+			k.message.set(c.topic, stored, run.Attempts)
+			if err := visit(&k.message); err != nil {
+				k.giveBack(runs[i:], nil)
+				return true, err
+			}
+			sent++
+			bytes += len(stored.Body)
+		}
+	}
+	return true, nil
+}
+
+// collect takes k's grant, after standing in line for one if need be.
+func (k *Consumer) collect() (runs []queue.Run, atMostOnce bool) {
+	c := k.channel
+	now := k.lock()
+	defer c.mu.Unlock()
+	if k.nextLimit > 0 {
+		k.grantLimit = k.nextLimit
+	}
+	if len(k.grant) == 0 {
+		k.busy, k.asking = false, true
+		c.enlist(k)
+		c.dispatch(now)
+		k.asking = false
+	}
+	k.sending, k.grant = k.grant, k.sending[:0]
+	k.message = Message{}
+	return k.sending, c.policy.Delivery == policy.AtMostOnce
+}
+
+// giveBack returns messages that were not sent, because of err unless nil.
+func (k *Consumer) giveBack(runs []queue.Run, err error) {
+	defer k.unlock(k.lock())
+	k.channel.queue.Return(&k.holder, runs)
+	if err != nil && !k.channel.closed {
+		k.channel.stall(err)
+	}
+}
+
+// skip finishes a message that sampling has passed over.
+func (k *Consumer) skip(seq uint64) {
+	defer k.unlock(k.lock())
+	k.channel.queue.Finish(&k.holder, []uint64{seq}, nil)
+}
+
+// lose gives up on a message that the log no longer holds. The log has said why.
+func (c *Channel) lose(seq uint64) {
+	_ = c.change(func(int64) error { // a closed channel finds out at its next start
+		c.damaged += uint64(c.queue.Drop(seq, seq+1))
+		return nil
+	})
+}
+
+// Finish finishes messages, and appends to failed the indexes of those that
+// the consumer does not hold. Only one goroutine at a time may call it.
+func (k *Consumer) Finish(ids []protocol.ID, failed []int) []int {
+	c := k.channel
+	k.seqs = k.seqs[:0]
+	for _, id := range ids {
+		k.seqs = append(k.seqs, c.topic.seq(id))
+	}
+	before := len(failed)
+	now := k.lock()
+	failed = c.queue.Finish(&k.holder, k.seqs, failed)
+	k.finished += uint64(len(ids) - len(failed) + before)
+	k.unlock(now)
+	c.measure(k.seqs, failed[before:])
+	return failed
+}
+
+// measure records the latency of messages just finished, but for those at the
+// sorted indexes in except.
+func (c *Channel) measure(seqs []uint64, except []int) {
+	if c.latency == nil {
+		return
+	}
+	reader := c.topic.log.NewReader()
+	defer reader.Release()
+	now, wall := c.now(), c.topic.broker.wall()
+	for i, seq := range seqs {
+		if len(except) > 0 && except[0] == i {
+			except = except[1:]
+		} else if m, err := reader.Get(seq); err == nil {
+			c.latency.Add(now, time.Duration(max(wall-meta.Timestamp(m.Tags, m.Time), 0)))
+		}
+	}
+}
+
+// Requeue gives a message back, to be delivered again after delay, or after
+// MaxReqTimeout if that is sooner. It reports whether the consumer held it.
+func (k *Consumer) Requeue(id protocol.ID, delay time.Duration) bool {
+	now := k.lock()
+	defer k.unlock(now)
+	return k.requeue(k.channel.topic.seq(id), now, delay)
+}
+
+func (k *Consumer) requeue(seq uint64, now int64, delay time.Duration) bool {
+	c := k.channel
+	held := c.queue.Requeue(&k.holder, seq, now, int64(min(delay, c.topic.broker.opts.MaxReqTimeout)))
+	if held {
+		k.requeued++
+		c.requeued++
+	}
+	return held
+}
+
+// Touch restarts a message's timeout, and reports whether the consumer held it.
+func (k *Consumer) Touch(id protocol.ID) bool {
+	now := k.lock()
+	defer k.unlock(now)
+	return k.touch(k.channel.topic.seq(id), now)
+}
+
+func (k *Consumer) touch(seq uint64, now int64) bool {
+	c := k.channel
+	return c.queue.Touch(&k.holder, seq, now, int64(k.timeout()), int64(c.topic.broker.opts.MaxMsgTimeout))
+}
+
+// Close ends the subscription. The messages that the consumer holds wait out
+// their timeouts, unless the channel's policy says otherwise. An ephemeral
+// channel goes with its last consumer.
+func (k *Consumer) Close() {
+	c := k.channel
+	now := k.lock()
+	if !k.left {
+		c.leave(k)
+		if k.client && c.policy.RequeueOnDisconnect {
+			c.queue.Release(&k.holder, now, false)
+			delete(c.holders, k.holder.ID)
+		}
+	}
+	last := c.ephemeral && c.clients == 0 && !c.closed
+	k.unlock(now)
+	if last {
+		if err := c.deleteIfAbandoned(); err != nil {
+			c.topic.broker.failed(err)
+		}
+	}
+}
+
+// Counts returns the consumer's figures.
+func (k *Consumer) Counts() ConsumerCounts {
+	k.channel.mu.Lock()
+	defer k.channel.mu.Unlock()
+	return k.counts()
+}
+
+func (k *Consumer) counts() ConsumerCounts {
+	return ConsumerCounts{
+		Ready:     k.ready,
+		InFlight:  k.holder.Held(),
+		Delivered: k.delivered.Load(),
+		Finished:  k.finished,
+		Requeued:  k.requeued,
+	}
+}

@@ -1,0 +1,154 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+const (
+	// A failure makes the node unhealthy for failureMemory. What failed in
+	// the background is tried again sooner, so a lasting fault stays seen.
+	failureMemory = 3 * retryDelay
+	// failureLogEvery spaces the log lines of a lasting fault.
+	failureLogEvery = 10 * time.Second
+
+	// Free space is measured again after spaceMaxAge, or once half of what
+	// was spare has been claimed, and at most every spaceMinAge when full.
+	spaceMaxAge = time.Second
+	spaceMinAge = 100 * time.Millisecond
+)
+
+// health remembers the last failed file operation.
+type health struct {
+	mu         sync.Mutex
+	err        error
+	at, logged int64
+}
+
+// failed reports an error that no caller is waiting for, or that says
+// something about the node. Refusals are logged, but leave the node healthy.
+func (b *Broker) failed(err error) {
+	if errors.Is(err, ErrClosed) {
+		return
+	}
+	h, now := &b.health, b.sched.now()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !errors.Is(err, ErrTopicFull) && !errors.Is(err, ErrLimit) && !errors.Is(err, errForwardLoop) {
+		h.err, h.at = b.explained(err), now
+	}
+	if now >= later(h.logged, failureLogEvery) {
+		h.logged = now
+		b.logger.Error("work on the data directory failed, and will be tried again", "error", err)
+	}
+}
+
+// explained marks the file system's "no space" as ErrDiskFull, and has free
+// space measured again.
+func (b *Broker) explained(err error) error {
+	if !errors.Is(err, syscall.ENOSPC) || errors.Is(err, ErrDiskFull) {
+		return err
+	}
+	b.space.expires.Store(0)
+	return fmt.Errorf("%w: %w", ErrDiskFull, err)
+}
+
+// Health returns what is wrong with the node's disk, or nil.
+func (b *Broker) Health() error {
+	if err := b.claimSpace(0); err != nil {
+		return err
+	}
+	h := &b.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.err != nil && b.sched.now() < later(h.at, failureMemory) {
+		return h.err
+	}
+	return nil
+}
+
+// Ready returns why the node does not take publishes, or nil.
+func (b *Broker) Ready() error {
+	if b.draining.Load() {
+		return errors.Join(ErrDraining, b.Health())
+	}
+	return b.Health()
+}
+
+// FreeBytes returns the free space on the data directory's volume.
+func (b *Broker) FreeBytes() (int64, error) { return b.fs.Free(b.opts.Dir) }
+
+// space keeps publishes above MinFreeBytes without a system call for each.
+type space struct {
+	credit  atomic.Int64 // bytes that may be claimed without measuring
+	expires atomic.Int64
+
+	mu          sync.Mutex
+	full        bool
+	reclaimedAt int64
+}
+
+// takeSpace claims n bytes if they are spare.
+func (b *Broker) takeSpace(n, now int64) error {
+	s := &b.space
+	if s.credit.Add(-n) >= 0 && now < s.expires.Load() {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	free, err := b.FreeBytes()
+	if err != nil {
+		return err
+	}
+	spare := free - b.opts.MinFreeBytes - n
+	s.credit.Store(spare >> 1)
+	s.expires.Store(later(now, spaceMaxAge))
+	if spare < 0 {
+		return fmt.Errorf("%w: %d bytes are free, and --min-free-bytes is %d", ErrDiskFull, free, b.opts.MinFreeBytes)
+	}
+	if s.full && n > 0 {
+		s.full = false
+		b.logger.Info("the disk has room again")
+	}
+	return nil
+}
+
+// claimSpace is takeSpace, but gives up retained data before it refuses. The
+// caller holds no topic's lock.
+func (b *Broker) claimSpace(n int64) error {
+	now := b.sched.now()
+	err := b.takeSpace(n, now)
+	if !errors.Is(err, ErrDiskFull) {
+		return err
+	}
+	s := &b.space
+	s.mu.Lock()
+	recent := now < later(s.reclaimedAt, spaceMinAge)
+	if !recent {
+		s.reclaimedAt = now
+	}
+	s.mu.Unlock()
+	if recent {
+		return err
+	}
+	for _, t := range b.all() {
+		t.reclaim(func() bool { return b.takeSpace(n, now) == nil })
+		if err = b.takeSpace(n, now); err == nil {
+			s.mu.Lock()
+			s.reclaimedAt = 0 // it worked, so the next caller need not wait
+			s.mu.Unlock()
+			return nil
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.full {
+		s.full = true
+		b.logger.Error("refusing publishes", "error", err)
+	}
+	return err
+}

@@ -1,0 +1,264 @@
+package broker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/seqset"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+const (
+	// sweepDelay spaces the sweeps of a busy topic.
+	sweepDelay = time.Second
+	// The active segment is sealed, to be freed or thinned, once the topic has
+	// been quiet for quietAfter, if it has quietRollBytes or more.
+	quietAfter     = 2 * time.Second
+	quietRollBytes = 64 << 10
+	// A segment is rewritten once no more than one message in sparseRatio has
+	// been needed for sparseFor: long enough for a consumer to pass through.
+	sparseRatio = 8
+	sparseFor   = 3 * time.Second
+	// abandonedAfter is how long an ephemeral topic may go with no channel
+	// and no publish.
+	abandonedAfter = 10 * time.Minute
+)
+
+// sweep is the topic's upkeep: it finishes what has failed before, expires
+// what is old, and frees what nobody needs. It asks for its own next run only
+// if time alone will bring it work.
+func (t *Topic) sweep() error {
+	var abandoned bool
+	err := t.administer(func() error {
+		if err := t.recoverLog(); err != nil {
+			return errors.Join(err, t.freeRetained(func() bool { return false }))
+		}
+		wall := t.broker.wall()
+		errs := []error{t.settle(), t.applyPolicies(), t.release(arrivals), t.expire(wall), t.sweepLedger(wall)}
+		if t.stateStale {
+			errs = append(errs, t.saveState())
+		}
+		abandoned = t.ephemeral && len(t.channels) == 0
+		return errors.Join(append(errs, t.sweepSegments(wall))...)
+	})
+	if err != nil {
+		return fmt.Errorf("topic %s: %w", t.name, err)
+	}
+	if abandoned {
+		t.sweepJob.within(abandonedAfter)
+		return t.deleteIfUnused(t.broker.sched.now() - int64(abandonedAfter))
+	}
+	return nil
+}
+
+// reached reports whether d has passed since a time on the wall clock, and if
+// not has the topic swept when it has.
+func (t *Topic) reached(wall, since int64, d time.Duration) bool {
+	wait := later(since, d) - wall
+	if wait > 0 {
+		t.sweepJob.within(time.Duration(wait))
+	}
+	return wait <= 0
+}
+
+func (t *Topic) sweepLedger(wall int64) error {
+	expired, next, err := t.ledger.Sweep(wall)
+	if expired > 0 {
+		t.countDrops(uint64(expired), "prepare_ttl")
+	}
+	if next != 0 {
+		t.sweepJob.within(max(time.Duration(next-wall), sweepDelay))
+	}
+	return t.checked(err)
+}
+
+func (t *Topic) countDrops(n uint64, reason string) {
+	t.mu.Lock()
+	t.dropped += n
+	t.mu.Unlock()
+	t.logger.Warn("messages were dropped", "count", n, "reason", reason)
+}
+
+// expire drops the messages that have outlived max_age.
+func (t *Topic) expire(wall int64) error {
+	if t.policy.MaxAge == 0 {
+		return nil
+	}
+	young, err := t.log.SeqAt(wall - int64(t.policy.MaxAge) + 1)
+	if err != nil {
+		return err
+	}
+	t.dropBefore(young, "max_age")
+	if young < t.log.Next() {
+		born, _ := t.recordTime(young) // if it can't be read, look again soon
+		t.sweepJob.within(max(time.Duration(later(born, t.policy.MaxAge)-wall), sweepDelay))
+	}
+	return nil
+}
+
+func (t *Topic) recordTime(seq uint64) (int64, error) {
+	reader := t.log.NewReader()
+	defer reader.Release()
+	m, err := reader.Get(seq)
+	if err != nil {
+		return 0, err
+	}
+	return m.Time, nil
+}
+
+// dropBefore drops every unfinished message below end, from the topic's own
+// backlog and from each channel, and returns the sum. The caller holds admin.
+func (t *Topic) dropBefore(end uint64, reason string) int {
+	total := int(t.voidBefore(end))
+	if total > 0 {
+		t.countDrops(uint64(total), reason)
+		t.sweepJob.within(sweepDelay)
+	}
+	for _, c := range t.channels {
+		_ = c.change(func(now int64) error { // a closed channel has nothing to drop
+			n := c.queue.Drop(0, end)
+			if c.behind {
+				c.queue.Skip(end)
+			}
+			c.countDrops(n, now)
+			total += n
+			return nil
+		})
+	}
+	return total
+}
+
+func (t *Topic) sweepSegments(wall int64) error {
+	if err := t.rollIfDue(wall); err != nil {
+		return err
+	}
+	var (
+		unneeded, thin []diskqueue.Segment
+		sparse         = make(map[uint64]int64)
+		horizon        = t.horizon()
+	)
+	for _, s := range t.log.Segments() {
+		if !s.Sealed || s.End > horizon {
+			break
+		}
+		switch needed := t.needed(s); {
+		case needed*sparseRatio > s.Count || !t.reached(wall, s.Newest, t.retention()):
+		case t.unneeded(s):
+			unneeded = append(unneeded, s)
+		default:
+			sparse[s.First] = cmp.Or(t.sparse[s.First], wall)
+			if t.reached(wall, sparse[s.First], sparseFor) {
+				thin = append(thin, s)
+			}
+		}
+	}
+	t.sparse = sparse
+	if err := t.remove(unneeded); err != nil || len(thin) == 0 {
+		return err
+	}
+	// One at a time, so that the topic's other changes get their turn.
+	t.sweepJob.within(sweepDelay / 10)
+	return t.thin(thin[0], thin[0].End)
+}
+
+// retention is how long finished messages stay; an ephemeral topic keeps none.
+func (t *Topic) retention() time.Duration {
+	if t.ephemeral {
+		return 0
+	}
+	return t.policy.Retention
+}
+
+// rollIfDue seals the active segment if it is old, or if the topic is quiet
+// and that would let most of it go.
+func (t *Topic) rollIfDue(wall int64) error {
+	segments := t.log.Segments()
+	if len(segments) == 0 {
+		return nil
+	}
+	s := segments[len(segments)-1]
+	if s.Sealed || s.Count == 0 {
+		return nil
+	}
+	age := t.policy.SegmentAge
+	if t.policy.MaxAge > 0 {
+		age = min(age, max(t.policy.MaxAge, t.retention()))
+	}
+	if age > 0 && t.reached(wall, s.Oldest, age) ||
+		s.Bytes >= quietRollBytes && s.End <= t.horizon() && t.needed(s)*sparseRatio <= s.Count &&
+			t.reached(wall, s.Newest, max(quietAfter, t.retention())) {
+		return t.roll()
+	}
+	return nil
+}
+
+// horizon returns the sequence below which the channels' queues say all there
+// is to say about what is needed. The caller holds admin.
+func (t *Topic) horizon() uint64 {
+	if t.state.ProvisionalUntil != 0 {
+		return 0
+	}
+	t.mu.Lock()
+	horizon := t.state.Mark
+	t.mu.Unlock()
+	for _, c := range t.channels {
+		horizon = min(horizon, c.horizon())
+	}
+	return horizon
+}
+
+// needed returns at least the number of a segment's messages that some channel
+// has not finished, and zero only if there are none. The caller holds admin.
+func (t *Topic) needed(s diskqueue.Segment) (n int) {
+	for _, c := range t.channels {
+		c.mu.Lock()
+		n += c.queue.CountUnfinished(s.First, s.End)
+		c.mu.Unlock()
+	}
+	return n
+}
+
+// thin rewrites a sealed segment without those of its messages below end that
+// nobody needs. The caller holds admin.
+func (t *Topic) thin(s diskqueue.Segment, end uint64) error {
+	end = min(end, t.horizon())
+	var keep seqset.Set
+	for _, c := range t.channels {
+		c.collectUnfinished(&keep, s.First, s.End)
+	}
+	if err := t.persistAll(); err != nil {
+		return err
+	}
+	end = min(end, s.End, t.horizon(), t.ledger.Unsaved())
+	if end <= s.First || uint64(keep.Count(s.First, end)) >= t.count(s.First, end) {
+		return nil
+	}
+	return t.checked(t.log.Rewrite(s.First, func(seq uint64) bool { return seq >= end || keep.Has(seq) }))
+}
+
+// persistAll makes durable all that says a message is no longer needed.
+func (t *Topic) persistAll() error {
+	return errors.Join(t.checked(t.ledger.Checkpoint()), each(t.channels, (*Channel).persist))
+}
+
+// horizon returns the sequence from which the channel may need messages that
+// its queue does not count as unfinished.
+func (c *Channel) horizon() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	horizon := uint64(math.MaxUint64)
+	if c.behind {
+		horizon = c.queue.Cursor()
+	}
+	if c.policy.Delivery == policy.AtMostOnce {
+		// These are finished, but may not have been read yet.
+		for item := range c.queue.Items(InFlight) {
+			horizon = min(horizon, item.Seq)
+		}
+	}
+	return horizon
+}
