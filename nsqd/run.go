@@ -1,0 +1,178 @@
+package nsqd
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"math"
+	"net"
+	"net/http"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/httpd"
+	"github.com/millrace/millrace/nsqd/internal/metrics"
+	"github.com/millrace/millrace/nsqd/internal/stats"
+	"github.com/millrace/millrace/nsqd/internal/statsd"
+	"github.com/millrace/millrace/nsqd/internal/tcp"
+	"github.com/millrace/millrace/pkg/httpapi"
+)
+
+// Run recovers the data directory and serves until ctx is done or a listener
+// fails. By the time it returns, clients are disconnected, all state is on
+// disk, and the ports and the directory are free. After a clean stop the error
+// is nil. A daemon runs only once.
+func (d *Daemon) Run(ctx context.Context) error {
+	if d.ran.Swap(true) {
+		return errors.New("nsqd: Run was called twice")
+	}
+	// The edges are whatever calls the broker. All end before it closes.
+	edges, ctx := errgroup.WithContext(ctx)
+	front := newGate()
+	d.serveHTTP(ctx, edges, front)
+	edges.Go(func() error { return d.start(ctx, edges, front) })
+	return errors.Join(edges.Wait(), d.release())
+}
+
+// serveHTTP comes before recovery, so that a long one does not fail a probe.
+func (d *Daemon) serveHTTP(ctx context.Context, edges *errgroup.Group, api http.Handler) {
+	serve := func(name string, l net.Listener, h http.Handler, config *tls.Config) {
+		if l == nil {
+			return
+		}
+		d.announce(name, l)
+		edges.Go(func() error {
+			return httpapi.Serve(ctx, l, h, httpapi.ServerOptions{TLS: config, Logger: d.o.Logger})
+		})
+	}
+	plain := api
+	if d.o.TLSRequired == TLSRequiredOnAll {
+		plain = httpapi.TLSRequired(portOf(d.https, 0))
+	}
+	serve("HTTP", d.http, plain, nil)
+	serve("HTTPS", d.https, api, d.security.server)
+}
+
+// announce logs the line from which scripts learn a port chosen with :0.
+func (d *Daemon) announce(name string, l net.Listener) {
+	d.o.Logger.Info(name + ": listening on " + l.Addr().String())
+}
+
+// start opens the broker, joins the cluster, and then lets clients in.
+func (d *Daemon) start(ctx context.Context, edges *errgroup.Group, front *gate) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	measured := metrics.New()
+	b, err := broker.Open(d.brokerOptions(measured))
+	if err != nil {
+		return fmt.Errorf("open the data directory %s: %w", d.dir, err)
+	}
+	d.broker.Store(b)
+	if err := d.registry.Start(); err != nil {
+		return err
+	}
+
+	server := tcp.New(d.tcpConfig(b))
+	source := &stats.Source{
+		Broker:       b,
+		Producers:    server.Producers,
+		Started:      d.started,
+		MemQueueSize: d.o.MemQueueSize,
+		Percentiles:  d.o.LatencyPercentiles,
+	}
+	front.open(d.routes(b, source, measured))
+
+	edges.Go(func() error { return server.Serve(d.tcp) })
+	edges.Go(func() error {
+		<-ctx.Done()
+		server.Close()
+		return nil
+	})
+	if d.o.StatsdAddress != "" {
+		edges.Go(func() error {
+			statsd.Run(ctx, source.Report, d.statsdOptions())
+			return nil
+		})
+	}
+	d.announce("TCP", d.tcp)
+	return nil
+}
+
+func (d *Daemon) brokerOptions(measured *metrics.Metrics) broker.Options {
+	o, c := &d.o, broker.DefaultOptions()
+	c.Dir, c.Logger, c.OnSync = d.dir, o.Logger, measured.ObserveSync
+	c.Directory, c.Policies = d.registry, d.policies.Load()
+	c.MemQueueSize, c.SegmentBytes, c.MinFreeBytes = o.MemQueueSize, o.MaxBytesPerFile, o.MinFreeBytes
+	c.SyncEvery, c.SyncTimeout = cmp.Or(o.SyncEvery, math.MaxInt), o.SyncTimeout
+	c.MsgTimeout, c.MaxMsgTimeout, c.MaxReqTimeout = o.MsgTimeout, o.MaxMsgTimeout, o.MaxReqTimeout
+	c.MaxTopics, c.MaxChannels, c.MaxChannelConsumers = o.MaxTopics, o.MaxChannels, o.MaxChannelConsumers
+	if len(o.LatencyPercentiles) > 0 {
+		c.LatencyWindow = o.LatencyWindow
+	}
+	return c
+}
+
+func (d *Daemon) tcpConfig(b *broker.Broker) tcp.Config {
+	o, c := &d.o, tcp.DefaultConfig()
+	c.Broker, c.Logger, c.Auth = b, o.Logger, d.auth
+	c.TLS, c.TLSRequired = d.security.server, o.TLSRequired != TLSOptional
+	c.Snappy, c.Deflate, c.MaxDeflateLevel = o.Snappy, o.Deflate, o.MaxDeflateLevel
+	c.MaxMsgSize, c.MaxBodySize = int(o.MaxMsgSize), int(o.MaxBodySize)
+	c.MaxConnections, c.MaxRdyCount = o.MaxConnections, o.MaxRdyCount
+	c.MsgTimeout, c.MaxMsgTimeout, c.MaxDeferTimeout = o.MsgTimeout, o.MaxMsgTimeout, o.MaxDeferTimeout
+	c.MaxHeartbeatInterval = o.MaxHeartbeatInterval
+	c.MaxOutputBufferSize, c.OutputBufferTimeout = int(o.MaxOutputBufferSize), o.OutputBufferTimeout
+	c.MinOutputBufferTimeout, c.MaxOutputBufferTimeout = o.MinOutputBufferTimeout, o.MaxOutputBufferTimeout
+	c.Region, c.Zone = o.TopologyRegion, o.TopologyZone
+	c.TopologyAware = slices.Contains(o.Experiments, topologyExperiment)
+	return c
+}
+
+func (d *Daemon) statsdOptions() statsd.Options {
+	o := &d.o
+	return statsd.Options{
+		Address:          o.StatsdAddress,
+		Prefix:           statsd.Prefix(o.StatsdPrefix, o.BroadcastAddress, o.BroadcastHTTPPort),
+		Interval:         o.StatsdInterval,
+		PacketSize:       o.StatsdUDPPacketSize,
+		Memory:           o.StatsdMemStats,
+		ExcludeEphemeral: o.StatsdExcludeEphemeral,
+		Logger:           o.Logger,
+	}
+}
+
+func (d *Daemon) routes(b *broker.Broker, source *stats.Source, measured *metrics.Metrics) *httpapi.Router {
+	o, member := &d.o, d.registry.Member()
+	router := httpapi.NewRouter(d.guard, o.Logger)
+	httpd.Mount(router, httpd.Options{
+		Broker:  b,
+		Stats:   source,
+		Metrics: measured.Handler(source, member.Collector()),
+		Info: httpd.Info{
+			BroadcastAddress:       o.BroadcastAddress,
+			Hostname:               hostname(),
+			HTTPPort:               portOf(d.http, -1),
+			TCPPort:                portOf(d.tcp, -1),
+			MaxHeartbeatInterval:   o.MaxHeartbeatInterval,
+			MaxOutputBufferSize:    o.MaxOutputBufferSize,
+			MaxOutputBufferTimeout: o.MaxOutputBufferTimeout,
+			MaxDeflateLevel:        o.MaxDeflateLevel,
+			TopologyZone:           o.TopologyZone,
+			TopologyRegion:         o.TopologyRegion,
+		},
+		MaxMsgSize:      o.MaxMsgSize,
+		MaxBodySize:     o.MaxBodySize,
+		MaxReqTimeout:   o.MaxReqTimeout,
+		MaxDeferTimeout: o.MaxDeferTimeout,
+	})
+	member.Mount(router)
+	config := httpapi.Config(d.settings(), o.MaxMsgSize)
+	router.Handle(http.MethodGet, "/config/:key", httpapi.NSQAdmin, config)
+	router.Handle(http.MethodPut, "/config/:key", httpapi.NSQAdmin, config)
+	return router
+}
