@@ -54,6 +54,7 @@ var differences = map[string][]difference{
 		{"order of a backlog", probeOrder, notRun, "as published"},
 		{"backend_depth of a part-read backlog", probeBackendDepth, notRun, "depth 6, backend_depth 1"},
 		{"lookup routes on nsqd", probeNodeLookup, "404 404 404 404", "200 200 200 200"},
+		{"channel unregistered by its last node", probeUnregisteredChannel, "lingers", "gone"},
 		{"misspelt TOML key", probeMisspeltKey, "silence", "names msg_timeout"},
 	},
 }

@@ -144,12 +144,13 @@ func TestV1Registration(t *testing.T) {
 		entry["topics"], entry["tombstones"] = rig.Set{topic}, []bool{false}
 		p.in(d).Expect(t, entry)
 
-		// Names outlive their producers.
-		other := register(t, d, topic)
+		other := register(t, d, topic+" a", topic+" b")
 		p.do("UNREGISTER " + topic + " a")
 		awaitLookup(t, d, topic, 2, "a", "b")
 		p.do("UNREGISTER " + topic)
 		awaitLookup(t, d, topic, 1, "a", "b")
+
+		// Names outlive their producers.
 		other.Close()
 		awaitLookup(t, d, topic, 0, "a", "b")
 		rig.Until(t, "the closed peer leaves /nodes", func() bool { return other.in(d) == nil })

@@ -128,6 +128,12 @@ func probeNodeLookup(t *testing.T, kit rig.Kit) string {
 	return strings.Join(statuses, " ")
 }
 
+func probeUnregisteredChannel(t *testing.T, kit rig.Kit) string {
+	d, topic := lookupd(t, kit), rig.Name(t)
+	register(t, d, topic+" c").do("UNREGISTER " + topic + " c")
+	return either(len(d.Get(t, "/channels?topic="+topic).JSON().Strings("channels")) > 0, "lingers", "gone")
+}
+
 func probeMisspeltKey(t *testing.T, kit rig.Kit) string {
 	node := kit.NSQD(t, "--config="+rig.File(t, "nsqd.cfg", "msg_timout = 1000"))
 	warned := regexp.MustCompile(`WARNING: .*msg_timout.*\bmsg_timeout`).MatchString(node.Log())

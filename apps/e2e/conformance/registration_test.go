@@ -81,7 +81,7 @@ func TestNodeRegisters(t *testing.T) {
 		node.Post(t, "/channel/delete"+on("t", "e#ephemeral"), "").OK()
 		awaitLookup(t, d, "t", 1, "c")
 		node.Post(t, "/topic/delete?topic=t", "").OK()
-		awaitLookup(t, d, "t", 0, "c")
+		d.AwaitProducers(t, "t")
 
 		node.Stop(t)
 		d.AwaitNodes(t)

@@ -34,6 +34,7 @@ type Daemon struct {
 	DataPath string
 
 	program string
+	users   sync.Map // the tests that share it
 }
 
 // NSQD starts an nsqd on a new data directory, unless the flags name one. Write
@@ -91,7 +92,9 @@ func (k Kit) Shared(t testing.TB, program string, flags ...string) *Daemon {
 	}))
 	d, err := once.(func() (*Daemon, error))()
 	Must(t, err)
-	t.Cleanup(func() { d.showLogIfFailed(t) })
+	if _, again := d.users.LoadOrStore(t, true); !again {
+		t.Cleanup(func() { d.showLogIfFailed(t) })
+	}
 	return d
 }
 
