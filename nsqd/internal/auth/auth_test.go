@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -44,7 +45,7 @@ func TestRequestForms(t *testing.T) {
 	address := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		seen := strings.Join([]string{r.Method, r.RequestURI, r.Header.Get("Accept"), r.Header.Get("Content-Type"), string(body)}, "|")
-		io.WriteString(w, `{"ttl":1,"identity":"`+strings.ReplaceAll(seen, `"`, `'`)+`"}`)
+		fmt.Fprint(w, `{"ttl":1,"identity":"`+strings.ReplaceAll(seen, `"`, `'`)+`"}`)
 	})
 	certified := &tls.ConnectionState{PeerCertificates: []*x509.Certificate{{Subject: pkix.Name{CommonName: "cn"}}}}
 	for _, tc := range []struct {
@@ -71,7 +72,7 @@ func TestFirstValidAnswerWins(t *testing.T) {
 		serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, answer, http.StatusForbidden) }),
 		serve(t, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
 	}
-	good := serve(t, func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, answer) })
+	good := serve(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) })
 	if _, err := query(t, Config{Addresses: bad}, Credentials{Secret: "hunter2"}); err == nil || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v, want an error without the secret", err)
 	}
@@ -83,7 +84,7 @@ func TestFirstValidAnswerWins(t *testing.T) {
 }
 
 func TestHTTPSTrustsRootCAs(t *testing.T) {
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, answer) }))
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) }))
 	defer server.Close()
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())

@@ -1,7 +1,7 @@
 package tcp
 
 import (
-	"io"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -19,11 +19,11 @@ func TestAuth(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch secret := r.FormValue("secret"); {
 		case secret == "good":
-			io.WriteString(w, `{"ttl":3600,`+rules)
+			fmt.Fprint(w, `{"ttl":3600,`+rules)
 		case secret == "brief" && !revoked.Load():
-			io.WriteString(w, `{"ttl":1,`+rules)
+			fmt.Fprint(w, `{"ttl":1,`+rules)
 		case secret == "brief", secret == "idle":
-			io.WriteString(w, `{"ttl":3600}`)
+			fmt.Fprint(w, `{"ttl":3600}`)
 		default:
 			http.Error(w, "no", http.StatusForbidden)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -80,6 +81,16 @@ func (n *node) stored() (count int) {
 		count += int(topic.Messages)
 	}
 	return count
+}
+
+// onLogSync has disk call f before each fsync of a topic's messages.
+func onLogSync(disk *faultfs.FS, f func() error) {
+	disk.SetFault(func(op faultfs.Op) error {
+		if op.Kind == faultfs.Sync && strings.Contains(op.Name, ".seg") {
+			return f()
+		}
+		return nil
+	})
 }
 
 // A client speaks the protocol by hand.

@@ -70,7 +70,7 @@ func TestUnknownOutcomeGetsNoAnswer(t *testing.T) {
 	disk := faultfs.New()
 	c := startNode(t, func(_ *Config, o *broker.Options) { o.FS, o.SyncEvery = disk, 1 }).dial(t, pub("t", "x"))
 	c.expect("OK")
-	disk.Fail(syscall.EIO, faultfs.Sync)
+	onLogSync(disk, func() error { return syscall.EIO })
 	c.send(pub("t", "y"))
 	c.expectEOF()
 }

@@ -1,11 +1,11 @@
 package tcp
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -56,20 +56,14 @@ func TestCloseAnswersWhatItStores(t *testing.T) {
 	partial := n.dial(t, identify("{}"), "PUB t\n", size(9))
 	partial.expect("OK")
 
-	syncing, resume := make(chan struct{}), make(chan struct{})
-	hold := sync.OnceFunc(func() { close(syncing); <-resume })
-	disk.SetFault(func(op faultfs.Op) error {
-		if op.Kind == faultfs.Sync {
-			hold()
-		}
-		return nil
-	})
+	held, resume := context.WithCancel(t.Context())
+	defer resume()
+	onLogSync(disk, func() error { <-held.Done(); return nil })
 	busy.send(sized("x"))
-	<-syncing
 	eventually(t, "the publish is written", func() bool { return n.stored() == 3 })
 	go n.Close()
 	idle.expectEOF()
-	close(resume)
+	resume()
 	busy.expect("OK")
 	busy.expectEOF()
 	if _, data, err := partial.readFrame(); err == nil {
