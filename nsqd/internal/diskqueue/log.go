@@ -47,6 +47,7 @@ type Log struct {
 	progress sync.Cond // the turn is free, or durable has risen
 	anchored bool      // the identity is on disk
 	dirDirty bool      // the directory has changed since it was synced
+	cutting  bool      // what Open cut off may not be gone from the disk yet
 	chores   bool      // Sync has indexes or metadata to write, even if nothing is appended
 
 	litter []string // files that could not be removed; guarded by tidying

@@ -41,6 +41,7 @@ type meta struct {
 	newest     int64  // the time of the last record
 	active     uint64 // the segment that is not sealed, or 0
 	clean      bool   // no sequence from durable on has been handed out
+	cutting    bool   // a start has cut off torn writes, and that may not be on disk yet
 	promised   runs   // sequences that are on disk: if they are not found, they were lost
 }
 
@@ -51,7 +52,7 @@ func (m *meta) append(b []byte) []byte {
 	for _, v := range []uint64{m.generation, m.reserved, m.durable, uint64(m.newest), m.active} {
 		b = be.AppendUint64(b, v)
 	}
-	b = m.promised.append(appendBool(b, m.clean))
+	b = m.promised.append(appendBool(appendBool(b, m.clean), m.cutting))
 	b = append(b, make([]byte, start+slotLen-4-len(b))...)
 	return appendChecksum(b, start)
 }
@@ -66,7 +67,10 @@ func parseSlot(file []byte, offset int) (meta, error) {
 		return meta{}, errCorrupt
 	}
 	d := decoder{rest: b[preambleLen : slotLen-4]}
-	m := meta{identity{d.uint64(), d.uint32()}, d.uint64(), d.uint64(), d.uint64(), d.int64(), d.uint64(), d.bool(), d.runs()}
+	m := meta{
+		identity: identity{d.uint64(), d.uint32()}, generation: d.uint64(), reserved: d.uint64(), durable: d.uint64(),
+		newest: d.int64(), active: d.uint64(), clean: d.bool(), cutting: d.bool(), promised: d.runs(),
+	}
 	if d.bad {
 		return meta{}, errCorrupt
 	}
@@ -90,7 +94,7 @@ func (l *Log) currentMeta() meta {
 	defer l.mu.Unlock()
 	m := meta{
 		identity: l.identity, generation: l.meta.generation, reserved: l.meta.reserved,
-		durable: l.Durable(), newest: l.newest, clean: l.limit == 0 && l.Durable() == l.Next(),
+		durable: l.Durable(), newest: l.newest, clean: l.limit == 0 && l.Durable() == l.Next(), cutting: l.cutting,
 	}
 	if l.active != nil {
 		m.active = l.active.first
@@ -144,13 +148,14 @@ func (l *Log) reserve(end uint64) error {
 	m := l.currentMeta()
 	m.clean = false
 	m.reserved = max(m.reserved, roundUpToBlock(end+reserveBlock/2))
-	if err := l.storeMeta(m); err != nil {
-		return err
-	}
-	l.meta.reserved = m.reserved
+	err := l.storeMeta(m)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.limit = m.reserved
+	if err != nil {
+		l.chores = true // the file may no longer say that the log is clean
+		return err
+	}
+	l.meta.reserved, l.limit = m.reserved, m.reserved
 	return nil
 }
 

@@ -2,7 +2,6 @@ package diskqueue
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -50,6 +49,9 @@ func (l *Log) adopt(v *survey) error {
 		l.limit = reserved
 	}
 
+	if err := l.settle(v); err != nil {
+		return err
+	}
 	unkept := l.reportAll(v)
 	for _, name := range v.litter {
 		_ = l.fs.Remove(filepath.Join(l.dir, name)) // harmless if it stays
@@ -71,10 +73,27 @@ func (l *Log) adopt(v *survey) error {
 	l.chores = l.chores || l.dirDirty || slices.ContainsFunc(l.segments, func(s *segment) bool {
 		return s.checkpointDue(true)
 	})
+	return nil
+}
 
-	// Next must never fall, so the reservation that it came from must be on disk.
-	if v.state == metaUnsettled {
-		return errors.Join(l.fs.SyncDir(l.dir), l.saveMeta())
+// settle brings the metadata up to date before anything else is changed.
+func (l *Log) settle(v *survey) error {
+	// If this process is killed after cutting, the next sees nothing to cut. It
+	// must still sync, or a power cut could bring the torn bytes back.
+	l.cutting = v.cutting || slices.ContainsFunc(v.segments, func(s *surveyed) bool { return s.torn > 0 || s.end == s.first })
+	l.dirDirty = l.cutting
+	l.meta.generation++
+	m := v.meta
+	m.generation, m.cutting = l.meta.generation, l.cutting
+	switch {
+	case v.state == metaUnsettled:
+		// Next must never fall, so the reservation that it came from must be on disk.
+		if err := l.fs.SyncDir(l.dir); err != nil {
+			return err
+		}
+		return l.storeMeta(m)
+	case v.state == metaSound && m.cutting != v.cutting:
+		_ = l.writeSlot(m, hintSlot) // at worst, torn bytes are later taken for damage
 	}
 	return nil
 }
@@ -95,7 +114,6 @@ func (l *Log) reportAll(v *survey) (unkept map[string]bool) {
 func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 	if s.end == s.first {
 		// It has nothing to serve. If its bytes could not be copied, it is its own copy.
-		l.dirDirty = true
 		path := l.path(s.first, segmentSuffix)
 		if unkept {
 			return l.fs.Rename(path, path+asideSuffix)
@@ -103,7 +121,7 @@ func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 		return l.fs.Remove(path)
 	}
 	l.segments, l.newest, s.synced = append(l.segments, s.segment), max(l.newest, s.newest), s.size
-	if s.end > v.durable || s.torn > 0 {
+	if s.end > v.durable || s.torn > 0 || v.cutting && s.end == v.durable {
 		// The last process may have been killed before it synced this.
 		s.synced, s.dirty, l.dirDirty = s.indexed, true, true
 	}

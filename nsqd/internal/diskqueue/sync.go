@@ -105,6 +105,7 @@ func (l *Log) flush(closing bool) error {
 		return err
 	}
 	l.durable.Store(target)
+	l.cutting = false
 	l.anchored = l.anchored || len(files) > 0 // a segment's header has the identity
 	l.progress.Broadcast()
 	l.mu.Unlock()

@@ -71,8 +71,9 @@ func withRoot(root *node, capacity int64) *FS {
 }
 
 // SetFault has fault consulted before every call; nil ends that. If it returns
-// an error the call fails with it, a Write after writing half of its bytes. It
-// runs without any lock, so it may block to hold a call up.
+// an error the call fails with it, a Write after writing half of its bytes,
+// unless it only overwrites part of one sector. fault runs without any lock, so
+// it may block to hold a call up.
 func (f *FS) SetFault(fault func(Op) error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -91,7 +91,10 @@ func (h *file) ReadAt(p []byte, off int64) (n int, err error) {
 
 func (h *file) WriteAt(p []byte, off int64) (n int, err error) {
 	err = h.call(Write, len(p), func(err error) error {
-		if err != nil {
+		if end := off + int64(len(p)); err != nil {
+			if end <= int64(len(h.node.data)) && off/SectorSize == (end-1)/SectorSize {
+				return err // overwriting within one sector is atomic
+			}
 			p = p[:len(p)/2]
 		}
 		growth := off + int64(len(p)) - int64(len(h.node.data))
