@@ -1,0 +1,118 @@
+package fleet
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+func post(path string, query url.Values) request {
+	return request{method: http.MethodPost, path: path, query: query}
+}
+
+// An Action is one of NSQ's changes to a topic or channel.
+type Action string
+
+// The actions. A lookupd takes only Create and Delete.
+const (
+	Create  Action = "create"
+	Delete  Action = "delete"
+	Empty   Action = "empty"
+	Pause   Action = "pause"
+	Unpause Action = "unpause"
+)
+
+// Act applies an action to a topic or channel on one daemon.
+func (c *Client) Act(ctx context.Context, addr string, a Action, t Target) error {
+	_, err := c.do(ctx, addr, post("/"+t.Kind()+"/"+string(a), t.query()))
+	return err
+}
+
+// Tombstone makes a lookupd hide one node's topic for a while.
+func (c *Client) Tombstone(ctx context.Context, addr, topic, node string) error {
+	_, err := c.do(ctx, addr, post("/topic/tombstone", url.Values{"topic": {topic}, "node": {node}}))
+	return err
+}
+
+// Absolute turns a relative position, such as time:-2h, into the time that it
+// means now, so that every node gets the same one.
+func Absolute(p policy.Position, now time.Time) policy.Position {
+	if p.Kind != policy.Ago {
+		return p
+	}
+	return policy.Position{Kind: policy.AtTime, Time: now.Add(-p.Ago).UTC()}
+}
+
+// Sought is the outcome of a seek. Seeking to Previous goes back.
+type Sought struct {
+	Previous string `json:"previous"`
+	Position string `json:"position"`
+}
+
+// Seek moves a channel, to replay or to skip.
+func (c *Client) Seek(ctx context.Context, addr string, t Target, to policy.Position) (Sought, error) {
+	query := t.query()
+	query.Set("to", to.String())
+	return fetch[Sought](ctx, c, addr, post("/channel/seek", query))
+}
+
+// RedriveOptions choose dead letters. The zero value redrives all of them.
+type RedriveOptions struct {
+	Limit   int
+	IDs     []string // in the dead topic, or from before they died
+	Discard bool     // drop them instead
+}
+
+// Redriven is the outcome of a redrive.
+type Redriven struct {
+	Redriven  int64 `json:"redriven"`
+	Discarded int64 `json:"discarded"`
+}
+
+// Redrive gives a channel its dead letters back. The target is the channel that
+// they died in, not the dead topic.
+func (c *Client) Redrive(ctx context.Context, addr string, t Target, o RedriveOptions) (Redriven, error) {
+	query := withLimit(t.query(), o.Limit)
+	query["id"] = o.IDs
+	query.Set("discard", strconv.FormatBool(o.Discard))
+	return fetch[Redriven](ctx, c, addr, post("/channel/redrive", query))
+}
+
+// Kicked is the outcome of a kick.
+type Kicked struct {
+	Requeued int64 `json:"requeued"`
+}
+
+// Kick closes a consumer's connection, named by its remote address, and
+// requeues what it holds.
+func (c *Client) Kick(ctx context.Context, addr string, t Target, client string) (Kicked, error) {
+	query := t.query()
+	query.Set("client", client)
+	return fetch[Kicked](ctx, c, addr, post("/channel/kick", query))
+}
+
+// Trimmed is the outcome of a trim.
+type Trimmed struct {
+	FirstSeq   uint64 `json:"first_seq"`
+	FreedBytes int64  `json:"freed_bytes"`
+	Dropped    int64  `json:"dropped"`
+}
+
+// Trim deletes a topic's retained messages before a position, and with force
+// its unfinished ones too.
+func (c *Client) Trim(ctx context.Context, addr, topic string, before policy.Position, force bool) (Trimmed, error) {
+	query := url.Values{"topic": {topic}, "before": {before.String()}, "force": {strconv.FormatBool(force)}}
+	return fetch[Trimmed](ctx, c, addr, post("/topic/trim", query))
+}
+
+// withLimit sets the limit parameter, unless zero asks for the route's default.
+func withLimit(query url.Values, limit int) url.Values {
+	if limit != 0 {
+		query.Set("limit", strconv.Itoa(limit))
+	}
+	return query
+}

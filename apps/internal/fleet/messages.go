@@ -1,0 +1,65 @@
+package fleet
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+// HeldChannel is the channel that keeps a dead topic's messages.
+const HeldChannel = "held"
+
+// A Message is one that was looked at, not consumed.
+type Message struct {
+	ID         string              `json:"id"`
+	Seq        uint64              `json:"seq"`
+	Timestamp  int64               `json:"timestamp"` // Unix nanoseconds, as are Deadline and Due
+	Attempts   int                 `json:"attempts"`
+	Keys       []string            `json:"keys"`
+	Headers    map[string][]string `json:"headers"`
+	Body       string              `json:"body,omitempty"`
+	BodyBase64 []byte              `json:"body_base64,omitempty"` // instead of Body, if it is not UTF-8
+	Holder     string              `json:"holder,omitempty"`      // in flight: the consumer's remote address
+	Deadline   int64               `json:"deadline,omitempty"`    // in flight
+	Due        int64               `json:"due,omitempty"`         // deferred
+}
+
+// Origin returns the channel that a dead letter died in, or the zero Target.
+func (m Message) Origin() Target {
+	headers := url.Values(m.Headers)
+	return Target{headers.Get("millrace-origin-topic"), headers.Get("millrace-origin-channel")}
+}
+
+// A Page is some of one node's messages.
+type Page struct {
+	Messages []Message `json:"messages"`
+	Next     string    `json:"next,omitempty"` // from Read: the position to go on from
+}
+
+// A State is where an unfinished message is.
+type State string
+
+// The states.
+const (
+	Waiting  State = "ready"
+	InFlight State = "in_flight"
+	Deferred State = "deferred"
+)
+
+// Peek returns a channel's first messages in a state. A zero limit means 100.
+func (c *Client) Peek(ctx context.Context, addr string, t Target, state State, limit int) (Page, error) {
+	query := withLimit(t.query(), limit)
+	query.Set("state", string(state))
+	return fetch[Page](ctx, c, addr, request{method: http.MethodGet, path: "/channel/peek", query: query})
+}
+
+// Read returns messages from a topic's log. A zero limit means 100.
+func (c *Client) Read(ctx context.Context, addr, topic string, from policy.Position, limit int) (Page, error) {
+	query := withLimit(url.Values{"topic": {topic}}, limit)
+	if from.Kind != policy.Unset {
+		query.Set("from", from.String())
+	}
+	return fetch[Page](ctx, c, addr, request{method: http.MethodGet, path: "/topic/messages", query: query})
+}
