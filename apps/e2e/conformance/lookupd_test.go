@@ -144,16 +144,20 @@ func TestV1Registration(t *testing.T) {
 		entry["topics"], entry["tombstones"] = rig.Set{topic}, []bool{false}
 		p.in(d).Expect(t, entry)
 
-		other := register(t, d, topic+" a", topic+" b")
+		other := register(t, d, topic+" a", topic+" b", topic+" own")
 		p.do("UNREGISTER " + topic + " a")
-		awaitLookup(t, d, topic, 2, "a", "b")
+		awaitLookup(t, d, topic, 2, "a", "b", "own")
 		p.do("UNREGISTER " + topic)
-		awaitLookup(t, d, topic, 1, "a", "b")
+		awaitLookup(t, d, topic, 1, "a", "b", "own")
 
 		// Names outlive their producers.
 		other.Close()
-		awaitLookup(t, d, topic, 0, "a", "b")
 		rig.Until(t, "the closed peer leaves /nodes", func() bool { return other.in(d) == nil })
+		left := d.Get(t, "/lookup?topic="+topic).JSON()
+		left.Expect(t, rig.Object{"producers": []rig.Object{}})
+		if !slices.Contains(left.Strings("channels"), "own") {
+			t.Errorf("got %v, want the channel that was never unregistered", left)
+		}
 	})
 }
 
