@@ -17,6 +17,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +45,7 @@ type Daemon struct {
 	auth             *auth.Client // nil without AUTH
 	guard            *httpapi.Guard
 	registry         *registry.Registry
+	leave            func() error // closes the registry, once
 
 	// The registry exists before the broker that it reports to. It is quiet
 	// from New until Run starts it, which is after the broker is here.
@@ -160,6 +162,9 @@ func (d *Daemon) makeRegistry() (err error) {
 		OnPolicies:     d.setPolicies,
 		OnSettled:      func() { d.broker.Load().Settle() },
 	})
+	if err == nil {
+		d.leave = sync.OnceValue(d.registry.Close)
+	}
 	return err
 }
 
@@ -181,8 +186,8 @@ func (d *Daemon) release() (err error) {
 	if d.auth != nil {
 		d.auth.Close()
 	}
-	if d.registry != nil {
-		err = d.registry.Close()
+	if d.leave != nil {
+		err = d.leave()
 	}
 	if b := d.broker.Load(); b != nil {
 		err = errors.Join(err, b.Close())

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,6 +22,9 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/tcp"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
+
+// lookupGrace is how long a stop waits for questions put to lookupds.
+const lookupGrace = 2 * time.Second
 
 // Run recovers the data directory and serves until ctx is done or a listener
 // fails. By the time it returns, clients are disconnected, all state is on
@@ -45,6 +49,9 @@ func (d *Daemon) serveHTTP(ctx context.Context, edges *errgroup.Group, api http.
 			return
 		}
 		d.announce(name, l)
+		if config == nil {
+			l = httpd.Express(l, h)
+		}
 		edges.Go(func() error {
 			return httpapi.Serve(ctx, l, h, httpapi.ServerOptions{TLS: config, Logger: d.o.Logger})
 		})
@@ -90,6 +97,9 @@ func (d *Daemon) start(ctx context.Context, edges *errgroup.Group, front *gate) 
 	edges.Go(func() error { return server.Serve(d.tcp) })
 	edges.Go(func() error {
 		<-ctx.Done()
+		// A publish may be waiting for a lookupd that never answers.
+		impatience := time.AfterFunc(lookupGrace, func() { _ = d.leave() }) // release reports the error
+		defer impatience.Stop()
 		server.Close()
 		return nil
 	})

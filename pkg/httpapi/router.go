@@ -42,7 +42,7 @@ func NewRouter(guard *Guard, logger *slog.Logger) *Router {
 	rt.mux.NotFound = &Error{Status: http.StatusNotFound, Code: "NOT_FOUND"}
 	rt.mux.MethodNotAllowed = &Error{Status: http.StatusMethodNotAllowed, Code: "METHOD_NOT_ALLOWED"}
 	rt.mux.PanicHandler = func(w http.ResponseWriter, r *http.Request, cause any) {
-		if cause == http.ErrAbortHandler {
+		if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
 			panic(cause)
 		}
 		rt.fail(w, r, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))

@@ -61,7 +61,7 @@ func TestBadPoliciesNameTheFieldAndWhatItAccepts(t *testing.T) {
 		{"t", "", `{"segment_age":"0s"}`, "segment_age", "from 1ms"},
 		{"t", "", `{"max_bytes":"lots"}`, "max_bytes", "512MiB"},
 		{"t", "", `{"paused":1}`, "paused", "true or false"},
-		{"t", "c", `{"max_attempts":65536}`, "max_attempts", "65535"},
+		{"t", "c", `{"max_attempts":32768}`, "max_attempts", "32767"},
 		{"t", "c", `{"max_depth":1.5}`, "max_depth", "whole number"},
 		{"t", "c", `{"rate":"NaN"}`, "rate", "per second"},
 		{"t", "c", `{"start":"yesterday"}`, "start", "oldest, newest"},
