@@ -123,9 +123,9 @@ func (m *Member) cannotJoin(seed string, err error) {
 // so that the warning for the first does not silence that for the second.
 func errorClass(err error) string {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
-		return op.Op
+		return op.Op // its text has a different local port each time
 	}
-	return ""
+	return err.Error()
 }
 
 // tryContacts joins remembered peers, and reports whether there are none.

@@ -40,7 +40,7 @@ func (m *Member) startGossip() error {
 	c.TCPTimeout = streamTimeout
 	c.ProbeInterval, c.ProbeTimeout = 500*time.Millisecond, 250*time.Millisecond
 	c.GossipInterval, c.GossipNodes = 100*time.Millisecond, 4
-	c.SuspicionMaxTimeoutMult = 3 // when few members confirm a death, wait 3 times as long, not 6
+	c.SuspicionMaxTimeoutMult = 2 // when few members confirm a death, wait twice as long, not 6 times
 	c.EnableCompression = false   // LZW costs more than it saves on packets this small
 	c.Delegate, c.Events = delegate{m}, delegate{m}
 	c.Logger = log.New(m.log, "", 0)
@@ -128,6 +128,10 @@ func (m *Member) depart(member string, state State) {
 	defer m.mu.Unlock()
 	p := m.peers[member]
 	if p == nil {
+		// A goodbye may be read after memberlist's news of the same departure.
+		if i := slices.IndexFunc(m.departed, func(d Peer) bool { return d.Name == member }); i >= 0 && state == Left {
+			m.departed[i].State = Left
+		}
 		return
 	}
 	d := m.show(member, p.address)

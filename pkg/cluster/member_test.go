@@ -1,0 +1,417 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+// A daemon is a member on loopback, with a disk and a log in memory.
+type daemon struct {
+	*Member
+	policies atomic.Pointer[policy.Set]
+	diskFull atomic.Bool
+
+	memory sync.Mutex
+	disk   []byte
+	logged bytes.Buffer
+}
+
+func (d *daemon) Write(b []byte) (int, error) {
+	d.memory.Lock()
+	defer d.memory.Unlock()
+	return d.logged.Write(b)
+}
+
+func (d *daemon) output() string {
+	d.memory.Lock()
+	defer d.memory.Unlock()
+	return d.logged.String()
+}
+
+func (d *daemon) saved() []byte {
+	d.memory.Lock()
+	defer d.memory.Unlock()
+	return d.disk
+}
+
+// gossip returns the options of a member in the test's own cluster.
+func gossip(t *testing.T, role Role, host string, seeds ...*daemon) Options {
+	o := Options{Role: role, Node: testNode(host), Gossip: Gossip{Address: "127.0.0.1:0", ClusterName: t.Name() + runID}}
+	for _, s := range seeds {
+		o.Gossip.Join = append(o.Gossip.Join, s.Addr().String())
+	}
+	return o
+}
+
+var runID = rand.Text()
+
+func start(t *testing.T, o Options, topics ...string) *daemon {
+	t.Helper()
+	d := &daemon{}
+	o.Logger, o.OnPolicies = slog.New(slog.NewTextHandler(d, nil)), d.policies.Store
+	if o.Role == NSQD {
+		o.Save = func(state []byte) error {
+			if d.diskFull.Load() {
+				return errors.New("disk full")
+			}
+			d.memory.Lock()
+			defer d.memory.Unlock()
+			d.disk = state
+			return nil
+		}
+	}
+	var err error
+	if d.Member, err = New(o); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { d.Close() })
+	for _, topic := range topics {
+		err = errors.Join(err, d.Add(topic, "c"))
+	}
+	if err := errors.Join(err, d.Start()); err != nil {
+		t.Fatal(err)
+	}
+	return d
+}
+
+// await polls until what get returns contains want.
+func await(t *testing.T, want string, get func() string) {
+	t.Helper()
+	for limit := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		got := get()
+		if strings.Contains(got, want) {
+			return
+		}
+		if time.Now().After(limit) {
+			t.Fatalf("got %s\nwant %s", got, want)
+		}
+	}
+}
+
+func awaitLookup(t *testing.T, topic, want string, ds ...*daemon) {
+	t.Helper()
+	for _, d := range ds {
+		await(t, want, func() string { return summary(d.Lookup(topic)) })
+	}
+}
+
+// awaitHTTP repeats a request until its status and body contain want.
+func (d *daemon) awaitHTTP(t *testing.T, method, target, body, want string) {
+	t.Helper()
+	await(t, want, func() string { return d.do(method, target, body) })
+}
+
+func (d *daemon) do(method, target, body string) string {
+	guard, _ := httpapi.NewGuard(httpapi.GuardOptions{Open: true})
+	rt, w := httpapi.NewRouter(guard, nil), httptest.NewRecorder()
+	d.Mount(rt)
+	rt.ServeHTTP(w, httptest.NewRequest(method, target, strings.NewReader(body)))
+	return fmt.Sprint(w.Code, " ", w.Body)
+}
+
+func (d *daemon) awaitState(t *testing.T, of *daemon, want State) {
+	t.Helper()
+	await(t, of.view.name+" "+string(want), func() (states string) {
+		for _, p := range d.Members() {
+			states += fmt.Sprintln(p.Name, p.State)
+		}
+		return states
+	})
+}
+
+func TestNodesComeAndGo(t *testing.T) {
+	t.Parallel()
+	seed := start(t, gossip(t, Lookupd, "seed"))
+	l := start(t, gossip(t, Lookupd, "l", seed))
+	a := start(t, gossip(t, NSQD, "a", seed), "t")
+	b := start(t, gossip(t, NSQD, "b", seed), "t")
+	awaitLookup(t, "t", "[c] on [a b]", seed, l, a, b)
+
+	for i := range 300 { // too much for a packet
+		if err := a.Add(fmt.Sprint("many", i), ""); err != nil {
+			t.Fatal(err)
+		}
+	}
+	awaitLookup(t, "many299", "on [a]", l, b)
+	b.SetDraining(true)
+	l.awaitHTTP(t, "GET", "/lookup?topic=t", "", `"draining":true`)
+
+	a.awaitState(t, l, Alive)
+	seed.Close()
+	a.Close()
+	awaitLookup(t, "t", "[c] on [b]", l)
+	l.awaitState(t, a, Lost)
+
+	// It moves, has only a dead seed, and has lost the topics that it saved.
+	o := gossip(t, NSQD, "moved", seed)
+	o.Saved = a.saved()
+	moved := start(t, o, "t")
+	awaitLookup(t, "t", "[c] on [b moved]", l, moved)
+	awaitLookup(t, "many0", "unknown", l)
+	if members := l.do("GET", "/members", ""); strings.Contains(members, a.view.name) {
+		t.Errorf("the former boot is still shown: %s", members)
+	}
+
+	b.Leave()
+	awaitLookup(t, "t", "[c] on [moved]", l)
+	l.awaitState(t, b, Left)
+}
+
+func TestFirstSync(t *testing.T) {
+	t.Parallel()
+	// A member that is not started stands for a seed that does not answer.
+	seed, err := New(gossip(t, NSQD, "seed"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer seed.Close()
+	b := start(t, gossip(t, NSQD, "b", &daemon{Member: seed}))
+	if got := b.do("PATCH", "/policy?topic=t", "{}"); b.isSettled() || !strings.Contains(got, "NOT_SYNCED") {
+		t.Fatalf("settled with its seed down; PATCH got %s", got)
+	}
+	if err := errors.Join(seed.CreateName("t", "x"), seed.CreateName("t", "y"), seed.Start()); err != nil {
+		t.Fatal(err)
+	}
+	b.awaitHTTP(t, "GET", "/members", "", `"settled":true`)
+	if got := summary(b.Lookup("t")); got != "[x y] on []" {
+		t.Errorf("after the first sync: %s", got)
+	}
+}
+
+func TestOnlySeedIsItself(t *testing.T) {
+	t.Parallel()
+	m, err := New(gossip(t, NSQD, "a"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	m.opts.Gossip.Join = []string{m.Addr().String()}
+	if err := m.Start(); err != nil {
+		t.Fatal(err)
+	}
+	await(t, "true", func() string { return strconv.FormatBool(m.isSettled()) })
+}
+
+func TestPoliciesSpreadAndLast(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	a, away := start(t, gossip(t, NSQD, "a", l)), start(t, gossip(t, NSQD, "away", l))
+	for _, n := range []Node{testNode("stock"), {BroadcastAddress: "v1", TCPPort: 1, HTTPPort: 2, MillraceVersion: "1"}} {
+		if _, err := l.Register(n); err != nil {
+			t.Fatal(err)
+		}
+	}
+	l.awaitHTTP(t, "PUT", "/policy?topic=old*", `{"paused":true}`, `"saved":["a:4151","away:4151"]`)
+	if !a.policies.Load().Topic("older", false).Paused || !bytes.Contains(a.saved(), []byte("old*")) {
+		t.Error("a acknowledged a policy that it had not applied and saved")
+	}
+	away.Close()
+	l.awaitHTTP(t, "PUT", "/policy?topic=new", `{"sync":"fsync"}`, `"node":"stock:4151","reason":"stock"`)
+	l.awaitHTTP(t, "PATCH", "/policy?topic=new", `{"paused":true}`, `"node":"v1:2","reason":"not_gossiping"`)
+	l.awaitHTTP(t, "DELETE", "/policy?topic=old*", "", `"policy":null,"saved":["a:4151"],"unsaved":[{"node":"away:4151"`)
+	l.Close()
+	a.Close()
+
+	// The whole cluster restarts, the node that missed the changes first.
+	l = start(t, gossip(t, Lookupd, "l"))
+	for _, old := range []*daemon{away, a} {
+		o := gossip(t, NSQD, old.opts.Node.BroadcastAddress, l)
+		o.Saved = old.saved()
+		d := start(t, o)
+		if old == away {
+			away = d
+			l.awaitHTTP(t, "GET", "/policy", "", "old*")
+		}
+	}
+	for _, d := range []*daemon{l, away, start(t, gossip(t, NSQD, "late", l))} {
+		d.awaitHTTP(t, "GET", "/policy", "", `{"policies":[{"topic":"new","fields":{"paused":true,"sync":"fsync"}}]`)
+		await(t, "true false", func() string {
+			set := d.policies.Load()
+			return fmt.Sprint(set.Topic("new", false).Paused, set.Topic("old", false).Paused)
+		})
+	}
+}
+
+func TestPolicyRoutesWithGossipOff(t *testing.T) {
+	t.Parallel()
+	local, err := policy.Parse("*", "", []byte(`{"retention":"1h"}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	d := start(t, Options{Role: NSQD, Node: testNode("a"), LocalPolicies: []policy.Policy{local}}, "t")
+	for _, tc := range [][4]string{
+		{"GET", "/lookup?topic=t", "", `200 {"channels":["c"],"producers":[{"remote_address":"a:4150"`},
+		{"GET", "/members", "", `"gossip":false`},
+		{"PUT", "/policy", "{}", "MISSING_ARG_TOPIC"},
+		{"PUT", "/policy?topic=t&channel=", "{}", "INVALID_ARG_CHANNEL"},
+		{"DELETE", "/policy?topic=a+b", "", "INVALID_POLICY"},
+		{"PUT", "/policy?topic=t", `{"retension":"1h"}`, "retension"},
+		{"PUT", "/policy?topic=t", strings.Repeat(" ", policy.MaxSize+1), "413"},
+		{"GET", "/policy", "", `{"policies":[],"local":[{"topic":"*"`},
+		{"PUT", "/policy?topic=t&channel=c", `{"forward_to":"u"}`, `"saved":["a:4151"],"unsaved":[],"warnings":[]`},
+		{"PUT", "/policy?topic=u&channel=c", `{"forward_to":"t"}`, "INVALID_POLICY"},
+		{"PATCH", "/policy?topic=t*&channel=*", `{"max_attempts":9,"rate":1}`, `"warnings":["`},
+		{"PATCH", "/policy?topic=t*&channel=*", `{"rate":null}`, `"fields":{"max_attempts":9}`},
+		{"GET", "/policy?topic=t*&channel=*", "", `{"policies":[{"topic":"t*","channel":"*","fields":{"max_attempts":9}}],"local":[]}`},
+		{"GET", "/policy?topic=t&channel=c", "", `"max_attempts":{"value":9,"source":"cluster","topic":"t*","channel":"*"}`},
+		{"GET", "/policy?topic=t", "", `"source":"local"`},
+	} {
+		if got := d.do(tc[0], tc[1], tc[2]); !strings.Contains(got, tc[3]) {
+			t.Errorf("%s %s: got %s\nwant %s", tc[0], tc[1], got, tc[3])
+		}
+	}
+	d.diskFull.Store(true)
+	if got := d.do("PUT", "/policy?topic=later", "{}"); !strings.Contains(got, `500 {"message":"NOT_SAVED"`) {
+		t.Errorf("on a full disk: %s", got)
+	}
+	d.diskFull.Store(false)
+	await(t, "later", func() string { return string(d.saved()) })
+}
+
+func writeKeys(t *testing.T, path string, keys ...byte) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(keyLines(keys...)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func keyed(t *testing.T, o Options, key byte) Options {
+	o.Gossip.KeyFile = writeKeys(t, filepath.Join(t.TempDir(), "keys"), key)
+	return o
+}
+
+func TestCallsAcrossAKeyChange(t *testing.T) {
+	t.Parallel()
+	a := start(t, keyed(t, gossip(t, NSQD, "a"), 1))
+	b := start(t, keyed(t, gossip(t, NSQD, "b", a), 1))
+	b.Handle("count", func(_ context.Context, request []byte) ([]byte, error) {
+		if len(request) == 0 {
+			return nil, errors.New("nothing to count")
+		}
+		return fmt.Append(nil, len(request)), nil
+	})
+	call := func(member, service string, size int, want string) {
+		t.Helper()
+		await(t, want, func() string {
+			reply, err := a.Call(t.Context(), member, service, make([]byte, size))
+			return fmt.Sprintf("%s %v", reply, err)
+		})
+	}
+	a.awaitState(t, b, Alive)
+	call(b.view.name, "count", MaxCallBytes, fmt.Sprint(MaxCallBytes, " <nil>"))
+	call(b.view.name, "count", MaxCallBytes+1, "larger than")
+	call(b.view.name, "count", 0, "nothing to count")
+	call(b.view.name, "other", 1, `no service "other"`)
+	call("nobody", "count", 1, "not a live peer")
+
+	for _, keys := range [][]byte{{1, 2}, {2, 1}, {2}} {
+		for _, d := range []*daemon{a, b} {
+			writeKeys(t, d.opts.Gossip.KeyFile, keys...)
+			if err := d.ReloadKeys(); err != nil {
+				t.Fatal(err)
+			}
+			call(b.view.name, "count", 3, "3 <nil>")
+		}
+	}
+	writeKeys(t, a.opts.Gossip.KeyFile)
+	if err := a.ReloadKeys(); err == nil || !slices.EqualFunc(a.creds.ring.GetKeys(), [][]byte{testKey(2)}, bytes.Equal) {
+		t.Errorf("after reloading an empty file: %v, keys %v", err, a.creds.ring.GetKeys())
+	}
+	awaitLookup(t, "t", "on [c]", b, start(t, keyed(t, gossip(t, NSQD, "c", a), 2), "t"))
+}
+
+func TestJoinNamesTheMistake(t *testing.T) {
+	t.Parallel()
+	seed := start(t, keyed(t, gossip(t, Lookupd, "seed"), 1))
+	web := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(web.Close)
+	o := gossip(t, NSQD, "a", seed)
+	otherName, httpPort := keyed(t, o, 1), o
+	otherName.Gossip.ClusterName = "other"
+	httpPort.Gossip.Join = []string{web.Listener.Addr().String()}
+	for want, o := range map[error]Options{errKeyOnOne: o, errOtherKey: keyed(t, o, 2), errOtherName: otherName, errHTTPPort: httpPort} {
+		d := start(t, o, "t")
+		await(t, want.Error(), d.output)
+		awaitLookup(t, "t", "on [a]", d)
+		d.Close()
+	}
+	if members := seed.Members(); len(members) != 1 {
+		t.Errorf("the seed let someone in: %v", members)
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	for want, o := range map[string]Options{
+		"only with a --gossip-key-file": {Gossip: Gossip{Address: "127.0.0.1:0"}, RequireKey: true},
+		`--join "look1"`:                {Gossip: Gossip{Join: []string{"look1"}}},
+		"--gossip-key-file: open":       {Gossip: Gossip{Address: "127.0.0.1:0", KeyFile: filepath.Join(t.TempDir(), "none")}},
+		"--gossip-address":              {Gossip: Gossip{Address: "127.0.0.1"}},
+		"--gossip-advertise-address":    {Gossip: Gossip{Address: "127.0.0.1:0", AdvertiseAddress: "0.0.0.0"}},
+	} {
+		o.Role = NSQD
+		if _, err := New(o); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("err = %v, want %q", err, want)
+		}
+	}
+}
+
+// MILLRACE_MEMBERS=100 makes this a large cluster.
+func TestManyMembersConverge(t *testing.T) {
+	t.Parallel()
+	n, topics := 8, 5
+	if large, err := strconv.Atoi(os.Getenv("MILLRACE_MEMBERS")); err == nil {
+		n, topics = large, 100
+	}
+	began := time.Now()
+	var all []*daemon
+	for i := range n {
+		var names []string
+		for j := range topics {
+			names = append(names, fmt.Sprintf("t%d-%d", i, j))
+		}
+		all = append(all, start(t, gossip(t, Lookupd, fmt.Sprint("n", i), all[:min(i, 1)]...), names...))
+	}
+	agree := func(event string) {
+		await(t, "distinct digests: 1.", func() string {
+			digests := map[digest]bool{}
+			for _, d := range all {
+				d.edit(func(v *view, _ time.Time) { digests[v.digest()] = true })
+			}
+			return fmt.Sprintf("distinct digests: %d.", len(digests))
+		})
+		t.Logf("%s: %v", event, time.Since(began))
+		began = time.Now()
+	}
+	agree("joining")
+	if err := all[n-1].Add("new", ""); err != nil {
+		t.Fatal(err)
+	}
+	agree("a new topic")
+	all[0].Close()
+	for _, d := range all[1:] {
+		d.awaitState(t, all[0], Lost)
+	}
+	t.Logf("a death: %v", time.Since(began))
+	if got := len(all[1].Topics()); got != n*topics+1 {
+		t.Errorf("%d topics, want %d", got, n*topics+1)
+	}
+}

@@ -1,0 +1,404 @@
+package cluster
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// A sim is a cluster of views, with no sockets and a clock of its own.
+type sim struct {
+	t     *testing.T
+	now   time.Time
+	views []*view
+}
+
+func newSim(t *testing.T) *sim { return &sim{t: t, now: time.Unix(1_800_000_000, 0)} }
+
+func testNode(host string) Node { return Node{BroadcastAddress: host, TCPPort: 4150, HTTPPort: 4151} }
+
+func (s *sim) add(member, host string, role Role) *view {
+	s.pass(time.Millisecond)
+	v := newView(member, profile{Role: role, Node: testNode(host)}, s.now)
+	for _, other := range s.views {
+		v.join(other.name, s.now)
+		other.join(member, s.now)
+	}
+	s.views = append(s.views, v)
+	return v
+}
+
+func (s *sim) nsqd(host string) *view { return s.add(host+"-1", host, NSQD) }
+
+func (s *sim) lookupd(host string) *view { return s.add(host+"-1", host, Lookupd) }
+
+// register gives v a V1 node in slot n.
+func (s *sim) register(v *view, n uint64, host string) {
+	v.commit(change{Op: opProfile, Slot: n, Profile: &profile{Role: NSQD, Node: testNode(host), Since: v.clock.next(s.now)}}, s.now)
+}
+
+func (s *sim) kill(v *view) {
+	s.views = slices.DeleteFunc(s.views, func(o *view) bool { return o == v })
+	for _, other := range s.views {
+		other.part(v.name)
+	}
+}
+
+func (s *sim) pass(d time.Duration) {
+	s.now = s.now.Add(d)
+	for _, v := range s.views {
+		v.reassert(s.now)
+	}
+}
+
+func (s *sim) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+func (s *sim) pull(to, from *view, req syncRequest) {
+	reply := from.answer(req)
+	for _, e := range reply.Entries {
+		to.merge(e, s.now)
+	}
+	for _, u := range reply.Updates {
+		to.receive(u, s.now)
+	}
+}
+
+func (s *sim) converge() {
+	s.t.Helper()
+	for range 2 {
+		for _, to := range s.views {
+			for _, from := range s.views {
+				s.pull(to, from, syncRequest{Versions: to.versions(), Sums: to.table.sums[:]})
+			}
+		}
+	}
+	for _, v := range s.views {
+		if v.digest() != s.views[0].digest() {
+			s.t.Fatalf("%s and %s have different digests", v.name, s.views[0].name)
+		}
+	}
+}
+
+// expect converges, and checks every member's lookup of a topic.
+func (s *sim) expect(topic, want string) {
+	s.t.Helper()
+	s.converge()
+	for _, v := range s.views {
+		if got := summary(v.lookup(topic, s.now)); got != want {
+			s.t.Fatalf("%s looks up %s as %q, want %q", v.name, topic, got, want)
+		}
+	}
+}
+
+func summary(channels []string, producers []Node, found bool) string {
+	if !found {
+		return "unknown"
+	}
+	var hosts []string
+	for _, p := range producers {
+		hosts = append(hosts, p.BroadcastAddress)
+	}
+	return fmt.Sprint(channels, " on ", hosts)
+}
+
+func TestNamesOutliveDeadNodesUnlessEphemeral(t *testing.T) {
+	s := newSim(t)
+	a, l := s.nsqd("a"), s.lookupd("l")
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.must(a.hold(selfSlot, "t", "y#ephemeral", s.now))
+	s.must(a.hold(selfSlot, "e#ephemeral", "x", s.now))
+	s.expect("t", "[x y#ephemeral] on [a]")
+	s.expect("e#ephemeral", "[x] on [a]")
+	s.kill(a)
+	s.expect("t", "[x] on []")
+	if got := l.topics(s.now); !slices.Equal(got, []string{"t"}) {
+		t.Errorf("topics = %v", got)
+	}
+}
+
+func TestAbandonedEphemeralsLeaveNothingBehind(t *testing.T) {
+	s := newSim(t)
+	a, l := s.nsqd("a"), s.lookupd("l")
+	s.register(l, 1, "v1")
+	for i := range 50 {
+		topic := fmt.Sprintf("t%d#ephemeral", i)
+		s.must(a.hold(selfSlot, topic, "c#ephemeral", s.now))
+		s.must(l.hold(1, topic, "c", s.now))
+		s.converge()
+		a.release(selfSlot, topic, "", s.now)
+	}
+	l.commit(change{Op: opClose, Slot: 1}, s.now)
+	s.converge()
+	for _, v := range s.views {
+		if n := len(v.table.byTopic) + v.records[a.name].holdings + v.records[l.name].holdings; n != 0 {
+			t.Errorf("%s keeps %d items", v.name, n)
+		}
+	}
+}
+
+func TestChannelStaysWhileAnyNodeHoldsIt(t *testing.T) {
+	s := newSim(t)
+	a, b, _ := s.nsqd("a"), s.nsqd("b"), s.lookupd("l")
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.must(b.hold(selfSlot, "t", "x", s.now))
+	s.converge()
+	a.release(selfSlot, "t", "", s.now)
+	s.expect("t", "[x] on [b]")
+	s.pass(grace)
+	s.converge()
+	s.kill(b)
+	s.expect("t", "[x] on []")
+}
+
+func TestLiveTopicReturnsAfterDeletionOnLookupd(t *testing.T) {
+	s := newSim(t)
+	a, l := s.nsqd("a"), s.lookupd("l")
+	s.register(l, 1, "v1")
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.must(l.hold(1, "t", "", s.now))
+	s.must(l.create("t", "unheld", s.now))
+	s.converge()
+	s.must(l.purge("t", "", s.now))
+	s.expect("t", "unknown")
+	s.must(l.hold(1, "t", "", s.now)) // a repeated REGISTER does not wait
+	s.expect("t", "[] on [v1]")
+	s.pass(grace + time.Millisecond)
+	s.expect("t", "[x] on [a v1]")
+}
+
+func TestPurgeCoversChannelsNotYetHeardOf(t *testing.T) {
+	s := newSim(t)
+	l1, l2 := s.lookupd("l1"), s.lookupd("l2")
+	s.must(l1.create("t", "x", s.now))
+	s.pass(time.Millisecond)
+	s.must(l2.purge("t", "", s.now))
+	s.must(l2.create("t", "", s.now))
+	s.expect("t", "[] on []")
+}
+
+// Each actor's steps keep their order; all else, and what has been gossiped
+// when, is random. The clocks disagree.
+func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
+	for seed := range uint64(300) {
+		rng := rand.New(rand.NewPCG(seed, 0))
+		s := newSim(t)
+		a, b, l1, l2 := s.nsqd("a"), s.nsqd("b"), s.lookupd("l1"), s.lookupd("l2")
+		s.register(l1, 1, "stock")
+		s.register(l2, 1, "stock")
+		s.register(l2, 2, "a")
+		holder := func(v *view, n uint64) []func() {
+			skew := time.Duration(rng.IntN(60)-30) * time.Second
+			return []func(){
+				func() { s.must(v.hold(n, "t", "x", s.now.Add(skew))) },
+				func() { v.release(n, "t", []string{"x", ""}[rng.IntN(2)], s.now.Add(skew)) },
+			}
+		}
+		actors := [][]func(){
+			holder(a, selfSlot), holder(b, selfSlot), holder(l1, 1), holder(l2, 1), holder(l2, 2),
+			{func() { s.must(l1.purge("t", "x", s.now)) }},
+			{func() { s.must(l2.purge("t", "", s.now)) }},
+		}[:5+seed%3]
+		for len(actors) > 0 {
+			i := rng.IntN(len(actors))
+			actors[i][0]()
+			if actors[i] = actors[i][1:]; len(actors[i]) == 0 {
+				actors = slices.Delete(actors, i, i+1)
+			}
+			for range rng.IntN(4) {
+				to, from := s.views[rng.IntN(4)], s.views[rng.IntN(4)]
+				s.pull(to, from, []syncRequest{{Versions: to.versions()}, {Sums: to.table.sums[:]}}[rng.IntN(2)])
+				s.pass(time.Duration(rng.IntN(4000)) * time.Millisecond)
+			}
+		}
+		s.converge()
+		s.pass(time.Minute)
+		s.must(b.hold(selfSlot, "t", "", s.now))
+		s.converge()
+		if channels, _, _ := l1.lookup("t", s.now); len(channels) > 0 {
+			t.Fatalf("seed %d: channels = %v", seed, channels)
+		}
+	}
+}
+
+func TestTombstones(t *testing.T) {
+	s := newSim(t)
+	a, b, l := s.nsqd("a"), s.nsqd("b"), s.lookupd("l")
+	s.must(a.hold(selfSlot, "t", "", s.now))
+	s.must(b.hold(selfSlot, "t", "", s.now))
+	s.converge()
+	bury := func() { s.must(l.tombstone("t", "a:4151", time.Minute, s.now)) }
+	bury()
+	s.pass(50 * time.Second)
+	bury()
+	s.pass(50 * time.Second)
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.expect("t", "[x] on [b]")
+	if h := b.nodes(s.now)[0].Holdings[0]; h.TombstonedAt.IsZero() {
+		t.Errorf("a's holding is %+v", h)
+	}
+	s.pass(11 * time.Second)
+	s.expect("t", "[x] on [a b]")
+
+	bury()
+	s.expect("t", "[x] on [b]")
+	a.release(selfSlot, "t", "", s.now)
+	s.must(a.hold(selfSlot, "t", "", s.now))
+	s.expect("t", "[] on [a b]")
+}
+
+func TestOneListingPerAddressAndIdentity(t *testing.T) {
+	s := newSim(t)
+	a, l1, l2 := s.nsqd("a"), s.lookupd("l1"), s.lookupd("l2")
+	s.must(a.hold(selfSlot, "t", "", s.now))
+	for _, l := range []*view{l1, l2} {
+		for n, host := range []string{"a", "stock"} {
+			s.register(l, uint64(n+1), host)
+			s.must(l.hold(uint64(n+1), "t", "", s.now))
+		}
+	}
+	s.expect("t", "[] on [a stock]")
+	if got := l1.nodes(s.now)[0].Member; got != a.name {
+		t.Errorf("a is listed as member %q", got)
+	}
+
+	for _, l := range []*view{l1, l2} {
+		l.commit(change{Op: opClose, Slot: 1}, s.now)
+	}
+	moved := s.add("a-2", "moved", NSQD)
+	s.must(moved.hold(selfSlot, "t", "", s.now))
+	s.expect("t", "[] on [moved stock]")
+	s.pass(twinLimit) // both are still alive, so they are two nodes
+	s.expect("t", "[] on [a moved stock]")
+}
+
+func TestEntriesConvergeInAnyOrder(t *testing.T) {
+	now, rng := newSim(t).now, rand.New(rand.NewPCG(1, 2))
+	for range 100 {
+		entries := make([]entry, 20)
+		for i := range entries {
+			entries[i] = entry{
+				Kind: kind(rng.IntN(5)), Topic: "t", Sub: []string{"", "x", "y"}[rng.IntN(3)],
+				Stamp: stampAt(now) + stamp(rng.IntN(4)), Deleted: rng.IntN(2) == 0, Value: fmt.Sprint(rng.IntN(2)),
+			}
+		}
+		var tables [2]table
+		for i := range tables {
+			tables[i].byTopic = map[string][]entry{}
+			for _, j := range rng.Perm(len(entries)) {
+				if _, err := tables[i].merge(entries[j], now); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		if a, b := tables[0], tables[1]; a.sums != b.sums || !slices.Equal(a.byTopic["t"], b.byTopic["t"]) {
+			t.Fatalf("tables differ:\n%v\n%v", a.byTopic, b.byTopic)
+		}
+	}
+}
+
+func TestEntryFromTheFutureIsHeldBack(t *testing.T) {
+	s := newSim(t)
+	fast, l := s.lookupd("fast"), s.lookupd("l")
+	s.must(fast.create("t", "", s.now.Add(time.Hour)))
+	s.pull(l, fast, syncRequest{Versions: l.versions(), Sums: l.table.sums[:]})
+	if len(l.topics(s.now)) != 0 || l.refusal == nil || l.clock.next(s.now) != stampAt(s.now) {
+		t.Fatalf("topics %v, refusal %v", l.topics(s.now), l.refusal)
+	}
+	s.pass(time.Hour)
+	s.expect("t", "[] on []")
+}
+
+func TestWriteWinsAfterTheClockStepsBack(t *testing.T) {
+	s := newSim(t)
+	a := s.nsqd("a")
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.now = s.now.Add(-time.Hour)
+	a.release(selfSlot, "t", "x", s.now)
+	s.expect("t", "[] on [a]")
+	s.must(a.purge("t", "", s.now))
+	s.pass(grace + time.Second)
+	s.expect("t", "[] on [a]")
+}
+
+func TestOnlyPolicyDeletionsAreKeptForEver(t *testing.T) {
+	s := newSim(t)
+	a := s.nsqd("a")
+	s.must(a.hold(selfSlot, "t", "x", s.now))
+	a.release(selfSlot, "t", "", s.now)
+	s.must(a.purge("u", "", s.now))
+	_, err := a.write(entry{Kind: kindPolicy, Topic: "*", Deleted: true}, s.now)
+	s.must(err)
+	a.table.sweep(s.now.Add(markerLifetime + time.Second))
+	if left := slices.Collect(a.table.all()); len(left) != 1 || left[0].Kind != kindPolicy || a.table.namesSum() != 0 {
+		t.Errorf("entries left: %v", left)
+	}
+}
+
+func TestUpdatesWithGapsAndOverlaps(t *testing.T) {
+	s := newSim(t)
+	a, l := s.nsqd("a"), s.lookupd("l")
+	s.converge()
+	step := func(from uint64, topic string) update {
+		s.must(a.hold(selfSlot, topic, "", s.now))
+		u, _ := a.since(a.name, from)
+		return u
+	}
+	first, second, all := step(1, "t1"), step(2, "t2"), step(1, "t3")
+	for i, tc := range []struct {
+		u    update
+		want int
+	}{{second, 0}, {first, 1}, {all, 3}, {second, 3}} {
+		if l.receive(tc.u, s.now); len(l.topics(s.now)) != tc.want {
+			t.Fatalf("step %d: topics = %v", i, l.topics(s.now))
+		}
+	}
+	a.release(selfSlot, "t1", "", s.now)
+	for range logLength {
+		s.must(a.hold(selfSlot, "e#ephemeral", "", s.now))
+		a.release(selfSlot, "e#ephemeral", "", s.now)
+	}
+	if u, _ := a.since(a.name, all.To); u.From != 0 {
+		t.Errorf("a peer behind the log gets an update from version %d", u.From)
+	}
+	s.expect("t1", "unknown")
+	s.expect("t2", "[] on [a]")
+}
+
+func TestFullTable(t *testing.T) {
+	s := newSim(t)
+	a := s.nsqd("a")
+	s.must(a.create("old", "", s.now))
+	a.table.others, a.table.policies = maxEntries, maxPolicies
+	_, policyErr := a.write(entry{Kind: kindPolicy, Topic: "*", Value: "{}"}, s.now)
+	for _, err := range []error{a.create("new", "", s.now), policyErr} {
+		if err == nil || !strings.Contains(err.Error(), "limit of") {
+			t.Errorf("err = %v", err)
+		}
+	}
+	s.must(a.hold(selfSlot, "held", "x", s.now))
+	s.expect("held", "[x] on [a]")
+	s.must(a.purge("old", "", s.now))
+	s.expect("old", "unknown")
+}
+
+func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {
+	s := newSim(t)
+	l := s.lookupd("l")
+	e, err := l.write(entry{Kind: kindPolicy, Topic: "t", Value: `{"replicas":3}`}, s.now)
+	s.must(err)
+	key, _ := e.policy()
+	key.Fields = map[string]json.RawMessage{}
+	e, err = l.revise("PATCH", key, []byte(`{"paused":true}`), nil)
+	if want := `{"paused":true,"replicas":3}`; err != nil || e.Value != want {
+		t.Errorf("got %s, %v; want %s", e.Value, err, want)
+	}
+}
