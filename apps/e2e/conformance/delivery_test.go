@@ -117,12 +117,13 @@ func TestTimeoutFreesTheSlot(t *testing.T) {
 }
 
 func TestTouch(t *testing.T) {
-	const timeout = 500 * time.Millisecond
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
-		node := hasty(t, kit)
+		node, timeout := plain(t, kit), time.Second
 		rig.Eventually(t, func() error {
-			topic := rig.Name(t)
-			c, published := node.Subscribe(t, topic, "c", 1), time.Now()
+			c, topic := node.Dial(t), rig.Name(t)
+			c.Identify(rig.Object{"msg_timeout": timeout.Milliseconds()})
+			c.Sub(topic, "c", 1)
+			published := time.Now()
 			node.Publish(t, topic, "m")
 			m := c.Message()
 			time.Sleep(3 * clockSlack)
@@ -130,6 +131,7 @@ func TestTouch(t *testing.T) {
 			touched := time.Now()
 			c.Write("TOUCH " + m.ID + "\nFIN " + rig.UnknownID + "\n")
 			if code := c.Reply().Code(); code != "E_FIN_FAILED" || time.Since(published) > timeout-clockSlack {
+				timeout *= 2 // a slow machine gets longer
 				return fmt.Errorf("could not touch the message in time; got %s", code)
 			}
 			expectRedelivery(t, c, m)

@@ -179,13 +179,13 @@ func TestV1EphemeralNames(t *testing.T) {
 
 func TestInactiveProducer(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
-		d, since := kit.Lookupd(t, "--inactive-producer-timeout=300ms"), time.Now()
+		d, since := kit.Lookupd(t, "--inactive-producer-timeout=1s"), time.Now()
 		p := register(t, d, "t")
 		rig.Until(t, "a node that only registers is hidden", func() bool {
 			p.do("REGISTER t")
 			return p.in(d) == nil
 		})
-		expectWaited(t, since, 300*time.Millisecond)
+		expectWaited(t, since, time.Second)
 		awaitLookup(t, d, "t", 0)
 		rig.Until(t, "PING restores it", func() bool {
 			p.do("PING")
