@@ -6,9 +6,11 @@ import (
 	"maps"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
 )
 
 const metaPath = testDir + "/" + metaName
@@ -179,6 +181,25 @@ func TestTornTailIsCutQuietly(t *testing.T) {
 	r.expect(0, run{1, 3})
 	if got, want := int64(len(r.contents()[r.file(1, ".seg")])), segmentHeaderLen+2*stride(scanned); got != want {
 		t.Errorf("the file has %d bytes, want %d", got, want)
+	}
+}
+
+func TestHalfRemovedSegmentIsNotDamage(t *testing.T) {
+	r := newRig(t, 0)
+	r.fill(30, scanned)
+	r.must(r.Roll())
+	r.fill(1, scanned)
+	r.disk.Fail(syscall.EIO, faultfs.Remove)
+	if err := r.Remove(1); !errors.Is(err, syscall.EIO) {
+		t.Fatalf("Remove = %v", err)
+	}
+	r.must(r.Sync())
+	disk := r.disk
+	for seed := range uint64(10) {
+		r.disk = disk.Crash(seed)
+		if r.open(); r.readAll().count() == 0 || r.Damaged() > 0 {
+			t.Fatalf("seed %d: holds %v\n%s", seed, r.held(), &r.output)
+		}
 	}
 }
 

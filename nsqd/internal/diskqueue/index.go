@@ -205,7 +205,7 @@ func (l *Log) writeIndex(c checkpoint) {
 		b, position = appendPreamble(b, indexMagic), 0
 	}
 	c.addPages(c.fresh)
-	b = c.summary.append(append(b, c.fresh...), s.edition)
+	b = c.append(append(b, c.fresh...), s.edition)
 
 	path := l.path(s.first, indexSuffix)
 	f, err := l.fs.Open(path, os.O_WRONLY|os.O_CREATE)

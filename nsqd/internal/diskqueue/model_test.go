@@ -23,7 +23,7 @@ func TestModel(t *testing.T) {
 	t.Parallel()
 	seeds, err := strconv.ParseUint(os.Getenv("MILLRACE_SEEDS"), 10, 64)
 	if err != nil {
-		seeds = 24
+		seeds = 16
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {

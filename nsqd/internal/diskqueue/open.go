@@ -121,7 +121,7 @@ func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 		return l.fs.Remove(path)
 	}
 	l.segments, l.newest, s.synced = append(l.segments, s.segment), max(l.newest, s.newest), s.size
-	if s.end > v.durable || s.torn > 0 || v.cutting && s.end == v.durable {
+	if s.end > min(v.durable, s.vouched) || s.torn > 0 || v.cutting && s.end == v.durable {
 		// The last process may have been killed before it synced this.
 		s.synced, s.dirty, l.dirDirty = s.indexed, true, true
 	}

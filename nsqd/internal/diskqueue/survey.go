@@ -32,7 +32,6 @@ type survey struct {
 	meta       // only its identity and reservation, unless it is sound
 	state      metaState
 	identified bool
-	vouched    uint64 // a flaw below this sequence is damage, never a torn write
 
 	segments []*surveyed
 	damage   []Damage
@@ -43,7 +42,8 @@ type survey struct {
 // A surveyed is a segment as it was found.
 type surveyed struct {
 	*segment
-	torn    int64 // bytes past its size that a crash left unfinished
+	vouched uint64 // a flaw below this sequence is damage, never a torn write
+	torn    int64  // bytes past its size that a crash left unfinished
 	flawed  bool
 	foreign bool
 	index   IndexState
@@ -132,9 +132,8 @@ func (v *survey) readMeta() error {
 	default:
 		v.state, v.meta = metaSound, hint
 	}
-	v.identified, v.vouched = v.state >= metaHalf, v.durable
+	v.identified = v.state >= metaHalf
 	if v.state <= metaHalf {
-		v.vouched = math.MaxUint64
 		v.damage = append(v.damage, Damage{Problem: BadMetadata, File: metaName, Length: size})
 	}
 	return nil
@@ -173,7 +172,7 @@ func (v *survey) readSegment(first, bound uint64) error {
 	if errors.Is(err, ErrNewerFormat) {
 		return err
 	}
-	s := &surveyed{segment: newSegment(first, h.edition), index: IndexAbsent}
+	s := &surveyed{segment: newSegment(first, h.edition), vouched: v.vouchedFor(run{first, bound}), index: IndexAbsent}
 	v.segments = append(v.segments, s)
 	if err == nil {
 		if s.foreign = h.identity != v.identity || h.first != first; s.foreign {
@@ -189,6 +188,21 @@ func (v *survey) readSegment(first, bound uint64) error {
 	err = v.scan(s, &sc, bound)
 	v.window, s.torn = sc.window, size-s.size
 	return err
+}
+
+// vouchedFor returns the sequence below which a segment within bounds is known
+// to have been synced.
+func (v *survey) vouchedFor(bounds run) uint64 {
+	if v.state == metaLost || v.state == metaHalf {
+		return math.MaxUint64 // when in doubt, cut nothing
+	}
+	// One that the metadata passes over was being removed. It may never have been synced.
+	rest := v.promised.from(bounds.first)
+	unlisted := len(rest) == 0 || rest[0].first >= bounds.end
+	if unlisted && len(rest) < maxPromised {
+		return 0
+	}
+	return v.durable
 }
 
 // readIndex gives s what its index file knows, if that fits a segment of this
@@ -240,7 +254,7 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 			w.header, end = [recordHeaderLen]byte(r), r.first()
 		}
 		if g.length > 0 {
-			if torn, err := v.isTorn(sc, g, r == nil); torn || err != nil {
+			if torn, err := s.isTorn(sc, g, r == nil); torn || err != nil {
 				return err
 			}
 			accept()
@@ -251,7 +265,7 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 			return nil
 		}
 		group = append(group, w)
-		if r = group[len(group)-1].header[:]; !r.joined() || r.first() < v.vouched {
+		if r = group[len(group)-1].header[:]; !r.joined() || r.first() < s.vouched {
 			accept()
 		}
 	}
@@ -259,8 +273,8 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 
 // isTorn reports whether g is what a crash leaves of writes that were never
 // synced: an unfinished end, or sectors that stayed blank.
-func (v *survey) isTorn(sc *scanner, g gap, last bool) (bool, error) {
-	if g.first < v.vouched {
+func (s *surveyed) isTorn(sc *scanner, g gap, last bool) (bool, error) {
+	if g.first < s.vouched {
 		return false, nil
 	}
 	if last && (g.offset > 0 || g.length < segmentHeaderLen) {
