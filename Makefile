@@ -1,0 +1,44 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -s -w -X github.com/millrace/millrace/pkg/version.Millrace=$(VERSION)
+BIN := $(CURDIR)/build
+
+.PHONY: build install test test-processes test-packages lint demo cluster bench chaos dist clean
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o $(BIN)/ ./apps/...
+
+install:
+	CGO_ENABLED=0 go install -ldflags '$(LDFLAGS)' ./apps/...
+
+# Tests that drive the built programs gain nothing from the race detector.
+# The rest use it wherever a C compiler is at hand.
+PROCESS_TESTS := ./apps/e2e/... ./bench/...
+RACE := $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+
+test: test-processes test-packages
+
+test-processes: build
+	MILLRACE_BIN=$(BIN) go test -vet=off -count=1 $(PROCESS_TESTS)
+
+test-packages: build
+	MILLRACE_BIN=$(BIN) go test -vet=off $(RACE) $$(go list ./... | grep -vxF "$$(go list $(PROCESS_TESTS))")
+
+lint:
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "needs gofmt: $$unformatted"; exit 1; }
+	go vet ./...
+	golangci-lint run
+
+demo: build
+	go run ./contrib/demo -bin $(BIN)
+
+cluster: build
+	go run ./contrib/demo -bin $(BIN) -stay
+
+bench: build
+	go run ./bench -nsqd $(BIN)/nsqd $(BENCHFLAGS)
+
+chaos: build
+	go run ./bench/chaos -bin $(BIN) $(CHAOSFLAGS)
+
+clean:
+	rm -rf build dist
