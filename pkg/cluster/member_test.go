@@ -339,6 +339,32 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 	awaitLookup(t, "t", "on [c]", b, start(t, keyed(t, gossip(t, NSQD, "c", a), 2), "t"))
 }
 
+// Different keys cut two members off from each other, as a split or a freeze would.
+func TestPartitionHeals(t *testing.T) {
+	t.Parallel()
+	a := start(t, keyed(t, gossip(t, NSQD, "a"), 1), "t")
+	o := keyed(t, gossip(t, NSQD, "b"), 1)
+	o.Gossip.Join = []string{strings.Replace(a.Addr().String(), "127.0.0.1", "localhost", 1)}
+	b := start(t, o, "t")
+	awaitLookup(t, "t", "[c] on [a b]", a, b)
+	useKey := func(key byte) {
+		writeKeys(t, o.Gossip.KeyFile, key)
+		if err := b.ReloadKeys(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	useKey(2)
+	awaitLookup(t, "t", "[c] on [a]", a)
+	awaitLookup(t, "t", "[c] on [b]", b)
+	a.awaitHTTP(t, "PUT", "/policy?topic=t", `{"paused":true}`, `"node":"b:4151","reason":"lost"`)
+	if err := b.Add("t", "d"); err != nil {
+		t.Fatal(err)
+	}
+	useKey(1)
+	awaitLookup(t, "t", "[c d] on [a b]", a, b)
+	await(t, "true", func() string { return strconv.FormatBool(b.policies.Load().Topic("t", false).Paused) })
+}
+
 func TestJoinNamesTheMistake(t *testing.T) {
 	t.Parallel()
 	seed := start(t, keyed(t, gossip(t, Lookupd, "seed"), 1))

@@ -28,6 +28,7 @@ type peer struct {
 	heard   uint64    // the latest version of its record that it has spoken of
 	differs bool      // its digest was not ours
 	busy    bool      // a sync with it is running
+	failed  bool      // the last one failed
 	retryAt time.Time // no sync before this
 }
 

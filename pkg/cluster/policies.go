@@ -231,6 +231,8 @@ func (m *Member) spread(ctx context.Context, e entry) receipt {
 			out.Unsaved = append(out.Unsaved, unsaved{node, "not_gossiping", "it registers over V1 only; give it --join"})
 		}
 	}
+	// A node that has just restarted is two members for a few seconds.
+	out.Unsaved = slices.DeleteFunc(out.Unsaved, func(u unsaved) bool { return slices.Contains(out.Saved, u.Node) })
 	slices.Sort(out.Saved)
 	return out
 }

@@ -13,10 +13,12 @@ const (
 	// syncTimeout bounds one sync.
 	syncTimeout = 10 * time.Second
 	// syncChanges is the number of changes after which a reply takes in no
-	// further record. The rest is asked for again.
+	// further record. The rest waits for another sync.
 	syncChanges = 50_000
 	// namesEvery is how often names are compared while records keep differing.
-	namesEvery = 10 * time.Second
+	namesEvery = time.Minute
+	// refusedPause spaces out those comparisons while entries are being refused.
+	refusedPause = 10 * time.Second
 	// mergeBatch is the number of entries merged under one hold of the lock.
 	mergeBatch = 1024
 )
@@ -25,32 +27,28 @@ const (
 type syncRequest struct {
 	Versions map[string]uint64 `json:"versions,omitempty"` // of the records that it wants
 	Sums     []uint64          `json:"sums,omitempty"`     // of its first buckets
+	Survey   bool              `json:"survey,omitempty"`   // it wants the version of every record
 }
 
 // A syncReply holds what the sender of a request lacks.
 type syncReply struct {
-	Updates []update `json:"updates,omitempty"`
-	More    bool     `json:"more,omitempty"` // some updates were left out
-	Entries []entry  `json:"entries,omitempty"`
-	Digest  digest   `json:"digest"`
-	// Strangers says that the replier knows members that the request left out.
-	Strangers bool `json:"strangers,omitempty"`
+	Updates  []update          `json:"updates,omitempty"`
+	Entries  []entry           `json:"entries,omitempty"`
+	Versions map[string]uint64 `json:"versions,omitempty"`
+	Digest   digest            `json:"digest"`
 }
 
 func (v *view) answer(req syncRequest) syncReply {
 	reply := syncReply{Entries: v.table.differing(req.Sums), Digest: v.digest()}
+	if req.Survey {
+		reply.Versions = v.versions()
+	}
 	changes := 0
-	for member := range v.records {
-		version, wanted := req.Versions[member]
-		switch {
-		case !wanted:
-			reply.Strangers = true
-		case changes >= syncChanges:
-			reply.More = true
-		default:
-			if u, ok := v.since(member, version); ok {
-				reply.Updates = append(reply.Updates, u)
-				changes += len(u.Changes)
+	for member, version := range req.Versions {
+		if u, ok := v.since(member, version); ok {
+			reply.Updates = append(reply.Updates, u)
+			if changes += len(u.Changes); changes >= syncChanges {
+				break
 			}
 		}
 	}
@@ -90,7 +88,7 @@ func (m *Member) syncPeers() {
 		}
 		cancel()
 		m.mu.Lock()
-		p.busy = false
+		p.busy, p.failed = false, err != nil
 		m.comparing = m.comparing && !compare
 		if err != nil {
 			p.retryAt = time.Now().Add(tick)
@@ -102,16 +100,20 @@ func (m *Member) syncPeers() {
 	}
 }
 
-// claim picks a peer to compare views with, which is done with one at a time,
-// or else one whose record is behind.
+// claim picks a peer whose record is behind, or one to compare views with.
+// That is done with one at a time, and not while newcomers' records are on
+// their way, as those explain most differences.
 func (m *Member) claim() (_ *peer, compare bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
+	now, mayCompare := time.Now(), !m.comparing
+	for name, p := range m.peers {
+		mayCompare = mayCompare && (p.failed || m.view.records[name].version > 0)
+	}
 	for _, p := range m.peers {
 		switch {
 		case p.busy || now.Before(p.retryAt):
-		case !m.comparing && (p.differs || !m.compared):
+		case mayCompare && (p.differs || !m.compared):
 			p.busy, p.differs, m.comparing = true, false, true
 			return p, true
 		case p.heard > m.view.records[p.name].version:
@@ -145,31 +147,19 @@ func (m *Member) fetch(ctx context.Context, p *peer) error {
 	return err
 }
 
-// compare takes from a peer all that it has and this member lacks.
+// compare learns from a peer all that it has and this member lacks.
 //
 // Most names arrive with the records that hold them, so they are compared
 // only when the records agree, or have not for a long time.
 func (m *Member) compare(ctx context.Context, p *peer) error {
-	var reply syncReply
-	for more := true; more; more = reply.More {
-		m.mu.Lock()
-		req := syncRequest{Versions: m.view.versions(), Sums: []uint64{m.view.table.sums[policyBucket]}}
-		m.mu.Unlock()
-		var err error
-		if reply, err = m.pull(ctx, p, req); err != nil {
-			return err
-		}
-	}
-	if reply.Strangers {
-		// memberlist's news of them was lost, and its own repair is slow.
-		if _, err := m.list.Join([]string{p.address}); err != nil {
-			return err
-		}
+	reply, err := m.survey(ctx, p)
+	if err != nil {
+		return err
 	}
 	m.mu.Lock()
 	ours, sums, first := m.view.digest(), m.view.table.sums, !m.compared
 	overdue := time.Since(m.namesAt) > namesEvery
-	ripe := ours.Records == reply.Digest.Records && time.Since(m.view.refusedAt) > namesEvery
+	ripe := ours.Records == reply.Digest.Records && time.Since(m.view.refusedAt) > refusedPause
 	m.mu.Unlock()
 	if ours.Names != reply.Digest.Names {
 		if !first && !overdue && !ripe {
@@ -186,6 +176,35 @@ func (m *Member) compare(ctx context.Context, p *peer) error {
 		m.sendDigestTo(p.address) // it may lack what this member saved
 	}
 	return nil
+}
+
+// survey finds out from a peer which records are behind, and takes its
+// policies. A record is best fetched from its owner, which can send just the
+// changes; the peer relays only those whose owners did not answer.
+func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
+	m.mu.Lock()
+	req := syncRequest{Survey: true, Versions: map[string]uint64{}, Sums: []uint64{m.view.table.sums[policyBucket]}}
+	for name, other := range m.peers {
+		if other.failed {
+			req.Versions[name] = m.view.records[name].version
+		}
+	}
+	m.mu.Unlock()
+	reply, err := m.pull(ctx, p, req)
+	strangers := false
+	m.mu.Lock()
+	for name, version := range reply.Versions {
+		if other := m.peers[name]; other != nil {
+			other.heard = max(other.heard, version)
+		} else if name != m.view.name {
+			strangers = true
+		}
+	}
+	m.mu.Unlock()
+	if strangers { // memberlist's news of them was lost, and its own repair is slow
+		_, err = m.list.Join([]string{p.address})
+	}
+	return reply, err
 }
 
 // pull asks a peer for what req lacks, and takes it in.
