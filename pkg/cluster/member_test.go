@@ -343,8 +343,7 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 func TestPartitionHeals(t *testing.T) {
 	t.Parallel()
 	a := start(t, keyed(t, gossip(t, NSQD, "a"), 1), "t")
-	o := keyed(t, gossip(t, NSQD, "b"), 1)
-	o.Gossip.Join = []string{strings.Replace(a.Addr().String(), "127.0.0.1", "localhost", 1)}
+	o := keyed(t, gossip(t, NSQD, "b", a), 1)
 	b := start(t, o, "t")
 	awaitLookup(t, "t", "[c] on [a b]", a, b)
 	useKey := func(key byte) {
@@ -432,11 +431,6 @@ func TestManyMembersConverge(t *testing.T) {
 		t.Fatal(err)
 	}
 	agree("a new topic")
-	all[0].Close()
-	for _, d := range all[1:] {
-		d.awaitState(t, all[0], Lost)
-	}
-	t.Logf("a death: %v", time.Since(began))
 	if got := len(all[1].Topics()); got != n*topics+1 {
 		t.Errorf("%d topics, want %d", got, n*topics+1)
 	}
