@@ -102,7 +102,9 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 		return done, t.appendFailed(err)
 	}
 	t.stored(d, first, wall)
-	if t.releasing() {
+	// A backlog that has yet to be released, as just after an unpause, goes
+	// first: the release that is under way takes these along.
+	if t.releasing() && (t.state.Mark == first || t.count(t.state.Mark, first) == 0) {
 		t.state.Mark = first + uint64(d.messages)
 		for _, c := range t.channels {
 			c.offer(d.records, first, now)

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -19,7 +20,6 @@ func (c *Channel) Empty() error {
 		c.queue.Drop(0, c.queue.Cursor())
 		c.queue.Skip(c.topic.state.Mark)
 		c.stale = true
-		c.voidGrants()
 	})
 }
 
@@ -42,14 +42,6 @@ func (c *Channel) administer(f func(now int64)) error {
 	})
 }
 
-// voidGrants follows a change that has ended every delivery: what has not been
-// sent yet is not sent. The caller holds mu.
-func (c *Channel) voidGrants() {
-	for _, k := range c.holders {
-		k.grant = k.grant[:0]
-	}
-}
-
 // Seek makes the channel go on from a position, as if it had finished all
 // before that and nothing after. It returns the oldest unfinished sequence as
 // it was, and the sequence that the position named.
@@ -60,30 +52,37 @@ func (c *Channel) Seek(to policy.Position) (previous, now uint64, err error) {
 			return err
 		}
 		t.mu.Lock()
-		now = min(now, t.state.Mark)
+		mark := t.state.Mark
 		t.mu.Unlock()
-		if err := c.change(func(int64) error {
-			previous = c.queue.Floor()
-			c.queue.Reset(now, true)
-			c.voidGrants()
-			c.behind, c.rewrite = true, true
-			c.suspended++
-			return nil
-		}); err != nil {
-			return err
-		}
-		err := c.catchUp(replay)
-		c.mu.Lock()
-		c.queue.EndReset()
-		c.mu.Unlock()
-		defer c.resume()
-		if err != nil {
+		now = min(now, mark)
+		if previous, err = c.replay(now, mark); err != nil {
+			t.sweepJob.within(retryDelay) // which takes in the rest
 			return err
 		}
 		t.sweepJob.within(sweepDelay)
-		return t.withRoom(c.persist)
+		return errors.Join(c.catchUp(arrivals), t.withRoom(c.persist))
 	})
 	return previous, now, err
+}
+
+// replay starts the channel afresh with [first, end), and returns its floor as
+// it was. Nothing is saved meanwhile, as the journal can't hold the due times
+// that wait for their messages. The caller holds the topic's admin.
+func (c *Channel) replay(first, end uint64) (previous uint64, err error) {
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	err = c.change(func(int64) error {
+		previous = c.queue.Floor()
+		c.queue.Reset(first, true)
+		c.behind, c.rewrite = true, true
+		c.suspended++
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer c.resume()
+	return previous, c.walkTo(end, replay)
 }
 
 // resume undoes one increment of suspended.

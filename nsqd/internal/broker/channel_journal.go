@@ -131,11 +131,17 @@ func (c *Channel) persist() error {
 	if err := c.save(); err != nil || c.journal == nil {
 		return err
 	}
-	if err := c.journal.Sync(); err != nil {
-		c.saveJob.within(retryDelay)
-		return fmt.Errorf("sync channel %s of topic %s: %w", c.name, c.topic.name, err)
+	err := c.journal.Sync()
+	if err == nil {
+		return nil
 	}
-	return nil
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	if c.journalClosed {
+		return ErrClosed
+	}
+	c.saveJob.within(retryDelay)
+	return fmt.Errorf("sync channel %s of topic %s: %w", c.name, c.topic.name, err)
 }
 
 func (c *Channel) syncInBackground() error {

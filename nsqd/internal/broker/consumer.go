@@ -59,6 +59,7 @@ type Consumer struct {
 	holder             queue.Holder
 	ready              int
 	grant              []queue.Run // leased, but not yet handed to Deliver
+	grantedAt          uint64      // the channel's revocations at that time
 	grantLimit         int
 	busy               bool // it has a grant, or is sending one
 	asking             bool // it is in Deliver, and needs no waking
@@ -128,16 +129,18 @@ func (c *Channel) join(o ConsumerOptions, client bool) *Consumer {
 // caller holds mu.
 func (c *Channel) leave(k *Consumer) {
 	k.left = true
-	c.queue.Return(&k.holder, k.grant)
-	k.grant = nil
+	k.returnGrant()
 	c.enlist(k)
 	c.present--
 	if k.client {
 		c.clients--
 	}
-	if k.holder.Held() == 0 {
-		delete(c.holders, k.holder.ID)
-	}
+}
+
+// returnGrant puts back what k has yet to collect. The caller holds mu.
+func (k *Consumer) returnGrant() {
+	k.channel.queue.Return(&k.holder, k.grant)
+	k.grant = k.grant[:0]
 }
 
 // free returns how many more messages k may hold. The caller holds mu.
@@ -178,8 +181,7 @@ func (k *Consumer) unlock(now int64) {
 func (k *Consumer) SetReady(n int) {
 	defer k.unlock(k.lock())
 	if n < k.ready && len(k.grant) > 0 {
-		k.channel.queue.Return(&k.holder, k.grant)
-		k.grant = k.grant[:0]
+		k.returnGrant()
 	}
 	k.ready = n
 }
@@ -248,6 +250,9 @@ func (k *Consumer) collect() (runs []queue.Run, atMostOnce bool) {
 	if k.nextLimit > 0 {
 		k.grantLimit = k.nextLimit
 	}
+	if len(k.grant) > 0 && (c.paused() || k.grantedAt != c.revocations && !k.holdsGrant()) {
+		k.returnGrant()
+	}
 	if len(k.grant) == 0 {
 		k.busy, k.asking = false, true
 		c.enlist(k)
@@ -257,6 +262,19 @@ func (k *Consumer) collect() (runs []queue.Run, atMostOnce bool) {
 	k.sending, k.grant = k.grant, k.sending[:0]
 	k.message = Message{}
 	return k.sending, c.policy.Delivery == policy.AtMostOnce
+}
+
+// holdsGrant reports whether all of k's grant is still k's: none of it has
+// timed out, been dropped or been finished by id. The caller holds mu.
+func (k *Consumer) holdsGrant() bool {
+	for _, run := range k.grant {
+		for i := range uint64(run.Count) {
+			if item, _ := k.channel.queue.Lookup(run.First + i); item.Holder != &k.holder {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // giveBack returns messages that were not sent, because of err unless nil.
@@ -355,9 +373,10 @@ func (k *Consumer) Close() {
 	now := k.lock()
 	if !k.left {
 		c.leave(k)
-		if k.client && c.policy.RequeueOnDisconnect {
+		if !k.client {
+			c.pulledAt = now
+		} else if c.policy.RequeueOnDisconnect {
 			c.queue.Release(&k.holder, now, false)
-			delete(c.holders, k.holder.ID)
 		}
 	}
 	last := c.ephemeral && c.clients == 0 && !c.closed

@@ -62,7 +62,8 @@ func (l *line) remove(k *Consumer) {
 func (c *Channel) paused() bool { return c.queue.Paused() || c.policy.Paused }
 
 // enlist puts k in line or out of it, as its state requires. One that is still
-// sending stays out, so a consumer that stops reading holds up nobody.
+// sending stays out, so a consumer that stops reading holds up nobody. One
+// that has left is forgotten once it holds nothing.
 func (c *Channel) enlist(k *Consumer) {
 	switch waits := !k.busy && k.free() > 0; {
 	case waits && !k.inLine:
@@ -70,14 +71,15 @@ func (c *Channel) enlist(k *Consumer) {
 	case !waits && k.inLine:
 		c.lines[k.locality].remove(k)
 	}
+	if k.left && k.holder.Held() == 0 {
+		delete(c.holders, k.holder.ID)
+	}
 }
 
 // enlistAll follows a change that may have freed anyone's slots.
 func (c *Channel) enlistAll() {
-	for id, k := range c.holders {
-		if c.enlist(k); k.left && k.holder.Held() == 0 {
-			delete(c.holders, id)
-		}
+	for _, k := range c.holders {
+		c.enlist(k)
 	}
 }
 
@@ -128,7 +130,7 @@ func (c *Channel) serve(l *line, now int64) bool {
 		if c.limiter != nil {
 			c.limiter.AllowN(time.Unix(0, now), taken)
 		}
-		k.busy = true
+		k.busy, k.grantedAt = true, c.revocations
 		l.remove(k)
 		if !k.asking {
 			k.peer.Wake()

@@ -131,9 +131,9 @@ func (t *Topic) freeRetained(enough func() bool) error {
 }
 
 // unneeded reports whether every channel, present or to come, is done with a
-// segment. The horizon is asked last: a delivery may lower it as it starts.
+// segment.
 func (t *Topic) unneeded(s diskqueue.Segment) bool {
-	return s.End <= t.horizon() && t.needed(s) == 0 && s.End <= t.horizon()
+	return s.End <= t.horizon() && t.needed(s) == 0
 }
 
 // remove deletes sealed segments that nobody needs. The caller holds admin.

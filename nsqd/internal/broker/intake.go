@@ -122,6 +122,7 @@ func (c *Channel) catchUp(why intake) error {
 	}
 	return c.change(func(int64) error {
 		c.behind = false
+		c.queue.EndReset()
 		return nil
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 
 	"github.com/millrace/millrace/nsqd/internal/queue"
-	"github.com/millrace/millrace/nsqd/internal/seqset"
 )
 
 // moveBatch caps the messages that share one fsync in a move.
@@ -148,13 +147,4 @@ func (c *Channel) moveSome(from, to uint64, choose func(*Message) bool, store fu
 		c.letGo(chosen, generation)
 		return nil
 	})
-}
-
-// collectUnfinished adds the channel's unfinished messages in [first, end) to set.
-func (c *Channel) collectUnfinished(set *seqset.Set, first, end uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for first, end := range c.queue.Unfinished(first, end) {
-		set.Add(first, end)
-	}
 }

@@ -62,7 +62,7 @@ func (b *Broker) Pull(ctx context.Context, topic, channel string, o PullOptions)
 	for ctx.Err() == nil {
 		pulled, again := k.pull()
 		if len(pulled) > 0 && ctx.Err() != nil {
-			k.channel.Abandon(pulled)
+			k.channel.putBack(pulled, true)
 		} else if len(pulled) > 0 {
 			return pulled, nil
 		} else if !again {
@@ -161,11 +161,13 @@ func (c *Channel) Touch(receipts []string) error {
 // Abandon puts back messages that never reached whoever pulled them. They
 // spend no attempt. On an at-most-once channel they stay where they are, as
 // some of the answer may have arrived.
-func (c *Channel) Abandon(pulled []Pulled) {
+func (c *Channel) Abandon(pulled []Pulled) { c.putBack(pulled, false) }
+
+func (c *Channel) putBack(pulled []Pulled, surelyUnsent bool) {
 	for _, p := range pulled {
 		// A delivery that is over needs no putting back.
 		_ = c.byReceipt([]string{p.Receipt}, func(k *Consumer, seq uint64, _ int64) {
-			if c.policy.Delivery != policy.AtMostOnce {
+			if surelyUnsent || c.policy.Delivery != policy.AtMostOnce {
 				c.queue.Return(&k.holder, []queue.Run{{First: seq, Count: 1, Attempts: p.Attempts}})
 			}
 		})

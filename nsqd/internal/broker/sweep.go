@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
@@ -55,14 +54,16 @@ func (t *Topic) sweep() error {
 	return nil
 }
 
-// reached reports whether d has passed since a time on the wall clock, and if
-// not has the topic swept when it has.
-func (t *Topic) reached(wall, since int64, d time.Duration) bool {
-	wait := later(since, d) - wall
-	if wait > 0 {
-		t.sweepJob.within(time.Duration(wait))
+// reached reports whether d has passed since a time on the clock that now was
+// read from, and if not has the topic swept when it has. No time at all has
+// always passed, even if that clock has stepped back.
+func (t *Topic) reached(now, since int64, d time.Duration) bool {
+	wait := later(since, d) - now
+	if wait <= 0 || d == 0 {
+		return true
 	}
-	return wait <= 0
+	t.sweepJob.within(time.Duration(wait))
+	return false
 }
 
 func (t *Topic) sweepLedger(wall int64) error {
@@ -140,6 +141,7 @@ func (t *Topic) sweepSegments(wall int64) error {
 		unneeded, thin []diskqueue.Segment
 		sparse         = make(map[uint64]int64)
 		horizon        = t.horizon()
+		now            = t.broker.sched.now()
 	)
 	for _, s := range t.log.Segments() {
 		if !s.Sealed || s.End > horizon {
@@ -150,8 +152,8 @@ func (t *Topic) sweepSegments(wall int64) error {
 		case t.unneeded(s):
 			unneeded = append(unneeded, s)
 		default:
-			sparse[s.First] = cmp.Or(t.sparse[s.First], wall)
-			if t.reached(wall, sparse[s.First], sparseFor) {
+			sparse[s.First] = cmp.Or(t.sparse[s.First], now)
+			if t.reached(now, sparse[s.First], sparseFor) {
 				thin = append(thin, s)
 			}
 		}
@@ -188,9 +190,12 @@ func (t *Topic) rollIfDue(wall int64) error {
 	if t.policy.MaxAge > 0 {
 		age = min(age, max(t.policy.MaxAge, t.retention()))
 	}
+	t.mu.Lock()
+	lastUsed := t.lastUsed
+	t.mu.Unlock()
 	if age > 0 && t.reached(wall, s.Oldest, age) ||
 		s.Bytes >= quietRollBytes && s.End <= t.horizon() && t.needed(s)*sparseRatio <= s.Count &&
-			t.reached(wall, s.Newest, max(quietAfter, t.retention())) {
+			t.reached(t.broker.sched.now(), lastUsed, quietAfter) && t.reached(wall, s.Newest, t.retention()) {
 		return t.roll()
 	}
 	return nil
@@ -206,7 +211,11 @@ func (t *Topic) horizon() uint64 {
 	horizon := t.state.Mark
 	t.mu.Unlock()
 	for _, c := range t.channels {
-		horizon = min(horizon, c.horizon())
+		c.mu.Lock()
+		if c.behind {
+			horizon = min(horizon, c.queue.Cursor())
+		}
+		c.mu.Unlock()
 	}
 	return horizon
 }
@@ -217,6 +226,7 @@ func (t *Topic) needed(s diskqueue.Segment) (n int) {
 	for _, c := range t.channels {
 		c.mu.Lock()
 		n += c.queue.CountUnfinished(s.First, s.End)
+		c.eachSpent(s, func(uint64) { n++ })
 		c.mu.Unlock()
 	}
 	return n
@@ -228,12 +238,12 @@ func (t *Topic) thin(s diskqueue.Segment, end uint64) error {
 	end = min(end, t.horizon())
 	var keep seqset.Set
 	for _, c := range t.channels {
-		c.collectUnfinished(&keep, s.First, s.End)
+		c.collectNeeded(&keep, s)
 	}
 	if err := t.persistAll(); err != nil {
 		return err
 	}
-	end = min(end, s.End, t.horizon(), t.ledger.Unsaved())
+	end = min(end, s.End, t.ledger.Unsaved())
 	if end <= s.First || uint64(keep.Count(s.First, end)) >= t.count(s.First, end) {
 		return nil
 	}
@@ -245,20 +255,25 @@ func (t *Topic) persistAll() error {
 	return errors.Join(t.checked(t.ledger.Checkpoint()), each(t.channels, (*Channel).persist))
 }
 
-// horizon returns the sequence from which the channel may need messages that
-// its queue does not count as unfinished.
-func (c *Channel) horizon() uint64 {
+// collectNeeded adds to set the messages of a segment that the channel needs.
+func (c *Channel) collectNeeded(set *seqset.Set, s diskqueue.Segment) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	horizon := uint64(math.MaxUint64)
-	if c.behind {
-		horizon = c.queue.Cursor()
+	for first, end := range c.queue.Unfinished(s.First, s.End) {
+		set.Add(first, end)
 	}
-	if c.policy.Delivery == policy.AtMostOnce {
-		// These are finished, but may not have been read yet.
-		for item := range c.queue.Items(InFlight) {
-			horizon = min(horizon, item.Seq)
+	c.eachSpent(s, func(seq uint64) { set.Add(seq, seq+1) })
+}
+
+// eachSpent visits a segment's messages that are in flight at most once. They
+// count as finished, but may yet be read or put back. The caller holds mu.
+func (c *Channel) eachSpent(s diskqueue.Segment, visit func(seq uint64)) {
+	if c.policy.Delivery != policy.AtMostOnce {
+		return
+	}
+	for item := range c.queue.Items(InFlight) {
+		if s.First <= item.Seq && item.Seq < s.End {
+			visit(item.Seq)
 		}
 	}
-	return horizon
 }

@@ -153,7 +153,12 @@ func (t *Topic) deleteChannelIf(name string, doomed func(*Channel) bool) error {
 			return c.destroy()
 		}
 		// The mark may stop here, so it is saved before the journal goes.
-		return errors.Join(t.saveState(), c.destroy())
+		// If there is no room for that, the journal's going makes some.
+		saved := t.saveState() == nil
+		if err := c.destroy(); err != nil || saved {
+			return err
+		}
+		return t.saveState()
 	})
 	if err != nil || !deleted || !t.ephemeral {
 		return err

@@ -119,17 +119,16 @@ func (t *Topic) saveStateLater() {
 }
 
 func (t *Topic) writeState(frame []byte) error {
+	var err error
 	if t.stateFile.NeedsReplace() {
-		if err := t.stateFile.Replace(slices.Values([][]byte{frame})); err != nil {
-			return err
-		}
-
-		return t.syncIdentity()
+		err = t.stateFile.Replace(slices.Values([][]byte{frame}))
+	} else if err = t.stateFile.Append(frame); err == nil {
+		err = t.stateFile.Sync()
 	}
-	if err := t.stateFile.Append(frame); err != nil {
+	if err != nil {
 		return err
 	}
-	return t.stateFile.Sync()
+	return t.syncIdentity()
 }
 
 // withRoom runs write, and if the disk has no byte left runs it again after

@@ -182,6 +182,10 @@ func (l *Ledger) Note(m *meta.Meta, at Stored, now int64) {
 }
 
 func (l *Ledger) record(m mark) {
+	if m.kind != dedupMark {
+		// An outcome must outlive its prepare, even if the clock stepped back.
+		m.time = max(m.time, l.staged.entries[m.key].time)
+	}
 	l.tableOf(m.kind).put(m.key, m.entry)
 	l.unsaved = append(l.unsaved, m)
 }

@@ -61,7 +61,10 @@ func (l *Ledger) loadStage(names []string, now int64) error {
 	}
 	return walk(l.stage, 0, func(m *meta.Meta, at Stored, recordTime int64) {
 		k := keyOf(m.Prepare + m.Abort)
-		_, settled := l.settled.get(k, now, l.windows.Prepare)
+		outcome, settled := l.settled.get(k, now, l.windows.Prepare)
+		if settled {
+			recordTime = min(recordTime, outcome.time) // the clock may have stepped back
+		}
 		switch {
 		case now-recordTime >= int64(l.windows.Prepare):
 		case m.Abort != "" && !settled:
@@ -146,6 +149,9 @@ func (l *Ledger) Abort(token string, now int64) error {
 func (l *Ledger) Transaction(token string, now int64) (Transaction, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.closed {
+		return Transaction{}, fs.ErrClosed // not "unknown": the tables are empty
+	}
 	k := keyOf(token)
 	if e, ok := l.settled.get(k, now, l.windows.Prepare); ok {
 		if e.count == 0 {
