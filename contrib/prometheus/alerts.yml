@@ -1,0 +1,106 @@
+# docs/operations.md says what to do about each alert.
+# After a change, run: promtool test rules alerts_test.yml
+groups:
+  - name: millrace-nodes
+    rules:
+      - alert: NSQDaemonDown
+        expr: up{job=~"nsqd|nsqlookupd"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} at {{ $labels.instance }} does not answer"
+
+      - alert: NSQNodeUnhealthy
+        expr: nsq_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is full or failing"
+
+      - alert: NSQDiskFilling
+        expr: predict_linear(nsq_free_bytes[1h], 4 * 3600) < 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} will be full within four hours"
+
+      - alert: NSQSlowFsync
+        expr: histogram_quantile(0.99, rate(nsq_fsync_duration_seconds_bucket[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "One fsync in a hundred takes over a second on {{ $labels.instance }}"
+
+      # Not increase(), which would miss damage found at start, before the first scrape.
+      - alert: NSQDataDamaged
+        expr: nsq_topic_damaged_total > 0 unless nsq_topic_damaged_total == nsq_topic_damaged_total offset 1h
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} found damage in topic {{ $labels.topic }}"
+
+      - alert: NSQDrainStuck
+        expr: nsq_draining == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has been draining for an hour"
+
+      - alert: NSQClusterSplit
+        expr: nsq_gossip_members{state="alive"} < scalar(count(nsq_gossip_settled))
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gossips with fewer daemons than are running"
+
+  # Dead topics hold old, unconsumed messages by design, so only NSQDeadLetters covers them.
+  - name: millrace-queues
+    rules:
+      # A deferred message is old on purpose. Where there are any, this also
+      # needs a backlog that never clears.
+      - alert: NSQChannelBehind
+        expr: |
+          max by (topic, channel) (
+            nsq_channel_oldest_age_seconds > 900
+            and (nsq_channel_deferred == 0 or min_over_time(nsq_channel_depth[15m]) > 0)
+            unless nsq_channel_paused == 1
+            unless on (instance, topic) nsq_topic_dead == 1
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }}/{{ $labels.channel }} has messages over 15 minutes old"
+
+      # For each node, since consumers must reach every one.
+      - alert: NSQChannelNoConsumer
+        expr: |
+          nsq_channel_depth > 0
+          and nsq_channel_clients == 0
+          unless nsq_channel_paused == 1
+          unless on (instance, topic) nsq_topic_dead == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nothing consumes {{ $labels.topic }}/{{ $labels.channel }} on {{ $labels.instance }}"
+
+      - alert: NSQTopicNoChannel
+        expr: sum by (topic) (nsq_topic_depth > 0 and nsq_topic_channels == 0)
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Topic {{ $labels.topic }} has messages and no channel"
+
+      - alert: NSQDeadLetters
+        expr: sum by (topic, channel) (increase(nsq_channel_dead_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.topic }}/{{ $labels.channel }} has new dead letters"
+
+      - alert: NSQMessagesDropped
+        expr: |
+          sum by (topic) (
+            increase(nsq_topic_dropped_total{topic!~".*#ephemeral"}[15m])
+            or increase(nsq_channel_dropped_total{topic!~".*#ephemeral", channel!~".*#ephemeral"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A limit is dropping messages of topic {{ $labels.topic }}"

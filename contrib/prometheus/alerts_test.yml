@@ -1,0 +1,150 @@
+# Each test has a case that must fire, and a near miss that must not.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="nsqd",instance="a"}', values: 1 0x5}
+      - {series: 'up{job="nsqd",instance="restarted"}', values: 1 1 1 0 0 1}
+      - {series: 'up{job="other",instance="c"}', values: 0x5}
+      - {series: 'nsq_healthy{instance="a"}', values: 1 0x5}
+      - {series: 'nsq_healthy{instance="b"}', values: 1x5}
+    alert_rule_test:
+      - alertname: NSQDaemonDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: nsqd, instance: a}
+            exp_annotations: {summary: nsqd at a does not answer}
+      - alertname: NSQNodeUnhealthy
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: The disk of a is full or failing}
+
+  - interval: 1m
+    input_series:
+      - {series: 'nsq_free_bytes{instance="a"}', values: 200000-1000x70}
+      - {series: 'nsq_free_bytes{instance="slow"}', values: 200000-100x70}
+      - {series: 'nsq_draining{instance="a"}', values: 1x70}
+      - {series: 'nsq_draining{instance="recent"}', values: 0x30 1x40}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="a",le="1"}', values: 0+90x70}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="a",le="2.5"}', values: 0+100x70}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="a",le="+Inf"}', values: 0+100x70}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="rare",le="1"}', values: 0+999x70}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="rare",le="2.5"}', values: 0+1000x70}
+      - {series: 'nsq_fsync_duration_seconds_bucket{instance="rare",le="+Inf"}', values: 0+1000x70}
+    alert_rule_test:
+      - alertname: NSQDiskFilling
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: The disk of a will be full within four hours}
+      - alertname: NSQDrainStuck
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a has been draining for an hour}
+      - alertname: NSQSlowFsync
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: One fsync in a hundred takes over a second on a}
+
+  - name: damage found at start fires, for an hour
+    interval: 1m
+    input_series:
+      - {series: 'nsq_topic_damaged_total{instance="a",topic="orders"}', values: 3x70}
+      - {series: 'nsq_topic_damaged_total{instance="a",topic="sound"}', values: 0x70}
+    alert_rule_test:
+      - alertname: NSQDataDamaged
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, topic: orders}
+            exp_annotations: {summary: a found damage in topic orders}
+      - {alertname: NSQDataDamaged, eval_time: 65m, exp_alerts: []}
+
+  - name: a daemon that stops is no split, but one that is cut off is
+    interval: 1m
+    input_series:
+      - {series: 'nsq_gossip_settled{instance="a"}', values: 1x20}
+      - {series: 'nsq_gossip_settled{instance="b"}', values: 1x20}
+      - {series: 'nsq_gossip_settled{instance="stopped"}', values: 1 stale}
+      - {series: 'nsq_gossip_members{instance="a",state="alive"}', values: 3 2x19}
+      - {series: 'nsq_gossip_members{instance="a",state="lost"}', values: 0 1x19}
+      - {series: 'nsq_gossip_members{instance="b",state="alive"}', values: 3 2x9 1x9}
+    alert_rule_test:
+      - {alertname: NSQClusterSplit, eval_time: 10m, exp_alerts: []}
+      - alertname: NSQClusterSplit
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b, state: alive}
+            exp_annotations: {summary: b gossips with fewer daemons than are running}
+
+  - name: delays, pauses and dead topics are not problems
+    interval: 1m
+    input_series:
+      - {series: 'nsq_channel_oldest_age_seconds{instance="a",topic="t",channel="held-up"}', values: 1000+60x20}
+      - {series: 'nsq_channel_deferred{instance="a",topic="t",channel="held-up"}', values: 0x20}
+      - {series: 'nsq_channel_depth{instance="a",topic="t",channel="held-up"}', values: 0x20}
+      - {series: 'nsq_channel_clients{instance="a",topic="t",channel="held-up"}', values: 1x20}
+      - {series: 'nsq_channel_oldest_age_seconds{instance="a",topic="t",channel="left"}', values: 1000+60x20}
+      - {series: 'nsq_channel_deferred{instance="a",topic="t",channel="left"}', values: 5x20}
+      - {series: 'nsq_channel_depth{instance="a",topic="t",channel="left"}', values: 9x20}
+      - {series: 'nsq_channel_clients{instance="a",topic="t",channel="left"}', values: 0x20}
+      - {series: 'nsq_channel_oldest_age_seconds{instance="a",topic="t",channel="delayed"}', values: 1000+60x20}
+      - {series: 'nsq_channel_deferred{instance="a",topic="t",channel="delayed"}', values: 5x20}
+      - {series: 'nsq_channel_depth{instance="a",topic="t",channel="delayed"}', values: 0x10 2x10}
+      - {series: 'nsq_channel_clients{instance="a",topic="t",channel="delayed"}', values: 1x20}
+      - {series: 'nsq_channel_oldest_age_seconds{instance="a",topic="t",channel="paused"}', values: 1000+60x20}
+      - {series: 'nsq_channel_depth{instance="a",topic="t",channel="paused"}', values: 9x20}
+      - {series: 'nsq_channel_clients{instance="a",topic="t",channel="paused"}', values: 0x20}
+      - {series: 'nsq_channel_paused{instance="a",topic="t",channel="paused"}', values: 1x20}
+      - {series: 'nsq_channel_oldest_age_seconds{instance="a",topic="t.c.dead",channel="held"}', values: 1000+60x20}
+      - {series: 'nsq_channel_depth{instance="a",topic="t.c.dead",channel="held"}', values: 9x20}
+      - {series: 'nsq_channel_clients{instance="a",topic="t.c.dead",channel="held"}', values: 0x20}
+      - {series: 'nsq_topic_dead{instance="a",topic="t.c.dead"}', values: 1x20}
+    alert_rule_test:
+      - alertname: NSQChannelBehind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: t, channel: held-up}
+            exp_annotations: {summary: t/held-up has messages over 15 minutes old}
+          - exp_labels: {severity: warning, topic: t, channel: left}
+            exp_annotations: {summary: t/left has messages over 15 minutes old}
+      - alertname: NSQChannelNoConsumer
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, topic: t, channel: left}
+            exp_annotations: {summary: Nothing consumes t/left on a}
+
+  - interval: 1m
+    input_series:
+      - {series: 'nsq_topic_depth{instance="a",topic="typo"}', values: 1+1x35}
+      - {series: 'nsq_topic_channels{instance="a",topic="typo"}', values: 0x35}
+      - {series: 'nsq_topic_depth{instance="a",topic="paused"}', values: 1+1x35}
+      - {series: 'nsq_topic_channels{instance="a",topic="paused"}', values: 2x35}
+      - {series: 'nsq_channel_dead_total{instance="a",topic="t",channel="new"}', values: 0x30 1x5}
+      - {series: 'nsq_channel_dead_total{instance="a",topic="t",channel="old"}', values: 0 7x35}
+      - {series: 'nsq_topic_dropped_total{instance="a",topic="aged"}', values: 0+1x35}
+      - {series: 'nsq_topic_dropped_total{instance="a",topic="capped"}', values: 0x35}
+      - {series: 'nsq_channel_dropped_total{instance="a",topic="capped",channel="c"}', values: 0+1x35}
+      - {series: 'nsq_channel_dropped_total{instance="a",topic="t",channel="tail#ephemeral"}', values: 0+1x35}
+    alert_rule_test:
+      - alertname: NSQTopicNoChannel
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: typo}
+            exp_annotations: {summary: Topic typo has messages and no channel}
+      - alertname: NSQDeadLetters
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: t, channel: new}
+            exp_annotations: {summary: t/new has new dead letters}
+      - alertname: NSQMessagesDropped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: aged}
+            exp_annotations: {summary: A limit is dropping messages of topic aged}
+          - exp_labels: {severity: warning, topic: capped}
+            exp_annotations: {summary: A limit is dropping messages of topic capped}
