@@ -23,6 +23,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/drain"
 	"github.com/millrace/millrace/nsqd/internal/httpd"
 	"github.com/millrace/millrace/nsqd/internal/registry"
 	"github.com/millrace/millrace/nsqd/internal/vfs"
@@ -51,6 +52,8 @@ type Daemon struct {
 	// from New until Run starts it, which is after the broker is here.
 	policies atomic.Pointer[policy.Set]
 	broker   atomic.Pointer[broker.Broker]
+
+	drainer *drain.Drainer // set by Run before it lets clients in
 }
 
 // New checks the options, locks the data directory and binds the ports. Clients

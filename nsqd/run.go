@@ -15,7 +15,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/drain"
 	"github.com/millrace/millrace/nsqd/internal/httpd"
+	"github.com/millrace/millrace/nsqd/internal/legacy"
 	"github.com/millrace/millrace/nsqd/internal/metrics"
 	"github.com/millrace/millrace/nsqd/internal/stats"
 	"github.com/millrace/millrace/nsqd/internal/statsd"
@@ -26,20 +28,26 @@ import (
 // lookupGrace is how long a stop waits for questions put to lookupds.
 const lookupGrace = 2 * time.Second
 
-// Run recovers the data directory and serves until ctx is done or a listener
-// fails. By the time it returns, clients are disconnected, all state is on
-// disk, and the ports and the directory are free. After a clean stop the error
-// is nil. A daemon runs only once.
+// Run recovers the data directory and serves until ctx is done, a drain ends or
+// a listener fails. By the time it returns, clients are disconnected, all state
+// is on disk, and the ports and the directory are free. After a clean stop the
+// error is nil. A daemon runs only once.
 func (d *Daemon) Run(ctx context.Context) error {
 	if d.ran.Swap(true) {
 		return errors.New("nsqd: Run was called twice")
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	// The edges are whatever calls the broker. All end before it closes.
 	edges, ctx := errgroup.WithContext(ctx)
 	front := newGate()
 	d.serveHTTP(ctx, edges, front)
-	edges.Go(func() error { return d.start(ctx, edges, front) })
-	return errors.Join(edges.Wait(), d.release())
+	edges.Go(func() error { return d.start(ctx, stop, edges, front) })
+	err := edges.Wait()
+	if d.drainer != nil {
+		err = errors.Join(err, d.drainer.Conclude())
+	}
+	return errors.Join(err, d.release())
 }
 
 // serveHTTP comes before recovery, so that a long one does not fail a probe.
@@ -70,16 +78,29 @@ func (d *Daemon) announce(name string, l net.Listener) {
 }
 
 // start opens the broker, joins the cluster, and then lets clients in.
-func (d *Daemon) start(ctx context.Context, edges *errgroup.Group, front *gate) error {
+func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, front *gate) error {
 	if ctx.Err() != nil {
 		return nil
 	}
 	measured := metrics.New()
-	b, err := broker.Open(d.brokerOptions(measured))
+	c := d.brokerOptions(measured)
+	err := legacy.TakeOver(ctx, legacy.Options{
+		FS: c.FS, Dir: c.Dir, Logger: c.Logger, SegmentBytes: c.SegmentBytes, MinFreeBytes: c.MinFreeBytes,
+	})
+	if ctx.Err() != nil {
+		return nil // the next start goes on with it
+	} else if err != nil {
+		return fmt.Errorf("take over the data directory %s: %w", d.dir, err)
+	}
+	b, err := broker.Open(c)
 	if err != nil {
 		return fmt.Errorf("open the data directory %s: %w", d.dir, err)
 	}
 	d.broker.Store(b)
+	d.drainer, err = drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
+	if err != nil {
+		return err
+	}
 	if err := d.registry.Start(); err != nil {
 		return err
 	}
@@ -101,6 +122,11 @@ func (d *Daemon) start(ctx context.Context, edges *errgroup.Group, front *gate) 
 		impatience := time.AfterFunc(lookupGrace, func() { _ = d.leave() }) // release reports the error
 		defer impatience.Stop()
 		server.Close()
+		return nil
+	})
+	edges.Go(func() error {
+		defer stop()
+		d.drainer.Run(ctx)
 		return nil
 	})
 	if d.o.StatsdAddress != "" {
@@ -162,6 +188,7 @@ func (d *Daemon) routes(b *broker.Broker, source *stats.Source, measured *metric
 	httpd.Mount(router, httpd.Options{
 		Broker:  b,
 		Stats:   source,
+		Drainer: d.drainer,
 		Metrics: measured.Handler(source, member.Collector()),
 		Info: httpd.Info{
 			BroadcastAddress:       o.BroadcastAddress,

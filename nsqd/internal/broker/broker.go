@@ -39,13 +39,17 @@ import (
 )
 
 const (
-	// maxOpenFiles caps the descriptors held for logs and journals.
-	maxOpenFiles = 256
+	// Logs and journals hold at most one in descriptorShare of the process's
+	// descriptors, and at most maxOpenFiles.
+	descriptorShare = 4
+	maxOpenFiles    = 8192
 	// cacheBytes caps the memory that all logs together use for reading.
 	cacheBytes = 8 << 20
 	// parallelism caps the topics opened, closed or changed at once, and the
 	// fsyncs run in the background at once.
 	parallelism = 16
+	// newTopicBytes is the disk space that a new topic is taken to need.
+	newTopicBytes = 4 << 10
 )
 
 // A Broker is one node's topics. It is safe for concurrent use.
@@ -80,7 +84,7 @@ func Open(o Options) (*Broker, error) {
 	}
 	b := &Broker{
 		opts:   o,
-		fs:     vfs.Limit(o.FS, maxOpenFiles),
+		fs:     vfs.Limit(o.FS, min(vfs.DescriptorLimit()/descriptorShare, maxOpenFiles)),
 		dir:    filepath.Join(o.Dir, TopicsDir),
 		logger: o.Logger,
 		store:  diskqueue.NewStore(diskqueue.StoreOptions{CacheBytes: cacheBytes, Logger: o.Logger}),
@@ -95,7 +99,7 @@ func Open(o Options) (*Broker, error) {
 	// No job may run, and move messages to a topic, before all are there.
 	b.sched.running.Lock()
 	err := b.restore()
-	b.sched.stopped = err != nil
+	b.sched.stopped = err != nil || o.Offline
 	b.sched.running.Unlock()
 	if err != nil {
 		for _, t := range b.all() {
@@ -224,7 +228,7 @@ func (b *Broker) makeTopic(name string) (*Topic, error) {
 		return nil, fmt.Errorf("%w: the node has %d topics (--max-topics)", ErrLimit, limit)
 	}
 	if !protocol.IsEphemeral(name) {
-		if err := b.claimSpace(0); err != nil {
+		if err := b.claimSpace(newTopicBytes); err != nil {
 			return nil, err
 		}
 	}

@@ -19,6 +19,9 @@ type Options struct {
 	Policies *policy.Set
 	// Now reads the wall clock, which stamps messages and may step.
 	Now func() time.Time
+	// Offline runs no background work: nothing expires, comes due or is freed.
+	// It suits a broker that has no clients, and only imports or exports.
+	Offline bool
 
 	// MemQueueSize caps what waits in an ephemeral topic or channel.
 	MemQueueSize int
