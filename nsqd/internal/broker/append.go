@@ -110,7 +110,7 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 			c.offer(d.records, first, now)
 		}
 	}
-	t.wrote(d.messages, now)
+	t.wrote(d.messages, d.bytes, now)
 	return done, nil
 }
 

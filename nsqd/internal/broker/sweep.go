@@ -18,6 +18,10 @@ const (
 	// been quiet for quietAfter, if it has quietRollBytes or more.
 	quietAfter     = 2 * time.Second
 	quietRollBytes = 64 << 10
+	// A topic is also swept after each floodBytes, and a segment that large is
+	// sealed if its consumers keep up. The kernel then reuses the same few
+	// pages of its cache, which costs far less than finding fresh ones.
+	floodBytes = 16 << 20
 	// A segment is rewritten once no more than one message in sparseRatio has
 	// been needed for sparseFor: long enough for a consumer to pass through.
 	sparseRatio = 8
@@ -33,8 +37,8 @@ const (
 func (t *Topic) sweep() error {
 	var abandoned bool
 	err := t.administer(func() error {
-		if err := t.recoverLog(); err != nil {
-			return errors.Join(err, t.freeRetained(func() bool { return false }))
+		if err := t.withRoom(t.recoverLog); err != nil {
+			return err
 		}
 		wall := t.broker.wall()
 		errs := []error{t.settle(), t.applyPolicies(), t.release(arrivals), t.expire(wall), t.sweepLedger(wall)}
@@ -194,6 +198,7 @@ func (t *Topic) rollIfDue(wall int64) error {
 	lastUsed := t.lastUsed
 	t.mu.Unlock()
 	if age > 0 && t.reached(wall, s.Oldest, age) ||
+		s.Bytes >= floodBytes && t.retention() == 0 && len(t.channels) > 0 && !t.paused() && t.needed(s)*2 <= s.Count ||
 		s.Bytes >= quietRollBytes && s.End <= t.horizon() && t.needed(s)*sparseRatio <= s.Count &&
 			t.reached(t.broker.sched.now(), lastUsed, quietAfter) && t.reached(wall, s.Newest, t.retention()) {
 		return t.roll()

@@ -24,8 +24,9 @@ func (t *Topic) waitsForSync() bool {
 	return !t.ephemeral && (t.policy.Sync == policy.SyncFsync || t.broker.opts.SyncEvery == 1)
 }
 
-// wrote schedules the fsync of n more messages. The caller holds mu.
-func (t *Topic) wrote(n int, now int64) {
+// wrote schedules the fsync of n more messages, and the sweep of their bytes.
+// The caller holds mu.
+func (t *Topic) wrote(n int, bytes, now int64) {
 	t.lastUsed = now
 	t.unsynced += n
 	if t.unsynced >= t.broker.opts.SyncEvery && !t.waitsForSync() {
@@ -33,7 +34,12 @@ func (t *Topic) wrote(n int, now int64) {
 	} else {
 		t.syncJob.by(later(now, t.broker.syncDelay()))
 	}
-	t.sweepJob.by(later(now, sweepDelay))
+	if t.unswept += bytes; t.unswept >= floodBytes {
+		t.unswept = 0
+		t.sweepJob.by(now)
+	} else {
+		t.sweepJob.by(later(now, sweepDelay))
+	}
 }
 
 func (t *Topic) syncInBackground() error {

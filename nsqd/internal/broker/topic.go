@@ -69,6 +69,7 @@ type Topic struct {
 	closed     bool
 	broken     error // the log needs recovery
 	unsynced   int
+	unswept    int64 // bytes appended since they last hastened a sweep
 	lastUsed   int64
 	sinceRoll  int64 // bytes appended since the last roll for max_bytes
 
@@ -127,6 +128,7 @@ func (b *Broker) newTopic(name string) (*Topic, error) {
 	}
 	t, err := b.openTopic(name)
 	if err != nil {
+		_ = b.fs.Remove(b.topicDir(name)) // only if it is empty; so does the next start
 		return nil, err
 	}
 	t.admin.Lock()
@@ -164,8 +166,10 @@ func (b *Broker) restoreTopic(name string) error {
 	if err != nil {
 		return err
 	}
-	if len(files) == 0 { // a crash came before anything was promised
-		return b.fs.Remove(b.topicDir(name))
+	if !slices.ContainsFunc(files, func(file string) bool { return !strings.HasSuffix(file, vfs.TempSuffix) }) {
+		// A crash came before anything was promised. The next use makes the
+		// topic afresh, with the cluster's channels.
+		return vfs.RemoveAll(b.fs, b.topicDir(name))
 	}
 	t, err := b.openTopic(name)
 	if err != nil {
@@ -207,6 +211,11 @@ func (t *Topic) restore(files []string) error {
 	}
 	if t.log.First() < t.log.Next() || len(files) > len(t.channels)+1 {
 		t.sweepJob.within(sweepDelay)
+	}
+	// A process that was killed has left its last writes unsynced.
+	t.syncJob.within(t.broker.syncDelay())
+	for _, c := range t.channels {
+		c.syncJob.within(t.broker.syncDelay())
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func (t *Topic) abort(p *Publish) (int64, error) {
 func (t *Topic) staged(err error) error {
 	switch {
 	case err == nil:
-		t.wrote(1, t.broker.sched.now())
+		t.wrote(1, 0, t.broker.sched.now())
 		return nil
 	case errors.Is(err, ledger.ErrFull), errors.Is(err, ErrNoTransaction):
 		return err

@@ -12,6 +12,9 @@ const (
 	dirMode  = 0o700
 )
 
+// usualDescriptorLimit stands in where the system states no limit.
+const usualDescriptorLimit = 1024
+
 // OS returns the operating system's file system.
 func OS() FS { return osFS{} }
 

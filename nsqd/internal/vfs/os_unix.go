@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"syscall"
 )
@@ -34,6 +35,15 @@ func Lock(dir string) (io.Closer, error) {
 		return nil, fmt.Errorf("lock %s: %w", dir, err)
 	}
 	return f, nil
+}
+
+// DescriptorLimit returns how many descriptors the process may have open.
+func DescriptorLimit() int {
+	var limit syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit); err != nil {
+		return usualDescriptorLimit
+	}
+	return int(min(limit.Cur, math.MaxInt32))
 }
 
 func syncDir(dir string) error {

@@ -56,3 +56,6 @@ func freeBytes(dir string) (int64, error) {
 	}
 	return int64(free), nil
 }
+
+// DescriptorLimit returns how many descriptors the process should have open.
+func DescriptorLimit() int { return usualDescriptorLimit }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 )
 
 // An FS is a tree of files. It is safe for concurrent use. Its errors match
@@ -118,6 +119,10 @@ func RemoveAll(fsys FS, name string) error {
 func Transient(err error) bool {
 	return OutOfDescriptors(err) || isAny(err, roomErrors)
 }
+
+// OutOfSpace reports whether err means that the volume or a quota is full, so
+// that removing files may help.
+func OutOfSpace(err error) bool { return isAny(err, roomErrors) && !errors.Is(err, syscall.ENOMEM) }
 
 // OutOfDescriptors reports whether err means that a file could not be opened
 // for want of a descriptor. Under [Limit], any method of a File may fail so,
