@@ -1,0 +1,3 @@
+// Package migrate tests the ways in which messages change hands under load:
+// from stock NSQ to Millrace and back, and from a draining node to its peers.
+package migrate

@@ -1,0 +1,108 @@
+package datadir
+
+import (
+	"bytes"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/legacy"
+	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// fill leaves a channel with two ready messages and a deferred one.
+func fill(t *testing.T, fsys vfs.FS, dir string) *broker.Broker {
+	t.Helper()
+	must(t, fsys.Mkdir(dir))
+	must(t, legacy.TakeOver(t.Context(), legacy.Options{FS: fsys, Dir: dir, Logger: slog.New(slog.DiscardHandler)}))
+	o := broker.DefaultOptions()
+	o.FS, o.Dir, o.Offline, o.MinFreeBytes = fsys, dir, true, 0
+	b, err := broker.Open(o)
+	must(t, err)
+	for _, m := range []broker.Transfer{{Body: []byte("first")}, {Body: []byte("second")}, {Body: []byte("third"), Due: time.Now().Add(time.Hour)}} {
+		must(t, b.Accept(broker.Shipment{Topic: "Orders", Channel: "mail", Messages: []broker.Transfer{m}}))
+	}
+	return b
+}
+
+func TestOnARealDirectory(t *testing.T) {
+	dir := t.TempDir()
+	if _, err := Inspect(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "no Millrace data") {
+		t.Errorf("an empty directory gave %v", err)
+	}
+	must(t, fill(t, vfs.OS(), dir).Close())
+	lock, err := vfs.Lock(dir)
+	must(t, err)
+	if _, err := Salvage(t.Context(), dir); !errors.Is(err, ErrInUse) {
+		t.Errorf("a locked directory gave %v", err)
+	}
+	must(t, lock.Close())
+
+	report, err := Verify(t.Context(), dir)
+	must(t, err)
+	if want := []Channel{{Name: "mail", Depth: 2, Deferred: 1}}; len(report.Damage) > 0 || !reflect.DeepEqual(report.Topics[0].Channels, want) {
+		t.Errorf("got %+v", report)
+	}
+	out := filepath.Join(t.TempDir(), "new")
+	done, err := Export(t.Context(), dir, ExportOptions{To: out})
+	must(t, err)
+	if _, err := os.Stat(filepath.Join(out, "nsqd.dat")); err != nil || done.Messages != 3 {
+		t.Errorf("got %+v, %v", done, err)
+	}
+}
+
+func TestACrashIsNotDamage(t *testing.T) {
+	fsys := faultfs.New()
+	fill(t, fsys, "/")
+	report, err := survey(t.Context(), fsys.Crash(1), "/", verify)
+	if must(t, err); len(report.Damage) > 0 || report.Topics[0].Channels[0].Depth != 2 {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestVerifyFindsWhatSalvageRemoves(t *testing.T) {
+	fsys := faultfs.New()
+	must(t, fill(t, fsys, "data").Close())
+	for _, name := range fsys.Files() {
+		if strings.HasSuffix(name, ".seg") {
+			fsys.Edit(name, func(b []byte) []byte { return bytes.Replace(b, []byte("second"), []byte("sec0nd"), 1) })
+		} else if strings.HasSuffix(name, "mail.journal") {
+			fsys.FlipBit(name, 2, 0)
+		}
+	}
+	changes := func() int {
+		return fsys.Ops(faultfs.Write, faultfs.Truncate, faultfs.Rename, faultfs.Remove, faultfs.Mkdir)
+	}
+	for _, step := range []struct {
+		name          string
+		method        method
+		damage, aside int
+	}{{"verify", verify, 2, 0}, {"salvage", salvage, 2, 2}, {"verify again", verify, 0, 2}, {"inspect", inspect, 0, 2}} {
+		before := changes()
+		report, err := survey(t.Context(), fsys, "data", step.method)
+		must(t, err)
+		if len(report.Damage) != step.damage || len(report.Aside) != step.aside {
+			t.Errorf("%s: got %+v", step.name, report)
+		}
+		if c := report.Topics[0].Channels[0]; step.damage == 0 && (c.Depth != 1 || c.Deferred != 1) {
+			t.Errorf("%s: the channel is %+v", step.name, c)
+		}
+		if changed := changes() != before; changed != step.method.repairs {
+			t.Errorf("%s: changed files = %v", step.name, changed)
+		}
+	}
+}
