@@ -57,9 +57,6 @@ type Channel struct {
 	stalled   int64 // nothing is delivered before this time, after a failed read
 	limiter   *rate.Limiter
 	lines     [localities]line
-	// revocations counts the changes that may have ended deliveries which
-	// were granted but not yet sent.
-	revocations uint64
 	// holders has the consumers that are here, and those that have left with
 	// messages in flight.
 	holders        map[uint64]*Consumer
@@ -119,8 +116,10 @@ func (c *Channel) change(f func(now int64) error) error {
 	held := c.queue.Counts().InFlight
 	err := f(now)
 	if c.queue.Counts().InFlight < held {
-		c.revocations++
-		c.enlistAll()
+		for _, k := range c.holders {
+			k.doubtful = true
+			c.enlist(k)
+		}
 	}
 	c.dispatch(now)
 	return err

@@ -76,13 +76,6 @@ func (c *Channel) enlist(k *Consumer) {
 	}
 }
 
-// enlistAll follows a change that may have freed anyone's slots.
-func (c *Channel) enlistAll() {
-	for _, k := range c.holders {
-		c.enlist(k)
-	}
-}
-
 // dispatch ends every change of state: it shares the ready messages among the
 // waiting consumers, and sets the timers.
 func (c *Channel) dispatch(now int64) {
@@ -130,7 +123,7 @@ func (c *Channel) serve(l *line, now int64) bool {
 		if c.limiter != nil {
 			c.limiter.AllowN(time.Unix(0, now), taken)
 		}
-		k.busy, k.grantedAt = true, c.revocations
+		k.busy, k.doubtful = true, false
 		l.remove(k)
 		if !k.asking {
 			k.peer.Wake()

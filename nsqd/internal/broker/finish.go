@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -53,7 +54,7 @@ func (c *Channel) Finish(o FinishOptions) (finished int, err error) {
 		}
 		for _, seq := range seqs {
 			if item, _ := c.queue.Lookup(seq); item.Holder != nil && c.holders[item.Holder.ID] != nil {
-				c.holders[item.Holder.ID].finished++
+				c.holders[item.Holder.ID].finishedElsewhere(seq)
 			}
 			finished += c.queue.Drop(seq, seq+1)
 		}
@@ -74,6 +75,36 @@ func (c *Channel) Finish(o FinishOptions) (finished int, err error) {
 		return finished, c.persist()
 	}
 	return finished, c.save()
+}
+
+// maxConfirmed caps the confirmed finishes that a connection may yet follow
+// with a FIN. Past it they are forgotten, and those FINs fail, harmlessly.
+const maxConfirmed = 4096
+
+// finishedElsewhere notes a confirmed finish of a message that k held. A client
+// library that keeps its own count of messages in flight sends a FIN as well,
+// and that is no error. The caller holds the channel's mu.
+func (k *Consumer) finishedElsewhere(seq uint64) {
+	k.finished++
+	if !k.client {
+		return
+	}
+	if k.confirmed == nil || len(k.confirmed) == maxConfirmed {
+		k.confirmed = make(map[uint64]bool)
+	}
+	k.confirmed[seq] = true
+}
+
+// excuse removes from failed, which indexes k.seqs, the FINs that follow a
+// confirmed finish.
+func (k *Consumer) excuse(failed []int) []int {
+	k.channel.mu.Lock()
+	defer k.channel.mu.Unlock()
+	return slices.DeleteFunc(failed, func(i int) bool {
+		expected := k.confirmed[k.seqs[i]]
+		delete(k.confirmed, k.seqs[i])
+		return expected
+	})
 }
 
 // outstanding returns the sequences of those of the messages that are not yet

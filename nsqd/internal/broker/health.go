@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/vfs"
 )
 
 const (
@@ -50,7 +51,7 @@ func (b *Broker) failed(err error) {
 // explained marks the file system's "no space" as ErrDiskFull, and has free
 // space measured again.
 func (b *Broker) explained(err error) error {
-	if !errors.Is(err, syscall.ENOSPC) || errors.Is(err, ErrDiskFull) {
+	if !vfs.OutOfSpace(err) || errors.Is(err, ErrDiskFull) {
 		return err
 	}
 	b.space.expires.Store(0)
@@ -59,7 +60,7 @@ func (b *Broker) explained(err error) error {
 
 // Health returns what is wrong with the node's disk, or nil.
 func (b *Broker) Health() error {
-	if err := b.claimSpace(0); err != nil {
+	if err := b.claimSpace(max(b.space.refused.Load(), 1)); err != nil {
 		return err
 	}
 	h := &b.health
@@ -86,6 +87,9 @@ func (b *Broker) FreeBytes() (int64, error) { return b.fs.Free(b.opts.Dir) }
 type space struct {
 	credit  atomic.Int64 // bytes that may be claimed without measuring
 	expires atomic.Int64
+	// refused is the size of the last claim, if that failed. The disk counts as
+	// full until so much would fit, though a few bytes may be spare.
+	refused atomic.Int64
 
 	mu          sync.Mutex
 	full        bool
@@ -108,9 +112,11 @@ func (b *Broker) takeSpace(n, now int64) error {
 	s.credit.Store(spare >> 1)
 	s.expires.Store(later(now, spaceMaxAge))
 	if spare < 0 {
+		s.refused.Store(n)
 		return fmt.Errorf("%w: %d bytes are free, and --min-free-bytes is %d", ErrDiskFull, free, b.opts.MinFreeBytes)
 	}
-	if s.full && n > 0 {
+	s.refused.Store(0)
+	if s.full {
 		s.full = false
 		b.logger.Info("the disk has room again")
 	}

@@ -136,7 +136,7 @@ func (t *Topic) writeState(frame []byte) error {
 // The caller holds admin.
 func (t *Topic) withRoom(write func() error) error {
 	err := write()
-	if !vfs.Transient(err) {
+	if !vfs.OutOfSpace(err) {
 		return err
 	}
 	if freeErr := t.freeRetained(func() bool { return false }); freeErr != nil {

@@ -97,7 +97,7 @@ func (l *Ledger) loadJournal(names []string, now int64) error {
 	}
 	if condition == journal.Truncated || condition == journal.Unreadable {
 		// The marks that were read are true, but some are missing.
-		l.saved = 0
+		l.saved, l.damaged = 0, true
 		l.cfg.Logger.Error("the ledger is damaged: repeats of publishes whose segments are gone may be stored again", "file", path)
 	}
 	l.journal, l.noted = file, l.saved
@@ -112,7 +112,7 @@ func (l *Ledger) Checkpoint() error {
 
 	l.mu.Lock()
 	fresh, noted := l.unsaved, l.noted
-	if l.closed || len(fresh) == 0 && noted == l.saved {
+	if l.closed || len(fresh) == 0 && noted == l.saved && !l.damaged {
 		l.mu.Unlock()
 		return nil
 	}
@@ -137,7 +137,7 @@ func (l *Ledger) Checkpoint() error {
 		}
 	}
 	l.unsaved = slices.Clone(l.unsaved[len(fresh):])
-	l.saved = noted
+	l.saved, l.damaged = noted, false
 	return nil
 }
 

@@ -77,6 +77,7 @@ type Ledger struct {
 
 	mu      sync.Mutex
 	closed  bool
+	damaged bool // the journal is, and has yet to be replaced
 	windows Windows
 	ids     table      // dedup ids
 	settled table      // committed and aborted tokens
