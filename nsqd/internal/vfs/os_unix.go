@@ -17,7 +17,8 @@ const canMoveOpenFiles = true
 
 var (
 	descriptorErrors = []error{syscall.EMFILE, syscall.ENFILE}
-	roomErrors       = []error{syscall.ENOSPC, syscall.EDQUOT, syscall.ENOMEM}
+	roomErrors       = []error{syscall.ENOSPC, syscall.EDQUOT}
+	memoryErrors     = []error{syscall.ENOMEM}
 )
 
 // Lock claims dir for this process, until the result is closed or the process

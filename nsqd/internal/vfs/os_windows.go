@@ -17,10 +17,8 @@ const canMoveOpenFiles = false
 
 var (
 	descriptorErrors = []error{syscall.EMFILE, windows.ERROR_TOO_MANY_OPEN_FILES}
-	roomErrors       = []error{
-		syscall.ENOSPC, windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL,
-		windows.ERROR_NOT_ENOUGH_MEMORY, windows.ERROR_NO_SYSTEM_RESOURCES,
-	}
+	roomErrors       = []error{syscall.ENOSPC, windows.ERROR_DISK_FULL, windows.ERROR_HANDLE_DISK_FULL}
+	memoryErrors     = []error{windows.ERROR_NOT_ENOUGH_MEMORY, windows.ERROR_NO_SYSTEM_RESOURCES}
 )
 
 // Lock claims dir for this process, until the result is closed or the process

@@ -14,7 +14,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 )
 
 // An FS is a tree of files. It is safe for concurrent use. Its errors match
@@ -117,12 +116,12 @@ func RemoveAll(fsys FS, name string) error {
 // Transient reports whether err means that descriptors, memory or space have
 // run out. That is not damage: the same call may succeed later.
 func Transient(err error) bool {
-	return OutOfDescriptors(err) || isAny(err, roomErrors)
+	return OutOfDescriptors(err) || OutOfSpace(err) || isAny(err, memoryErrors)
 }
 
 // OutOfSpace reports whether err means that the volume or a quota is full, so
 // that removing files may help.
-func OutOfSpace(err error) bool { return isAny(err, roomErrors) && !errors.Is(err, syscall.ENOMEM) }
+func OutOfSpace(err error) bool { return isAny(err, roomErrors) }
 
 // OutOfDescriptors reports whether err means that a file could not be opened
 // for want of a descriptor. Under [Limit], any method of a File may fail so,

@@ -1,0 +1,13 @@
+// Package simulation holds tests only. They run a whole broker through one
+// script, in fake time and on a file system that fails on demand, and check the
+// promises of docs/durability.md after each of these:
+//
+//   - a power cut or a kill at a file operation;
+//   - EIO, ENOSPC or EMFILE at a file operation, once or for some seconds;
+//   - a flipped bit in a file, or the file zeroed, cut short or removed.
+//
+// Two more run it at a scale where only fake time gives exact answers.
+//
+// By default the first try an even sample of the operations and offsets. With
+// MILLRACE_EXHAUSTIVE=1 they try every operation, and many more offsets.
+package simulation
