@@ -1,0 +1,13 @@
+// Package client holds helpers for using Millrace's additions to NSQ from
+// go-nsq, which stays the client.
+//
+//   - [Options] puts publish options on a topic's name, escaped.
+//   - [EnableMetadata] and [HandlerFunc] give a consumer keys and headers.
+//   - [Node] makes requests, answers them, and confirms a finish.
+//   - [Pool] publishes to a whole cluster, and fails over.
+//
+// Sequence, order, deduplication and staging hold on one node, and no helper
+// makes them hold across nodes.
+//
+// The structs may gain fields, so write their literals with field names.
+package client
