@@ -1,0 +1,109 @@
+//go:build linux
+
+package main
+
+import (
+	"io"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+// runWith runs the harness on the programs in the folder that a variable names.
+// The grace is long, so that a slow machine can't fail it.
+func runWith(t *testing.T, variable string, args ...string) (string, error) {
+	t.Helper()
+	bin := os.Getenv(variable)
+	if bin == "" {
+		t.Skip(variable + " is not set")
+	}
+	t.Parallel()
+	var out strings.Builder
+	err := run(t.Context(), append(args, "-bin", bin, "-evidence", t.TempDir(), "-privileged=false", "-grace=1m"), &out)
+	return out.String(), err
+}
+
+func TestShortRunPasses(t *testing.T) {
+	out, err := runWith(t, "MILLRACE_BIN", "-seed=4", "-seeds=2", "-duration=4s", "-max-delay=500ms")
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for _, want := range []string{"not used: partition", "not used: full disk", "(plain): ok", "(features): ok"} {
+		if !strings.Contains(out, want) {
+			t.Errorf("the report lacks %q:\n%s", want, out)
+		}
+	}
+	for _, f := range faults {
+		if f != partition && f != fullDisk && strings.Count(out, f.name+" ×") != 2 {
+			t.Errorf("a seed had no %s:\n%s", f.name, out)
+		}
+	}
+}
+
+// Stock NSQ keeps these messages in memory, so each kill loses the deferred ones.
+func TestStockNSQFailsUnderSIGKILL(t *testing.T) {
+	out, err := runWith(t, "NSQ_REF", "-stock", "-kills=3", "-max-delay=2s")
+	if err == nil || !strings.Contains(out, "lost: message") {
+		t.Errorf("got %v, want a loss reported:\n%s", err, out)
+	}
+}
+
+func TestPlan(t *testing.T) {
+	const nodes = 3
+	s := &settings{duration: 2 * time.Minute}
+	for seed := range uint64(20) {
+		steps := plan(s, seed, nodes)
+		if !reflect.DeepEqual(steps, plan(s, seed, nodes)) || reflect.DeepEqual(steps, plan(s, seed+1, nodes)) {
+			t.Fatalf("seed %d does not decide its schedule", seed)
+		}
+		used := map[*fault]bool{}
+		for _, outer := range steps {
+			used[outer.fault] = true
+			if outer.fault == partition && outer.hold <= time.Minute {
+				t.Errorf("seed %d: a partition of only %v", seed, outer.hold)
+			}
+			for _, inner := range outer.during {
+				used[inner.fault] = true
+				if inner.node == outer.node {
+					t.Errorf("seed %d: %s hits the node that is cut off", seed, inner.fault.name)
+				}
+			}
+		}
+		if len(used) != len(faults) {
+			t.Errorf("seed %d uses %d of %d faults", seed, len(used), len(faults))
+		}
+	}
+}
+
+func TestBodiesShowDamage(t *testing.T) {
+	for n := range len(templates) {
+		b := bodyOf(n)
+		if got, err := numberOf(b); got != n || err != nil {
+			t.Errorf("body %d reads as %d, %v", n, got, err)
+		}
+		if _, err := numberOf(b[1:]); err == nil {
+			t.Errorf("body %d passes when cut", n)
+		}
+		b[len(b)/2] ^= 1
+		if _, err := numberOf(b); err == nil {
+			t.Errorf("body %d passes with a flipped bit", n)
+		}
+	}
+}
+
+func TestBadFlagsAreNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"-seeds=0":            "-seeds",
+		"-kills=-1":           "-kills",
+		"-kills=1 -limits":    "only one",
+		"-stock -churn=1s":    "-stock",
+		"-bin=no/such/folder": "-bin",
+		"extra":               "unexpected argument",
+	} {
+		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error with %q", args, err, want)
+		}
+	}
+}
