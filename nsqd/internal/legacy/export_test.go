@@ -63,9 +63,10 @@ func TestExportSurvivesAPowerCutAnywhere(t *testing.T) {
 	interruptEach(t, millraceDisk(t), export, func(when string, left *faultfs.FS) {
 		if filesIn(t, left, "data")["nsqd.dat"] == guard {
 			must(t, export(left))
+			left = left.Crash(0)
 		}
 		// Stock nsqd would see these files, and no others.
-		visible := filesIn(t, left.Crash(0), "data")
+		visible := filesIn(t, left, "data")
 		for name := range visible {
 			if strings.Contains(name, "/") {
 				delete(visible, name)

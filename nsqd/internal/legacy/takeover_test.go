@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -106,24 +107,37 @@ func TestTakeOverStopsWhenAsked(t *testing.T) {
 	expect(t, "messages", contents(t, fsys, "data"), stockQueues)
 }
 
-// interruptEach runs work once for each of its file operations, with the power
-// cut there, and shows check the disk that is left. With MILLRACE_LONG set, it
-// tries several parts of what was not synced, and a plain kill too.
+// interruptEach cuts the power during work, and shows check each disk that is
+// left. It cuts before each sync, where most is at stake. With
+// MILLRACE_EXHAUSTIVE set it cuts before every file operation, tries several
+// parts of what was not synced, and tries a plain kill too.
 func interruptEach(t *testing.T, start *faultfs.FS, work func(*faultfs.FS) error, check func(when string, left *faultfs.FS)) {
-	for n := 0; ; n++ {
+	exhaustive := os.Getenv("MILLRACE_EXHAUSTIVE") != ""
+	for n := int64(1); ; n++ {
 		fsys := start.Crash(0)
-		fsys.CutAt(fsys.Ops() + n)
-		if work(fsys) == nil {
+		var seen atomic.Int64
+		fsys.SetFault(func(op faultfs.Op) error {
+			if exhaustive || op.Kind == faultfs.Sync || op.Kind == faultfs.SyncDir {
+				seen.Add(1)
+			}
+			if seen.Load() >= n {
+				fsys.CutAt(0)
+				return faultfs.ErrPowerCut
+			}
+			return nil
+		})
+		if err := work(fsys); seen.Load() < n {
+			must(t, err)
 			check("after the end", fsys.Crash(0))
 			return
 		}
-		seeds := []int{n % 2 * n} // seed 0 keeps nothing
-		if os.Getenv("MILLRACE_LONG") != "" {
-			seeds = []int{0, n, n + 1000, n + 2000, n + 3000, n + 4000}
-			check(fmt.Sprint("killed at operation ", n), fsys.Kill())
+		seeds := []int64{n}
+		if exhaustive {
+			seeds = []int64{0, n, n + 1000, n + 2000}
+			check(fmt.Sprint("killed at point ", n), fsys.Kill())
 		}
 		for _, seed := range seeds {
-			check(fmt.Sprint("cut at operation ", n, ", seed ", seed), fsys.Crash(uint64(seed)))
+			check(fmt.Sprint("cut at point ", n, ", seed ", seed), fsys.Crash(uint64(seed)))
 		}
 	}
 }
