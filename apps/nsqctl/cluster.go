@@ -1,0 +1,217 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// errLost is the failure of a node that gossip no longer lists. Its messages are
+// still on its disk, so a result without it is not whole.
+var errLost = errors.New("it stopped answering the cluster's gossip")
+
+// A cluster is what the daemon at --address knows.
+type cluster struct {
+	nodes   []fleet.Node
+	lost    fleet.Failures
+	members fleet.Membership // zero if that daemon is stock NSQ
+}
+
+// discover finds the nodes: all of them, or only the one that is named.
+func (s *session) discover(ctx context.Context, only string) (cluster, error) {
+	self, err := s.client.Info(ctx, s.address)
+	if err != nil {
+		return cluster{}, fmt.Errorf("%s: %w", s.address, err)
+	}
+	seeds, err := s.client.Probe(ctx, s.address)
+	if err != nil {
+		return cluster{}, fmt.Errorf("%s: %w", s.address, err)
+	}
+	found, err := s.client.Discover(ctx, seeds)
+	if err != nil {
+		return cluster{}, err
+	}
+	c := cluster{nodes: found.Nodes}
+	for i, n := range c.nodes {
+		if n.Name == self.HTTPAddress() {
+			c.nodes[i].Address = s.address // known to work, and perhaps local or encrypted
+		}
+	}
+	if !self.Stock() {
+		if c.members, err = s.client.Members(ctx, s.address); err != nil {
+			return cluster{}, fmt.Errorf("%s: %w", s.address, err)
+		}
+	}
+	for _, m := range c.members.Members {
+		if _, listed := found.Find(m.HTTPAddress()); m.Role == "nsqd" && m.State == "lost" && !listed {
+			c.lost = append(c.lost, fleet.Failure{Node: fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}, Err: errLost})
+		}
+	}
+	if only == "" {
+		return c, nil
+	}
+	return c.only(only)
+}
+
+// only narrows c to the node with a name, an address, or a host of its own.
+func (c cluster) only(name string) (cluster, error) {
+	var names []string
+	var matches []fleet.Node
+	for _, n := range c.nodes {
+		names = append(names, n.Name)
+		if slices.Contains([]string{n.Name, n.Address, n.Hostname, n.BroadcastAddress}, name) {
+			matches = append(matches, n)
+		}
+	}
+	if len(matches) != 1 {
+		return c, fmt.Errorf("%q does not name one node; the nodes are [%s]", name, strings.Join(names, " "))
+	}
+	return cluster{nodes: matches, members: c.members}, nil
+}
+
+// gather returns every node's figures. The lost nodes are among its failures.
+func (s *session) gather(ctx context.Context, c cluster, f fleet.Filter) fleet.Results[fleet.Stats] {
+	return with(s.client.Gather(ctx, c.nodes, f), c.lost)
+}
+
+// with returns results, and then failures as results.
+func with[T any](results fleet.Results[T], failures fleet.Failures) fleet.Results[T] {
+	for _, f := range failures {
+		results = append(results, fleet.Result[T]{Node: f.Node, Err: f.Err})
+	}
+	return results
+}
+
+// holders are the nodes that have a topic or channel.
+type holders struct {
+	nodes   []fleet.Node
+	unknown fleet.Failures // the nodes that might have it too
+	channel fleet.Channel  // summed over nodes
+}
+
+// locate finds a target on every node, or on the one named. It asks the nodes
+// themselves, since gossip lags.
+func (s *session) locate(ctx context.Context, t fleet.Target, only string) (holders, error) {
+	c, err := s.discover(ctx, only)
+	if err != nil {
+		return holders{}, err
+	}
+	stats := s.gather(ctx, c, fleet.Filter{Topic: t.Topic, Channel: t.Channel})
+	h := holders{unknown: stats.Failures()}
+	h.channel, _ = fleet.Sum(stats).Channel(t.Topic, t.Channel)
+	for _, r := range stats.OK() {
+		_, has := r.Value.Topic(t.Topic)
+		if t.Channel != "" {
+			_, has = r.Value.Channel(t.Topic, t.Channel)
+		}
+		if has {
+			h.nodes = append(h.nodes, r.Node)
+		}
+	}
+	switch {
+	case len(h.nodes) > 0:
+		return h, nil
+	case len(h.unknown) > 0:
+		return h, fmt.Errorf("no node that answered has the %s %s; %w", t.Kind(), t, h.unknown[0])
+	}
+	return h, fmt.Errorf("no node has the %s %s", t.Kind(), t)
+}
+
+// onEach makes a call on every holder. Nodes that might be holders count as failed.
+func onEach[T any](ctx context.Context, h holders, call func(context.Context, fleet.Node) (T, error)) fleet.Results[T] {
+	return with(fleet.Each(ctx, h.nodes, call), h.unknown)
+}
+
+// reach describes the holders in a question.
+func (h holders) reach() string {
+	return count(len(h.nodes), "node") + when(len(h.unknown) > 0, fmt.Sprintf(" (and not on %d more, which gave no answer)", len(h.unknown)))
+}
+
+// parseTarget reads TOPIC or TOPIC/CHANNEL.
+func parseTarget(text string) (fleet.Target, error) {
+	topic, channel, hasChannel := strings.Cut(text, "/")
+	if !protocol.ValidName(topic) || hasChannel && !protocol.ValidName(channel) {
+		return fleet.Target{}, usagef("%q is not the name of a topic, or TOPIC/CHANNEL", text)
+	}
+	return fleet.Target{Topic: topic, Channel: channel}, nil
+}
+
+// parseChannel reads TOPIC/CHANNEL.
+func parseChannel(text string) (fleet.Target, error) {
+	t, err := parseTarget(text)
+	if err != nil || t.Channel == "" {
+		return t, usagef("%q is not TOPIC/CHANNEL", text)
+	}
+	return t, nil
+}
+
+// An outcome is the JSON form of a result for each node.
+type outcome[T any] struct {
+	Complete bool             `json:"complete"`
+	Nodes    []nodeOutcome[T] `json:"nodes"`
+}
+
+type nodeOutcome[T any] struct {
+	Node   string `json:"node"`
+	Result *T     `json:"result,omitempty"`
+	Error  string `json:"error,omitempty"`
+}
+
+func outcomeOf[T any](results fleet.Results[T]) outcome[T] {
+	o := outcome[T]{Complete: true, Nodes: []nodeOutcome[T]{}}
+	for _, r := range results {
+		n := nodeOutcome[T]{Node: r.Node.Name, Result: &r.Value}
+		if r.Err != nil {
+			o.Complete, n.Result, n.Error = false, nil, r.Err.Error()
+		}
+		o.Nodes = append(o.Nodes, n)
+	}
+	return o
+}
+
+// conclude shows a result for each node, and returns an error unless all of
+// them succeeded. Draw is for the successes; the failures follow on stderr.
+func conclude[T any](s *session, results fleet.Results[T], draw func(*page)) error {
+	if err := show(s, outcomeOf(results), draw); err != nil {
+		return err
+	}
+	return s.judge(len(results), results.Failures())
+}
+
+// judge reports the failures among so many nodes, and returns the verdict.
+func (s *session) judge(nodes int, failures fleet.Failures) error {
+	if len(failures) == 0 {
+		return nil
+	}
+	var cause error
+	for _, f := range failures {
+		s.notef("%v", f)
+		if errors.Is(f, fleet.ErrDenied) {
+			cause = fleet.ErrDenied
+		}
+	}
+	err := fmt.Errorf("%d of %s failed", len(failures), count(nodes, "node"))
+	if cause != nil {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	if len(failures) < nodes {
+		return partialError{fmt.Errorf("the result is partial: %w", err)}
+	}
+	return err
+}
+
+// mapResults converts the values of the results that have one.
+func mapResults[A, B any](results fleet.Results[A], convert func(fleet.Node, A) B) fleet.Results[B] {
+	converted := make(fleet.Results[B], len(results))
+	for i, r := range results {
+		if converted[i] = (fleet.Result[B]{Node: r.Node, Err: r.Err}); r.Err == nil {
+			converted[i].Value = convert(r.Node, r.Value)
+		}
+	}
+	return converted
+}

@@ -1,0 +1,169 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+const (
+	// maxPeek is the most messages that a node gives in one answer.
+	maxPeek = 10_000
+	// shortBody is how many characters of a body a table shows, without --full.
+	shortBody = 60
+)
+
+var peekCommand = command{
+	name: "peek", arguments: "TOPIC[/CHANNEL]", minArgs: 1, maxArgs: 1,
+	summary: "show messages without consuming them",
+	help: `Shows a channel's unfinished messages or dead letters, or reads a topic's log.
+It changes nothing.
+
+  nsqctl peek orders/billing --state=in_flight     who holds what
+  nsqctl peek orders/billing --dead                what 'redrive' would return
+  nsqctl peek orders --from=time:-2h               the log, finished messages too
+
+` + positionHelp,
+	define: func(f *flag.FlagSet) body {
+		p := &peek{flags: f}
+		f.StringVar((*string)(&p.state), "state", string(fleet.Waiting), "`which` of a channel's messages: ready, in_flight or deferred")
+		f.BoolVar(&p.dead, "dead", false, "show a channel's dead letters")
+		f.StringVar(&p.from, "from", "oldest", "`position` at which to start reading a topic")
+		f.IntVar(&p.limit, "limit", 10, "most messages from each node")
+		f.BoolVar(&p.full, "full", false, "show whole bodies, keys and headers")
+		nodeFlag(f, &p.node)
+		return p.run
+	},
+}
+
+type peek struct {
+	flags      *flag.FlagSet
+	state      fleet.State
+	from, node string
+	limit      int
+	dead, full bool
+}
+
+func (p *peek) check(t fleet.Target) error {
+	switch hasState := tool.Given(p.flags, "state"); {
+	case p.limit < 1 || p.limit > maxPeek:
+		return usagef("--limit must be from 1 to %d", maxPeek)
+	case !slices.Contains([]fleet.State{fleet.Waiting, fleet.InFlight, fleet.Deferred}, p.state):
+		return usagef("--state must be ready, in_flight or deferred")
+	case t.Channel == "" && (hasState || p.dead):
+		return usagef("--state and --dead are for TOPIC/CHANNEL")
+	case t.Channel != "" && tool.Given(p.flags, "from"):
+		return usagef("--from is for a topic, not a channel")
+	case hasState && p.dead:
+		return usagef("use --state or --dead, not both")
+	}
+	return nil
+}
+
+func (p *peek) run(ctx context.Context, s *session, args []string) error {
+	t, err := parseTarget(args[0])
+	if err = cmp.Or(err, p.check(t)); err != nil {
+		return err
+	}
+	from, err := parsePosition(p.from)
+	if err != nil {
+		return err
+	}
+	h, err := s.locate(ctx, t, p.node)
+	if err != nil {
+		return err
+	}
+	if err := h.admit(from); err != nil {
+		return err
+	}
+	pages := onEach(ctx, h, func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
+		switch {
+		case t.Channel == "":
+			return s.client.Read(ctx, n.Address, t.Topic, from, p.limit)
+		case p.dead:
+			return s.deadLetters(ctx, n, t, p.limit)
+		}
+		return s.client.Peek(ctx, n.Address, t, p.state, p.limit)
+	})
+	return conclude(s, pages, func(out *page) { p.draw(out, pages) })
+}
+
+// heldBy returns the channel that keeps t's dead letters on a node.
+func (s *session) heldBy(ctx context.Context, n fleet.Node, t fleet.Target) (fleet.Target, error) {
+	known, err := s.client.Policies(ctx, n.Address, t)
+	topic := cmp.Or(fieldText(known.Effective["dead_topic"].Value), policy.DefaultDeadTopic(t.Topic, t.Channel))
+	return fleet.Target{Topic: topic, Channel: fleet.HeldChannel}, err
+}
+
+// deadLetters returns t's first dead letters on a node. Channels may share a dead
+// topic, of which only the first maxPeek messages can be searched.
+func (s *session) deadLetters(ctx context.Context, n fleet.Node, t fleet.Target, limit int) (fleet.Page, error) {
+	held, err := s.heldBy(ctx, n, t)
+	if err != nil {
+		return fleet.Page{}, err
+	}
+	var own []fleet.Message
+	for _, ask := range []int{limit, maxPeek} {
+		page, err := s.client.Peek(ctx, n.Address, held, fleet.Waiting, ask)
+		if err != nil && !errors.Is(err, fleet.ErrNotFound) {
+			return fleet.Page{}, err
+		}
+		own = slices.DeleteFunc(list(page.Messages), func(m fleet.Message) bool { return m.Origin() != t })
+		if len(own) == len(page.Messages) {
+			break
+		}
+	}
+	return fleet.Page{Messages: own[:min(limit, len(own))]}, nil
+}
+
+// draw lists the messages of all nodes, oldest first.
+func (p *peek) draw(out *page, pages fleet.Results[fleet.Page]) {
+	type located struct {
+		node string
+		fleet.Message
+	}
+	var messages []located
+	for _, r := range pages {
+		for _, m := range r.Value.Messages {
+			messages = append(messages, located{r.Node.Name, m})
+		}
+	}
+	slices.SortStableFunc(messages, func(a, b located) int { return cmp.Compare(a.Timestamp, b.Timestamp) })
+	out.table("NODE", "ID", "SEQ", "AGE", "ATTEMPTS", "NOTE", "BODY")
+	for _, m := range messages {
+		notes, text := remarks(m.Message, p.full), m.Body+string(m.BodyBase64)
+		if short := fmt.Sprintf("%.*s", shortBody, text); !p.full && short != text {
+			text = fmt.Sprintf("%s... (%s)", short, size(int64(len(text))))
+		}
+		out.row(m.node, m.ID, number(m.Seq), span(time.Since(time.Unix(0, m.Timestamp))), number(m.Attempts), strings.Join(notes, "; "), text)
+	}
+}
+
+func remarks(m fleet.Message, full bool) (notes []string) {
+	if m.Holder != "" {
+		notes = append(notes, fmt.Sprintf("held by %s for %s more", m.Holder, span(time.Until(time.Unix(0, m.Deadline)))))
+	}
+	if m.Due != 0 {
+		notes = append(notes, "due in "+span(time.Until(time.Unix(0, m.Due))))
+	}
+	if !full {
+		return append(notes, m.Headers["millrace-cause"]...)
+	}
+	if len(m.Keys) > 0 {
+		notes = append(notes, "keys "+strings.Join(m.Keys, ","))
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
+		notes = append(notes, name+": "+strings.Join(m.Headers[name], ","))
+	}
+	return notes
+}

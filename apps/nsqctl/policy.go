@@ -1,0 +1,218 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+var policyCommand = command{
+	name: "policy", arguments: "[list | show | set | unset | delete] [TOPIC[/CHANNEL]] [FIELD[=VALUE]...]", maxArgs: math.MaxInt,
+	summary: "list, explain and change policies",
+	help: `A policy sets fields for the topics, or channels, that match a name or a glob.
+
+  nsqctl policy list                                   every policy
+  nsqctl policy show orders/billing                    the values in effect, and their sources
+  nsqctl policy set 'orders*' retention=72h            add or change fields
+  nsqctl policy set 'orders/eu' 'bind=eu.*,all' max_attempts=5
+  nsqctl policy unset 'orders/eu' bind                 remove fields
+  nsqctl policy delete 'orders*'                       remove the policy
+
+Topic fields: sync, retention, segment_age, max_age, max_bytes, on_full,
+dedup_window, prepare_ttl, paused.
+Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
+retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
+forward_to.
+
+It asks before it deletes a policy, and before a change that can drop messages.`,
+	define: flagless(runPolicy),
+}
+
+// fields are a policy's, or a change to them, in which null removes one.
+type fields = map[string]json.RawMessage
+
+func runPolicy(ctx context.Context, s *session, args []string) error {
+	if len(args) == 0 || len(args) == 1 && args[0] == "list" {
+		return listPolicies(ctx, s)
+	}
+	if len(args) < 2 {
+		return usagef("expected list, or one of show, set, unset and delete with TOPIC[/CHANNEL]")
+	}
+	verb, words := args[0], args[2:]
+	topic, channel, hasChannel := strings.Cut(args[1], "/")
+	if topic == "" || hasChannel && channel == "" {
+		return usagef("%q is not TOPIC or TOPIC/CHANNEL", args[1])
+	}
+	patterns := fleet.Target{Topic: topic, Channel: channel}
+	switch {
+	case verb == "show" && len(words) == 0:
+		return showPolicy(ctx, s, patterns)
+	case verb == "delete" && len(words) == 0:
+		return writePolicy(ctx, s, patterns, nil)
+	case (verb == "set" || verb == "unset") && len(words) > 0:
+		change, err := parseChange(words, verb == "unset")
+		if err != nil {
+			return err
+		}
+		return writePolicy(ctx, s, patterns, change)
+	}
+	return usagef("expected show or delete with no fields, or set or unset with some")
+}
+
+// parseChange reads FIELD=VALUE words, or the FIELD words of an unset.
+func parseChange(words []string, unset bool) (fields, error) {
+	change := make(fields)
+	for _, word := range words {
+		switch name, text, hasValue := strings.Cut(word, "="); {
+		case unset && !hasValue:
+			change[name] = json.RawMessage("null")
+		case !unset && hasValue:
+			change[name] = fieldValue(name, text)
+		default:
+			return nil, usagef("%q is not %s", word, cmp.Or(when(unset, "a field's name"), "FIELD=VALUE"))
+		}
+	}
+	return change, nil
+}
+
+// fieldValue takes text as JSON if it can be, and else as a string. The daemon
+// judges the value, since it may be newer than this program.
+func fieldValue(name, text string) json.RawMessage {
+	var value json.RawMessage
+	switch isName := name == "dead_topic" || name == "forward_to"; {
+	case name == "bind" && !strings.HasPrefix(text, "["):
+		value, _ = json.Marshal(strings.Split(text, ",")) // strings always marshal
+	case json.Valid([]byte(text)) && !isName:
+		value = json.RawMessage(text)
+	default:
+		value, _ = json.Marshal(text)
+	}
+	return value
+}
+
+// fieldText is the inverse of fieldValue, for people.
+func fieldText(value json.RawMessage) string {
+	var text string
+	var items []string
+	switch {
+	case json.Unmarshal(value, &text) == nil:
+		return text
+	case json.Unmarshal(value, &items) == nil:
+		return strings.Join(items, ",")
+	}
+	return string(value)
+}
+
+func describeFields(f fields) string {
+	var words []string
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		words = append(words, name+"="+fieldText(f[name]))
+	}
+	return strings.Join(words, " ")
+}
+
+// policies reads the policies that match t, and returns the address that served
+// them: --address, or a node if that is a stock lookupd.
+func (s *session) policies(ctx context.Context, t fleet.Target) (known fleet.Policies, addr string, err error) {
+	addr = s.address
+	if known, err = s.client.Policies(ctx, addr, t); errors.Is(err, fleet.ErrUnsupported) {
+		c, discoverErr := s.discover(ctx, "")
+		if discoverErr != nil {
+			return known, "", discoverErr
+		}
+		for _, n := range c.nodes {
+			if known, err := s.client.Policies(ctx, n.Address, t); err == nil {
+				s.notef("%s is stock NSQ; asking %s", addr, n.Name)
+				return known, n.Address, nil
+			}
+		}
+	}
+	if err != nil {
+		return known, "", fmt.Errorf("%s: %w", addr, err)
+	}
+	return known, addr, nil
+}
+
+func listPolicies(ctx context.Context, s *session) error {
+	return showPolicy(ctx, s, fleet.Target{})
+}
+
+func showPolicy(ctx context.Context, s *session, t fleet.Target) error {
+	known, _, err := s.policies(ctx, t)
+	if err != nil {
+		return err
+	}
+	return show(s, known, func(p *page) {
+		if len(known.Effective) == 0 {
+			p.table("POLICY", "SOURCE", "FIELDS")
+			for _, rule := range known.Policies {
+				p.row(rule.String(), string(policy.FromCluster), describeFields(rule.Fields))
+			}
+			for _, rule := range known.Local {
+				p.row(rule.String(), string(policy.FromLocal), describeFields(rule.Fields))
+			}
+			return
+		}
+		p.table("FIELD", "VALUE", "SOURCE", "POLICY")
+		for _, name := range slices.Sorted(maps.Keys(known.Effective)) {
+			v := known.Effective[name]
+			p.row(name, fieldText(v.Value), string(v.Source), fleet.Target{Topic: v.Topic, Channel: v.Channel}.String())
+		}
+	})
+}
+
+// writePolicy merges a change into a policy, or with nil deletes the policy.
+func writePolicy(ctx context.Context, s *session, patterns fleet.Target, change fields) error {
+	known, addr, err := s.policies(ctx, fleet.Target{})
+	if err != nil {
+		return err
+	}
+	how, request := fleet.DeletePolicy, []byte(nil)
+	if change != nil {
+		how = fleet.MergePolicy
+		if request, err = json.Marshal(change); err != nil {
+			return err
+		}
+	}
+	if warning := danger(known.Policies, patterns, change); warning != "" {
+		if err := s.confirm(ctx, "%s", warning); err != nil {
+			return err
+		}
+	}
+	receipt, err := s.client.WritePolicy(ctx, addr, how, patterns, request)
+	if err != nil {
+		return fmt.Errorf("%s: %w", addr, err)
+	}
+
+	for _, warning := range receipt.Warnings {
+		s.notef("warning: %s", warning)
+	}
+	var unsaved fleet.Failures
+	for _, u := range receipt.Unsaved {
+		unsaved = append(unsaved, fleet.Failure{Node: fleet.Node{Name: u.Node}, Err: errors.New(cmp.Or(u.Detail, u.Reason))})
+	}
+	err = show(s, receipt, func(p *page) {
+		if receipt.Policy == nil {
+			p.sayf("There is now no policy %s.", patterns)
+		} else {
+			p.sayf("The policy %s is now: %s", patterns, cmp.Or(describeFields(receipt.Policy.Fields), "empty"))
+		}
+		p.table("NODE", "RESULT")
+		for _, node := range receipt.Saved {
+			p.row(node, "saved")
+		}
+		for _, u := range receipt.Unsaved {
+			p.row(u.Node, "not saved: "+u.Reason)
+		}
+	})
+	return cmp.Or(err, s.judge(len(receipt.Saved)+len(unsaved), unsaved))
+}

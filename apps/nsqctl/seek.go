@@ -1,0 +1,97 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"time"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+const positionHelp = `A position is oldest, newest, time:-2h, time:2026-01-02T15:04:05Z, seq:N or
+id:HEX. The last two mean something on one node only, so they need --node.`
+
+var seekCommand = command{
+	name: "seek", arguments: "TOPIC/CHANNEL POSITION", minArgs: 2, maxArgs: 2,
+	summary: "move a channel, to replay or to skip",
+	help: `Moves a channel on every node that has it. What lies after the position is
+delivered, again if need be; what lies before it is finished. A relative time is
+worked out once, so all nodes get the same one. It asks first.
+
+  nsqctl seek orders/billing time:-2h
+
+` + positionHelp,
+	define: func(f *flag.FlagSet) body {
+		var node string
+		nodeFlag(f, &node)
+		return func(ctx context.Context, s *session, args []string) error {
+			return seek(ctx, s, args[0], args[1], node)
+		}
+	},
+}
+
+func nodeFlag(f *flag.FlagSet, node *string) {
+	f.StringVar(node, "node", "", "work only on the node with this `name`, as 'status' shows it, or host")
+}
+
+// parsePosition reads a position, and fixes a relative time.
+func parsePosition(text string) (policy.Position, error) {
+	p, err := policy.ParsePosition(text)
+	if err != nil {
+		return p, usagef("position %q: %w", text, err)
+	}
+	return fleet.Absolute(p, time.Now()), nil
+}
+
+// admit refuses a position that would mean something else on each holder.
+func (h holders) admit(p policy.Position) error {
+	if (p.Kind == policy.AtSeq || p.Kind == policy.AtID) && len(h.nodes)+len(h.unknown) > 1 {
+		return usagef("%s means something on one node only; choose it with --node", p)
+	}
+	return nil
+}
+
+func seek(ctx context.Context, s *session, channel, position, node string) error {
+	t, err := parseChannel(channel)
+	if err != nil {
+		return err
+	}
+	to, err := parsePosition(position)
+	if err != nil {
+		return err
+	}
+	h, err := s.locate(ctx, t, node)
+	if err != nil {
+		return err
+	}
+	if err := h.admit(to); err != nil {
+		return err
+	}
+	err = s.confirm(ctx, "This moves %s to %s on %s. It has %s; any before that position are skipped.",
+		t, to, h.reach(), count(h.channel.Unfinished(), "unfinished message"))
+	if err != nil {
+		return err
+	}
+
+	stop := s.progress(ctx, saying("seeking"))
+	moves := onEach(ctx, h, func(ctx context.Context, n fleet.Node) (fleet.Sought, error) {
+		return s.patient().Seek(ctx, n.Address, t, to)
+	})
+	stop()
+	err = show(s, struct {
+		To string `json:"to"`
+		outcome[fleet.Sought]
+	}{to.String(), outcomeOf(moves)}, func(p *page) {
+		p.table("NODE", "PREVIOUS", "POSITION")
+		for _, r := range moves.OK() {
+			p.row(r.Node.Name, r.Value.Previous, r.Value.Position)
+		}
+		if len(moves.OK()) > 0 {
+			p.gap()
+			p.sayf("Moved to %s. While a node keeps the messages, a seek to its PREVIOUS with --node goes back.", to)
+		}
+	})
+	return cmp.Or(err, s.judge(len(moves), moves.Failures()))
+}

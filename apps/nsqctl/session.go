@@ -1,0 +1,186 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/version"
+)
+
+const (
+	addressVariable = "NSQCTL_ADDRESS"
+	tokenVariable   = "NSQCTL_TOKEN"
+
+	// workTimeout limits a request whose work grows with a backlog.
+	workTimeout = time.Hour
+	// progressInterval is the time before each line of progress.
+	progressInterval = 2 * time.Second
+	// maxSecretFile bounds a token file, and maxAnswer a typed answer.
+	maxSecretFile, maxAnswer = 64 << 10, 256
+)
+
+// A session is one run of nsqctl.
+type session struct {
+	in        io.Reader
+	out, diag io.Writer
+	command   string
+
+	address                   string
+	tokenFile                 string
+	rootCAFile, cert, certKey string
+	timeout                   time.Duration
+	json, yes, showVersion    bool
+
+	client *fleet.Client
+}
+
+func (s *session) commonFlags(f *flag.FlagSet) {
+	f.StringVar(&s.address, "address", "", "HTTP `host:port` or URL of any nsqd or nsqlookupd (default $"+addressVariable+")")
+	f.StringVar(&s.tokenFile, "token-file", "", "`path` of a file that holds just a bearer token (default: the token in $"+tokenVariable+")")
+	f.StringVar(&s.rootCAFile, "tls-root-ca-file", "", "`path` of the PEM authorities to trust (default the system's)")
+	f.StringVar(&s.cert, "tls-cert", "", "`path` of a PEM client certificate")
+	f.StringVar(&s.certKey, "tls-key", "", "`path` of that certificate's PEM key")
+	f.DurationVar(&s.timeout, "timeout", 10*time.Second, "limit on each request; a seek or redrive gets at least an hour")
+	f.BoolVar(&s.json, "json", false, "print the result as JSON")
+	f.BoolVar(&s.yes, "yes", false, "do not ask before destroying anything")
+	f.BoolVar(&s.showVersion, "version", false, "print the version and exit")
+}
+
+// connect makes the client. It sends nothing yet.
+func (s *session) connect() error {
+	if s.address = cmp.Or(s.address, os.Getenv(addressVariable)); s.address == "" {
+		return usagef("give the --address of any nsqd or nsqlookupd, or set %s", addressVariable)
+	}
+	if err := fleet.CheckAddress(s.address); err != nil {
+		return usagef("--address: %w", err)
+	}
+	if err := tool.Positive("timeout", s.timeout); err != nil {
+		return usageError{err}
+	}
+	token, err := s.token()
+	if err != nil {
+		return err
+	}
+	config, err := s.tlsConfig()
+	if err != nil {
+		return err
+	}
+	s.client = fleet.New(fleet.Options{
+		ConnectTimeout: s.timeout, RequestTimeout: s.timeout, TLS: config, Token: token, UserAgent: version.Tool("nsqctl"),
+	})
+	return nil
+}
+
+// patient returns the client for work that grows with a backlog.
+func (s *session) patient() *fleet.Client { return s.client.WithTimeout(max(s.timeout, workTimeout)) }
+
+func (s *session) token() (string, error) {
+	source, token := tokenVariable, os.Getenv(tokenVariable)
+	if s.tokenFile != "" {
+		f, err := os.Open(s.tokenFile)
+		if err != nil {
+			return "", fmt.Errorf("--token-file: %w", err)
+		}
+		defer f.Close()
+		text, err := io.ReadAll(io.LimitReader(f, maxSecretFile))
+		if err != nil {
+			return "", fmt.Errorf("--token-file: %w", err)
+		}
+		source, token = s.tokenFile, string(text)
+	}
+	token = strings.TrimSpace(token)
+	if strings.ContainsFunc(token, unicode.IsSpace) || token == "" && s.tokenFile != "" {
+		return "", fmt.Errorf("%s must hold one token and nothing else", source)
+	}
+	return token, nil
+}
+
+func (s *session) tlsConfig() (*tls.Config, error) {
+	config := new(tls.Config)
+	if s.rootCAFile != "" {
+		pem, err := os.ReadFile(s.rootCAFile)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-root-ca-file: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--tls-root-ca-file: %s holds no PEM certificate", s.rootCAFile)
+		}
+	}
+	if s.cert != "" || s.certKey != "" {
+		pair, err := tls.LoadX509KeyPair(s.cert, s.certKey)
+		if err != nil {
+			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+// notef writes one line for people to standard error.
+func (s *session) notef(format string, args ...any) {
+	fmt.Fprintln(s.diag, printable(fmt.Sprintf(format, args...)))
+}
+
+// confirm says what is about to happen, and fails unless the user agrees.
+func (s *session) confirm(ctx context.Context, format string, args ...any) error {
+	if s.yes {
+		return nil
+	}
+	s.notef(format, args...)
+	fmt.Fprint(s.diag, "Go on? [y/N] ")
+	answers := make(chan string, 1)
+	go func() { // a read cannot be cancelled, so this may last as long as the process
+		line, _ := bufio.NewReader(io.LimitReader(s.in, maxAnswer)).ReadString('\n')
+		answers <- line
+	}()
+	var answer string
+	select {
+	case answer = <-answers:
+	case <-ctx.Done():
+	}
+	if !strings.HasSuffix(answer, "\n") {
+		fmt.Fprintln(s.diag)
+	}
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed; answer y, or pass --yes")
+	}
+	return nil
+}
+
+// progress prints what describe says at intervals, until stop is called. Quick
+// work prints nothing.
+func (s *session) progress(ctx context.Context, describe func(context.Context) string) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	start := time.Now()
+	var printing sync.WaitGroup
+	printing.Go(func() {
+		for tool.Sleep(ctx, progressInterval) {
+			if text := describe(ctx); ctx.Err() == nil {
+				s.notef("%s (%s)", text, span(time.Since(start)))
+			}
+		}
+	})
+	return func() {
+		cancel()
+		printing.Wait()
+	}
+}
+
+// saying is a description of progress that never changes.
+func saying(text string) func(context.Context) string {
+	return func(context.Context) string { return text }
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+)
+
+var statusCommand = command{
+	name:    "status",
+	summary: "list the nodes, with their health, backlog and disk",
+	help: `Lists every nsqd with its version, state, unfinished messages and disk, and then
+the nsqlookupds that gossip.`,
+	define: flagless(status),
+}
+
+type nodeStatus struct {
+	Version         string `json:"version"`
+	MillraceVersion string `json:"millrace_version"`
+	Health          string `json:"health"`
+	Draining        bool   `json:"draining"`
+	Gossip          bool   `json:"gossip"`
+	Topics          int    `json:"topics"`
+	Unfinished      int64  `json:"unfinished"`
+	DiskBytes       int64  `json:"disk_bytes"`
+	FreeBytes       int64  `json:"free_bytes"`
+	StartTime       int64  `json:"start_time"`
+}
+
+type lookupdStatus struct {
+	Node            string `json:"node"`
+	MillraceVersion string `json:"millrace_version"`
+	State           string `json:"state"`
+}
+
+func status(ctx context.Context, s *session, _ []string) error {
+	c, err := s.discover(ctx, "")
+	if err != nil {
+		return err
+	}
+	nodes := mapResults(s.gather(ctx, c, fleet.Filter{}), c.summarize)
+	result := struct {
+		outcome[nodeStatus]
+		Lookupds []lookupdStatus `json:"lookupds"`
+	}{outcomeOf(nodes), []lookupdStatus{}}
+	for _, m := range c.members.Members {
+		if m.Role == "nsqlookupd" && m.State != "left" {
+			result.Lookupds = append(result.Lookupds, lookupdStatus{m.HTTPAddress(), m.MillraceVersion, m.State})
+		}
+	}
+	err = show(s, result, func(p *page) {
+		p.table("NODE", "STATE", "VERSION", "GOSSIP", "TOPICS", "UNFINISHED", "DISK", "FREE", "UPTIME")
+		for _, r := range nodes {
+			if r.Err != nil {
+				p.row(r.Node.Name, cmp.Or(when(errors.Is(r.Err, errLost), "lost"), "unreachable"), "", "", "", "", "", "", "")
+				continue
+			}
+			n := r.Value
+			p.row(r.Node.Name, cmp.Or(when(n.Health != "OK", n.Health), when(n.Draining, "draining"), "ok"),
+				cmp.Or(n.MillraceVersion, "NSQ "+n.Version), cmp.Or(when(n.Gossip, "yes"), "no"),
+				number(n.Topics), number(n.Unfinished), when(n.MillraceVersion != "", size(n.DiskBytes)), size(n.FreeBytes),
+				span(time.Since(time.Unix(n.StartTime, 0))))
+		}
+		if len(result.Lookupds) > 0 {
+			p.table("LOOKUPD", "STATE", "VERSION")
+		}
+		for _, l := range result.Lookupds {
+			p.row(l.Node, l.State, l.MillraceVersion)
+		}
+	})
+	return cmp.Or(err, s.judge(len(nodes), nodes.Failures()))
+}
+
+// gossips reports whether a node gossips with the daemon at --address.
+func (c cluster) gossips(n fleet.Node) bool { return c.members.Gossip && n.Member != "" }
+
+func (c cluster) summarize(n fleet.Node, stats fleet.Stats) nodeStatus {
+	sum := nodeStatus{
+		Version: stats.Version, MillraceVersion: stats.MillraceVersion, Health: stats.Health, Draining: stats.Draining,
+		Gossip: c.gossips(n), Topics: len(stats.Topics), FreeBytes: stats.FreeBytes, StartTime: stats.StartTime,
+	}
+	for _, t := range stats.Topics {
+		sum.Unfinished += t.Depth
+		sum.DiskBytes += t.DiskBytes
+		for _, channel := range t.Channels {
+			sum.Unfinished += channel.Unfinished()
+		}
+	}
+	return sum
+}
