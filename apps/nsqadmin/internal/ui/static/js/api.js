@@ -1,0 +1,26 @@
+// Calls nsqadmin's API, with the token that the user gave this tab.
+import { base, withQuery } from './paths.js';
+
+export const token = {
+  get: () => sessionStorage.getItem('token') ?? '',
+  set: value => sessionStorage.setItem('token', value),
+};
+
+// session is how nsqadmin is set up and who the user is: /api/session.
+export const session = {};
+
+export async function call(method, path, body) {
+  const headers = token.get() ? { 'X-Millrace-Token': token.get() } : {};
+  if (body) headers['Content-Type'] = 'application/json';
+  const response = await fetch(`${base}/api${path}`, { method, headers, body: body && JSON.stringify(body) })
+    .catch(() => { throw new Error('nsqadmin does not answer.'); });
+  const reply = await response.json().catch(() => null);
+  if (response.ok && reply) return reply;
+  const why = reply?.detail ?? reply?.message?.replace('UPSTREAM_ERROR: ', '') ?? `nsqadmin answered ${response.status}`;
+  throw new Error(response.status === 401 ? `This needs a token: give one under Token, at the top. (${why})` : why);
+}
+
+export const get = (path, params) => call('GET', withQuery(path, params));
+
+// attempt is get for a part of a page: a failure becomes {error}.
+export const attempt = (path, params) => get(path, params).catch(error => ({ error: error.message }));

@@ -1,0 +1,69 @@
+// One node.
+import { attempt, get } from '../api.js';
+import { h } from '../dom.js';
+import { age, bytes, count, duration, none, plural, since } from '../format.js';
+import { base, nodePath, targetName, targetPage } from '../paths.js';
+import { badge, banner, card, heading, table, tiles } from '../parts/blocks.js';
+import { channelsOf, ofChannel, problemsAt, topicRow, treeColumn } from '../parts/figures.js';
+import { gossip, outdated, status, unlisted, version } from '../parts/nodes.js';
+
+const crumbs = [['Nodes', `${base}/nodes`]];
+
+const summary = n => tiles(
+  ['Up for', since(n.start_time * 1e9), version(n)],
+  ['Gossip', gossip(n), `TCP port ${n.tcp_port}`],
+  ['Backlog', count(n.backlog), plural(n.client_count, 'consumer')],
+  n.millrace_version && ['On disk', bytes(n.disk_bytes), plural(n.topic_count, 'topic')],
+  n.millrace_version && ['Free space', bytes(n.free_bytes), n.full_seconds ? `full in ${duration(n.full_seconds)} at this rate` : 'not filling']);
+
+const drainCard = drain => card({
+  title: 'Drain',
+  note: `${drain.handover ? `${plural(drain.moved, 'message')} handed over to peers` : 'Waiting for consumers'}. It ${drain.exit ? 'exits' : 'stays up'} once empty.`,
+}, table({
+  label: 'What blocks the drain', rows: drain.blockers, key: b => `${targetName(b)} ${b.reason}`, otherwise: 'Nothing is left.',
+  columns: [
+    ['Blocked by', b => (b.topic ? h('a', { href: targetPage(b) }, targetName(b)) : none)],
+    ['Reason', b => b.reason, 'prose'],
+    ['Messages', b => count(b.messages), 'number'],
+  ],
+}));
+
+const holdings = topics => card({ title: 'Topics on this node' }, table({
+  label: 'Topics', key: r => targetName(r.target), otherwise: 'It has no topics.',
+  rows: topics.flatMap(t => [topicRow(t), ...channelsOf(t)]),
+  columns: [
+    treeColumn,
+    ['Waiting', r => count(r.depth), 'number'],
+    ['In flight', ofChannel(c => count(c.in_flight_count)), 'number minor'],
+    ['Deferred', ofChannel(c => count(c.deferred_count)), 'number minor'],
+    ['Oldest', ofChannel(c => age(c.oldest_age)), 'number minor'],
+    ['Messages', r => count(r.message_count), 'number minor'],
+    ['Consumers', ofChannel(c => count(c.client_count)), 'number minor'],
+  ],
+}));
+
+export function nodePage(name) {
+  async function load() {
+    const live = await get('/live');
+    const node = live.nodes.find(n => n.node === name);
+    const [details, drain] = await Promise.all([
+      node && !node.error && attempt(nodePath(name)),
+      node?.draining && attempt(`${nodePath(name)}/drain`),
+    ]);
+    return { live, node, details, drain };
+  }
+
+  function view({ live, node, details, drain }) {
+    if (!node) return [heading({ title: name, crumbs }), banner('notice', 'The cluster lists no such node.', 'It has left, or never joined.')];
+    const place = [node.topology_region, node.topology_zone].filter(Boolean).map(text => badge(text));
+    return [
+      heading({ title: name, crumbs, note: node.hostname, badges: [status(node), outdated(node, live.nodes), unlisted(node), place] }),
+      problemsAt(live.problems, { node: name }),
+      !node.error && summary(node),
+      drain?.draining && drainCard(drain),
+      details && (details.error ? banner('warning', 'Its topics cannot be shown.', details.error) : holdings(details.topics)),
+    ];
+  }
+
+  return { title: name, load, view };
+}

@@ -1,0 +1,39 @@
+// The fields of a policy: what each means, and how its value is typed.
+
+const text = (hint, example) => ({ hint, example, parse: value => value });
+const number = (hint, example) => ({ hint, example, parse: value => (/^[1-9]\d{0,8}(\.\d+)?$/.test(value) ? Number(value) : value) });
+const choice = (hint, ...options) => ({ hint, options, parse: value => value });
+const flag = hint => ({ hint, options: ['true', 'false'], parse: value => value === 'true' });
+const list = (hint, example) => ({ hint, example, parse: value => value.split(',').map(item => item.trim()).filter(Boolean) });
+
+export const policyFields = {
+  topic: {
+    retention: text('Keeps finished messages this long, for replay', '24h'),
+    sync: choice('With fsync, a publish is answered once it is on disk', 'write', 'fsync'),
+    max_bytes: text('Caps its disk use on each node', '10GiB'),
+    on_full: choice('What happens at that cap', 'reject', 'drop_oldest'),
+    max_age: text('Drops even unfinished messages this old', '72h'),
+    segment_age: text('Starts a new segment at least this often', '2h'),
+    dedup_window: text('How long dedup ids are kept', '2m'),
+    prepare_ttl: text('How long staged messages are kept', '168h'),
+    paused: flag('Pauses it on every node'),
+  },
+  channel: {
+    max_attempts: number('Deliveries before a message is a dead letter', '5'),
+    dead_topic: text('Where dead letters go', 'failed'),
+    retry_backoff: text('First delay before a retry; it doubles', '1s'),
+    msg_timeout: text('Time to finish, unless the client sets one', '90s'),
+    rate: number('Caps deliveries per second on each node', '100'),
+    max_depth: number('Drops the oldest beyond this depth', '1000000'),
+    order: choice('One message at a time, or one for each key', 'none', 'strict', 'key'),
+    delivery: choice('Whether a message may come again', 'at_least_once', 'at_most_once'),
+    bind: list('Takes only messages with a matching key', 'eu.*, *.paid'),
+    start: text('Where a new channel starts', 'oldest'),
+    forward_to: text('Moves its messages into another topic', 'archive'),
+    requeue_on_disconnect: flag('Requeues at once what a lost consumer held'),
+    paused: flag('Pauses it on every node'),
+  },
+};
+
+// written returns a value as it is typed.
+export const written = value => (Array.isArray(value) ? value.join(', ') : String(value ?? ''));
