@@ -21,21 +21,18 @@ type load struct {
 
 	// mu is held during each publish.
 	mu           sync.Mutex
-	producers    map[*rig.Daemon]*nsq.Producer
+	spared       *rig.Daemon
 	acknowledged []string
 }
 
 func startLoad(t *testing.T, topic string, nodes []*rig.Daemon) *load {
-	l := &load{producers: make(map[*rig.Daemon]*nsq.Producer)}
-	for _, node := range nodes {
-		l.producers[node] = node.Producer(t, nil)
-	}
+	l := new(load)
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
 	wg.Go(func() {
 		for n := 0; ctx.Err() == nil; n++ {
 			l.publish(nodes[n%len(nodes)], topic, fmt.Sprint("load-", n))
-			time.Sleep(2 * time.Millisecond)
+			time.Sleep(5 * time.Millisecond)
 		}
 	})
 	l.stop = func() { cancel(); wg.Wait() }
@@ -46,21 +43,28 @@ func startLoad(t *testing.T, topic string, nodes []*rig.Daemon) *load {
 func (l *load) publish(node *rig.Daemon, topic, body string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if p := l.producers[node]; p != nil && p.Publish(topic, []byte(body)) == nil {
+	if node == l.spared {
+		return
+	}
+	// A new producer each time: one that reconnects has a data race in go-nsq.
+	p, _ := nsq.NewProducer(node.TCP, rig.Config()) // only a bad config fails
+	p.SetLogger(nil, nsq.LogLevelError)
+	defer p.Stop()
+	if p.Publish(topic, []byte(body)) == nil {
 		l.acknowledged = append(l.acknowledged, body)
 	}
 }
 
 // spare keeps the load off a node while change runs.
-func (l *load) spare(t *testing.T, node *rig.Daemon, change func()) {
-	set := func(p *nsq.Producer) {
+func (l *load) spare(node *rig.Daemon, change func()) {
+	set := func(node *rig.Daemon) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.producers[node] = p
+		l.spared = node
 	}
-	set(nil)
+	set(node)
+	defer set(nil)
 	change()
-	set(node.Producer(t, nil))
 }
 
 func (l *load) bodies() []string {

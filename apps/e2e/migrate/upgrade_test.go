@@ -34,7 +34,7 @@ func TestAStockClusterIsReplacedOneProcessAtATime(t *testing.T) {
 	// Stock nsqd can lose what it is passing on as it stops, so it is stopped
 	// idle, as docs/migration.md advises. Millrace is given no such care.
 	upgrade := func(node *rig.Daemon) {
-		l.spare(t, node, func() {
+		l.spare(node, func() {
 			busy.Await(t, slices.Concat(waiting, l.bodies())...)
 			node.AwaitTopic(t, "orders", rig.Object{"depth": 0})
 			node.Stop(t)
