@@ -364,6 +364,18 @@ func TestPartitionHeals(t *testing.T) {
 	await(t, "true", func() string { return strconv.FormatBool(b.policies.Load().Topic("t", false).Paused) })
 }
 
+// Restarted lookupds can find only each other, while the nodes count them as
+// members and so see no reason to join them.
+func TestMemberKnownOneWayJoinsBack(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	a := start(t, gossip(t, NSQD, "a"), "t")
+	await(t, "[c] on [a]", func() string {
+		a.sendDigestTo(l.Addr().String())
+		return summary(l.Lookup("t"))
+	})
+}
+
 func TestJoinNamesTheMistake(t *testing.T) {
 	t.Parallel()
 	seed := start(t, keyed(t, gossip(t, Lookupd, "seed"), 1))

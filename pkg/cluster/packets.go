@@ -3,6 +3,7 @@ package cluster
 import (
 	"encoding/json"
 	"math/rand/v2"
+	"net/netip"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -32,6 +33,7 @@ type packet struct {
 	Version uint64   `json:"version"`
 	Changes []change `json:"changes,omitempty"` // the last ones up to Version
 	Digest  *digest  `json:"digest,omitempty"`
+	Address string   `json:"address,omitempty"` // with Digest: where the sender gossips
 	Bye     bool     `json:"bye,omitempty"`
 }
 
@@ -80,7 +82,7 @@ func (m *Member) sendDigest() {
 
 func (m *Member) sendDigestTo(address string) {
 	m.mu.Lock()
-	p := packet{Version: m.view.own.version, Digest: new(m.view.digest())}
+	p := packet{Version: m.view.own.version, Digest: new(m.view.digest()), Address: m.opts.Node.RemoteAddress}
 	m.mu.Unlock()
 	m.sendPacket(p, address)
 }
@@ -120,6 +122,12 @@ func (m *Member) receivePacket(b []byte) {
 	m.edit(func(v *view, now time.Time) {
 		from := m.peers[p.Member]
 		if from == nil {
+			// It knows us and we do not know it, as after a quick restart.
+			// Neither side would join the other until memberlist's next
+			// push/pull, so have rejoin try it.
+			if _, err := netip.ParseAddrPort(p.Address); err == nil {
+				m.remember(contact{Identity: identityOf(p.Member), Address: p.Address, Seen: now})
+			}
 			return
 		}
 		v.receive(update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
