@@ -42,7 +42,7 @@ type fields = map[string]json.RawMessage
 
 func runPolicy(ctx context.Context, s *session, args []string) error {
 	if len(args) == 0 || len(args) == 1 && args[0] == "list" {
-		return listPolicies(ctx, s)
+		return showPolicy(ctx, s, fleet.Target{})
 	}
 	if len(args) < 2 {
 		return usagef("expected list, or one of show, set, unset and delete with TOPIC[/CHANNEL]")
@@ -140,10 +140,6 @@ func (s *session) policies(ctx context.Context, t fleet.Target) (known fleet.Pol
 		return known, "", fmt.Errorf("%s: %w", addr, err)
 	}
 	return known, addr, nil
-}
-
-func listPolicies(ctx context.Context, s *session) error {
-	return showPolicy(ctx, s, fleet.Target{})
 }
 
 func showPolicy(ctx context.Context, s *session, t fleet.Target) error {

@@ -20,8 +20,9 @@ type Source struct {
 	// Config holds go-nsq's options. What is set before Main is their default.
 	Config *nsq.Config
 
-	program *Program
-	lookups *http.Client // nil leaves go-nsq its own
+	program  *Program
+	timeouts Timeouts     // of queries to lookupds; zero leaves the defaults
+	lookups  *http.Client // nil leaves go-nsq its own
 }
 
 // SourceFlags defines the flags that all consuming tools have.
@@ -42,7 +43,7 @@ func (s *Source) Check() error {
 }
 
 // LimitLookups puts time limits on the queries to lookupds.
-func (s *Source) LimitLookups(t Timeouts) { s.lookups = t.Client(1) }
+func (s *Source) LimitLookups(t Timeouts) { s.timeouts, s.lookups = t, t.Client(1) }
 
 // Client returns an HTTP client that keeps so many idle connections to each host.
 func (t Timeouts) Client(idle int) *http.Client {
@@ -111,7 +112,7 @@ func (s *Source) liveLookupdsFirst(ctx context.Context) []string {
 	if len(s.Lookupds) < 2 {
 		return s.Lookupds
 	}
-	client := s.program.Fleet(Timeouts{})
+	client := s.program.Fleet(s.timeouts)
 	defer client.Close()
 	var live, silent []string
 	for _, r := range fleet.Each(ctx, fleet.At(s.Lookupds...), func(ctx context.Context, n fleet.Node) (fleet.Info, error) {

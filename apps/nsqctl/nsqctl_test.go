@@ -1,0 +1,104 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+func FuzzTextStaysText(f *testing.F) {
+	for _, seed := range []string{"plain é \"quoted\"", "\x1b]0;title\a", "a\tb\r\n", "\u202e\u009b\x7f\U000e0041", "\xff\ufffd", "max_age=1h", "bind=[", "a/b"} {
+		f.Add(seed)
+	}
+	acts := func(r rune) bool { return !strconv.IsPrint(r) }
+	f.Fuzz(func(t *testing.T, text string) {
+		if got := printable(text); !utf8.ValidString(got) || strings.ContainsFunc(got, acts) {
+			t.Errorf("%q is shown as %q", text, got)
+		}
+		var out strings.Builder
+		var back string
+		if err := writeJSON(&out, text); err != nil || json.Unmarshal([]byte(out.String()), &back) != nil ||
+			strings.ContainsFunc(strings.TrimSpace(out.String()), acts) || utf8.ValidString(text) && back != text {
+			t.Errorf("%q is written as %q, %v", text, &out, err)
+		}
+		if change, err := parseChange([]string{text}, false); err == nil {
+			if _, err := json.Marshal(change); err != nil {
+				t.Errorf("the change %q is not JSON: %v", text, err)
+			}
+		}
+		if target, err := parseTarget(text); err == nil && target.String() != text {
+			t.Errorf("%q was read as %v", text, target)
+		}
+	})
+}
+
+func TestFlagsStandAnywhere(t *testing.T) {
+	flags := tool.NewFlags("test")
+	yes := flags.Bool("yes", false, "")
+	words, err := parseMixed(flags, []string{"a", "--yes", "b", "--", "-c", "--yes=false"})
+	if err != nil || !*yes || !slices.Equal(words, []string{"a", "b", "-c", "--yes=false"}) {
+		t.Errorf("got %q, %v, %v", words, *yes, err)
+	}
+}
+
+func TestDanger(t *testing.T) {
+	policies := []policy.Policy{{Topic: "ord*", Fields: fields{"retention": json.RawMessage(`"2h"`)}}}
+	for _, tc := range []struct {
+		topic, word string
+		asks        bool
+	}{
+		{"orders", "retention=1h", true},
+		{"orders", "retention=3h", false},
+		{"other", "retention=1h", false},
+		{"ord*", "retention", true},
+		{"orders", "max_age=1h", true},
+		{"orders", "max_age", false},
+		{"orders", "on_full=drop_oldest", true},
+		{"orders", "on_full=reject", false},
+	} {
+		change, err := parseChange([]string{tc.word}, !strings.Contains(tc.word, "="))
+		if got := danger(policies, fleet.Target{Topic: tc.topic}, change); err != nil || (got != "") != tc.asks {
+			t.Errorf("%s %s: got %q, %v", tc.topic, tc.word, got, err)
+		}
+	}
+}
+
+func TestOnlyLongWorkShowsProgress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log strings.Builder
+		s := &session{diag: &log}
+		for _, work := range []time.Duration{time.Second, 5 * time.Second} {
+			stop := s.progress(context.Background(), saying("busy"))
+			time.Sleep(work)
+			stop()
+		}
+		if want := "busy (2s)\nbusy (4s)\n"; log.String() != want {
+			t.Errorf("got %q, want %q", &log, want)
+		}
+	})
+}
+
+func TestDoctorSeesASplit(t *testing.T) {
+	view := func(self string, peers ...string) (r fleet.Result[fleet.Membership]) {
+		r.Node.Name, r.Value.Gossip, r.Value.Settled = self+":1", true, true
+		for _, host := range peers {
+			r.Value.Members = append(r.Value.Members, fleet.Member{State: "alive", Profile: fleet.Profile{BroadcastAddress: host, HTTPPort: 1}})
+		}
+		return r
+	}
+	d := diagnosis{found: map[severity][]finding{}}
+	d.checkGossip("", cluster{nodes: fleet.At("a:1", "b:1")}, fleet.Results[fleet.Membership]{view("a", "b"), view("b")})
+	if got := d.found[problem]; len(got) != 1 || got[0].Check != "split" || got[0].Subject != "b:1" {
+		t.Errorf("got %v", got)
+	}
+}
