@@ -2,6 +2,7 @@ package features
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -21,6 +22,10 @@ type life struct {
 	node *rig.Daemon
 	ctx  context.Context // done once the node is down
 	down context.CancelFunc
+
+	// ending lets publishes be under way when the node dies, but lets none begin
+	// afterwards: go-nsq's Producer trips the race detector when it reconnects.
+	ending sync.RWMutex
 
 	workers   sync.WaitGroup
 	consumers []*rig.Consumer
@@ -43,27 +48,41 @@ func (l *life) consume(topic, channel string, inFlight int, handle client.Handle
 	l.consumers = append(l.consumers, c)
 }
 
-// publish makes one attempt, with a producer of its own: go-nsq's Producer
-// trips the race detector when it reconnects.
-func (l *life) publish(topic, body string) error {
-	p, err := nsq.NewProducer(l.node.TCP, rig.Config())
-	if err != nil {
-		return err
+// producer returns a go-nsq producer that is connected already.
+func (l *life) producer() *nsq.Producer {
+	p := l.node.Producer(l.t, nil)
+	rig.Must(l.t, p.Publish("hello", []byte("x")))
+	return p
+}
+
+// publish reports whether the node answered before its life ended.
+func (l *life) publish(p *nsq.Producer, topic, body string) bool {
+	answer := make(chan *nsq.ProducerTransaction, 1)
+	l.ending.RLock()
+	err := l.ctx.Err()
+	if err == nil {
+		err = p.PublishAsync(topic, []byte(body), answer)
 	}
-	p.SetLogger(nil, nsq.LogLevelError)
-	defer p.Stop()
-	defer context.AfterFunc(l.ctx, p.Stop)()
-	return p.Publish(topic, []byte(body))
+	l.ending.RUnlock()
+	if err == nil {
+		err = (<-answer).Error
+	}
+	if errors.As(err, new(nsq.ErrProtocol)) {
+		l.t.Errorf("publish to %s: %v", topic, err)
+	}
+	return err == nil
 }
 
 // end stops the node, by SIGKILL or cleanly, and then its clients.
 func (l *life) end(kill bool) {
+	l.ending.Lock()
 	if kill {
 		l.node.Kill()
 	} else {
 		l.node.Stop(l.t)
 	}
 	l.down()
+	l.ending.Unlock()
 	l.workers.Wait()
 	for _, c := range l.consumers {
 		c.Stop()

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/nsqio/go-nsq"
+
 	"github.com/millrace/millrace/apps/internal/rig"
 	"github.com/millrace/millrace/pkg/client"
 )
@@ -21,15 +23,13 @@ type sender struct {
 func (s *sender) id(n int64) string { return fmt.Sprint(s.name, "-", n) }
 
 // run publishes until the node goes down, or until more reports false.
-func (s *sender) run(l *life, more func() bool) {
+func (s *sender) run(l *life, p *nsq.Producer, more func() bool) {
 	// Not every kill falls between a write and its answer, so also act as if
 	// the last answers had been lost.
 	for n := max(s.done.Load()-3, 0); ; n++ {
 		for _, o := range s.steps(s.id(n)) {
-			for l.publish(o.Topic("orders"), s.id(n)) != nil {
-				if l.ctx.Err() != nil {
-					return
-				}
+			if !l.publish(p, o.Topic("orders"), s.id(n)) {
+				return
 			}
 		}
 		if n == s.done.Load() {
@@ -91,7 +91,8 @@ func testExactlyOnce(t *testing.T, steps func(string) []client.Options) {
 			})
 		}
 		for _, s := range senders {
-			l.workers.Go(func() { s.run(l, more) })
+			p := l.producer()
+			l.workers.Go(func() { s.run(l, p, more) })
 		}
 		return l
 	}
