@@ -274,20 +274,31 @@ func (b *Broker) deleteTopicIf(name string, doomed func(*Topic) bool) error {
 	}
 	t.discard()
 	trash, err := t.unlink()
-
-	b.mu.Lock()
-	delete(b.topics, name)
-	b.mu.Unlock()
 	if trash == "" && err != nil {
-		// Its files are all still there, so it stays.
-		return errors.Join(err, b.restoreTopic(name))
+		// Its files are all still there, so it stays. If they can't be opened
+		// either, it stays closed, for the deletion to be repeated.
+		if restoreErr := b.restoreTopic(name); restoreErr != nil {
+			return errors.Join(err, restoreErr)
+		}
+		b.forget(t)
+		return err
 	}
+	b.forget(t)
 	b.opts.Directory.Removed(name, "")
 	t.logger.Info("topic deleted")
 	if trash != "" && err == nil {
 		err = vfs.RemoveAll(b.fs, trash)
 	}
 	return err
+}
+
+// forget unlists a discarded topic, unless another has taken its place.
+func (b *Broker) forget(t *Topic) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.topics[t.name] == t {
+		delete(b.topics, t.name)
+	}
 }
 
 // SetPolicies puts a new set of policies in force on every topic.

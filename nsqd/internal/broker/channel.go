@@ -223,13 +223,25 @@ func (c *Channel) shut() {
 // destroy shuts the channel and removes its journal.
 func (c *Channel) destroy() error {
 	c.shut()
+	err := c.removeJournal()
+	if err != nil {
+		_ = c.closeJournal() // the failure has closed its file
+	}
+	return err
+}
+
+// removeJournal ends the channel's life on disk. If it fails, the journal may
+// be written again.
+func (c *Channel) removeJournal() error {
 	c.saving.Lock()
 	defer c.saving.Unlock()
-	c.journalClosed = true
-	if c.journal == nil {
-		return nil
+	if c.journal != nil {
+		if err := c.journal.Remove(); err != nil {
+			return err
+		}
 	}
-	return c.journal.Remove()
+	c.journalClosed = true
+	return nil
 }
 
 // deleteIfAbandoned deletes an ephemeral channel that nobody is consuming.

@@ -62,8 +62,8 @@ func (t *Topic) loadChannel(name string) (*Channel, error) {
 	return c, nil
 }
 
-// dropMissing forgets the messages that the log no longer holds. Those at its
-// end went with a torn tail, which is no damage.
+// dropMissing forgets the messages that the log no longer holds. Unless the log
+// has found damage, they were unsynced when the power went, or already finished.
 func (c *Channel) dropMissing() {
 	next, cursor, lost := c.queue.Floor(), c.queue.Cursor(), 0
 	for first, end := range c.topic.log.Ranges(next, cursor) {
@@ -71,7 +71,7 @@ func (c *Channel) dropMissing() {
 		next = end
 	}
 	c.queue.Drop(next, cursor)
-	if lost > 0 {
+	if lost > 0 && c.topic.log.Damaged() > 0 {
 		c.damaged += uint64(lost)
 		c.topic.logger.Error("unfinished messages are missing from the log", "channel", c.name, "count", lost)
 	}

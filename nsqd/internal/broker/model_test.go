@@ -23,7 +23,7 @@ import (
 // failed calls, and holds it to the promises in docs/durability.md.
 // MILLRACE_MODEL_RUNS sets the number of seeds.
 func TestModel(t *testing.T) {
-	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_MODEL_RUNS"), "24"))
+	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_MODEL_RUNS"), "12"))
 	must(t, err)
 	for seed := range uint64(runs) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {

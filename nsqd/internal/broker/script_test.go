@@ -33,7 +33,7 @@ func TestScripts(t *testing.T) {
 			name, steps, _ := strings.Cut(script, "\n")
 			t.Run(strings.TrimSuffix(filepath.Base(file), ".txt")+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				synctest.Test(t, func(t *testing.T) { runScript(t, steps) })
+				synctest.Test(t, func(t *testing.T) { newScript(t).run(steps) })
 			})
 		}
 	}
@@ -48,11 +48,16 @@ type script struct {
 	pulled   []broker.Pulled
 }
 
-func runScript(t *testing.T, steps string) {
-	s := &script{
+func newScript(t *testing.T) *script {
+	return &script{
 		node: newNode(t), clients: map[string]*client{},
 		ids: map[string]protocol.ID{}, receipts: map[string]string{},
 	}
+}
+
+func (s *script) run(steps string) {
+	t := s.t
+	t.Helper()
 	for i, step := range strings.FieldsFunc(steps, func(r rune) bool { return r == '\n' || r == ';' }) {
 		call, want, _ := strings.Cut(step, "=>")
 		words := strings.Fields(call)

@@ -103,7 +103,7 @@ func (b *Broker) Stats(filter StatsFilter) []TopicStats {
 
 func (t *Topic) stats(filter StatsFilter) TopicStats {
 	t.mu.Lock()
-	channels := t.channels
+	channels, mark := t.channels, t.state.Mark
 	s := TopicStats{
 		Name: t.name, Paused: t.paused(), Dead: t.state.Dead, Depth: int64(t.depth()),
 		Messages: t.messages, MessageBytes: t.messageBytes, Dropped: t.dropped,
@@ -121,13 +121,13 @@ func (t *Topic) stats(filter StatsFilter) TopicStats {
 	}
 	for _, c := range channels {
 		if filter.Channel == "" || filter.Channel == c.name {
-			s.Channels = append(s.Channels, c.stats(segments, filter.Clients))
+			s.Channels = append(s.Channels, c.stats(segments, mark, filter.Clients))
 		}
 	}
 	return s
 }
 
-func (c *Channel) stats(segments []diskqueue.Segment, withClients bool) ChannelStats {
+func (c *Channel) stats(segments []diskqueue.Segment, mark uint64, withClients bool) ChannelStats {
 	c.mu.Lock()
 	counts := c.queue.Counts()
 	s := ChannelStats{
@@ -135,6 +135,9 @@ func (c *Channel) stats(segments []diskqueue.Segment, withClients bool) ChannelS
 		Depth: int64(counts.Ready + counts.Dying), InFlight: int64(counts.InFlight), Deferred: int64(counts.Deferred),
 		Messages: c.messages, Requeued: c.requeued, TimedOut: c.timedOut, Dead: c.dead, Dropped: c.dropped, Damaged: c.damaged,
 		ZoneLocal: c.deliveries[SameZone].Load(), RegionLocal: c.deliveries[SameRegion].Load(), Global: c.deliveries[Global].Load(),
+	}
+	if c.behind { // any of the rest may be its own, so it must not look empty
+		s.Depth += int64(c.topic.count(c.queue.Cursor(), mark))
 	}
 	if c.policy.MaxAttempts > 0 {
 		s.DeadTopic = c.policy.DeadTopic

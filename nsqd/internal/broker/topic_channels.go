@@ -142,21 +142,22 @@ func (t *Topic) deleteChannelIf(name string, doomed func(*Channel) bool) error {
 		}
 		t.mu.Lock()
 		t.channels = slices.Concat(t.channels[:i], t.channels[i+1:])
-		t.broker.opts.Directory.Removed(t.name, name)
 		t.mu.Unlock()
-		t.logger.Info("channel deleted", "channel", name)
 		t.sweepJob.within(sweepDelay)
-		if c.ephemeral {
-			if len(t.channels) == 0 {
-				t.saveStateLater()
-			}
-			return c.destroy()
+		if c.ephemeral && len(t.channels) == 0 {
+			t.saveStateLater()
 		}
 		// The mark may stop here, so it is saved before the journal goes.
 		// If there is no room for that, the journal's going makes some.
-		saved := t.saveState() == nil
-		if err := c.destroy(); err != nil || saved {
-			return err
+		saved := c.ephemeral || t.saveState() == nil
+		if err := c.removeJournal(); err != nil {
+			return errors.Join(err, t.reinstate(c))
+		}
+		c.shut()
+		t.broker.opts.Directory.Removed(t.name, name)
+		t.logger.Info("channel deleted", "channel", name)
+		if saved {
+			return nil
 		}
 		return t.saveState()
 	})
@@ -164,6 +165,19 @@ func (t *Topic) deleteChannelIf(name string, doomed func(*Channel) bool) error {
 		return err
 	}
 	return t.deleteIfUnused(0)
+}
+
+// reinstate lists again a channel whose journal could not be removed, and which
+// a start would therefore bring back. The caller holds admin.
+func (t *Topic) reinstate(c *Channel) error {
+	t.mu.Lock()
+	t.channels = withChannel(t.channels, c)
+	err := c.change(func(int64) error {
+		c.behind, c.rewrite = true, true
+		return nil
+	})
+	t.mu.Unlock()
+	return errors.Join(err, t.release(arrivals))
 }
 
 // deleteIfUnused deletes an ephemeral topic that has no channel and has not

@@ -80,6 +80,12 @@ func (c *Channel) shipment(parcels []parcel) Shipment {
 	return s
 }
 
+// caughtUp returns nil once the channels' queues hold all that is released. A
+// failed read may have left one behind, looking emptier than it is.
+func (t *Topic) caughtUp() error {
+	return t.administer(func() error { return t.release(arrivals) })
+}
+
 // eachBacklog calls visit for each batch of the topic's own backlog, with the
 // sequence that follows it.
 func (t *Topic) eachBacklog(visit func(s Shipment, next uint64) error) error {
@@ -121,6 +127,7 @@ func (b *Broker) Handover(ctx context.Context, send func(Shipment) error) (moved
 		if t.ephemeral {
 			continue
 		}
+		note(t.caughtUp())
 		for _, c := range t.list() {
 			if !c.ephemeral {
 				n, failure := c.moveOut(
@@ -156,6 +163,9 @@ func (b *Broker) Export(visit func(Shipment) error) error {
 	for _, t := range b.all() {
 		if t.ephemeral {
 			continue
+		}
+		if err := t.caughtUp(); err != nil {
+			return err
 		}
 		for _, c := range t.list() {
 			if err := c.export(visit); err != nil {
