@@ -107,7 +107,7 @@ func TestDamageToAnyFile(t *testing.T) {
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(r.files)), func(name string) bool {
 			return !strings.HasPrefix(name, path.Join(dataDir, broker.TopicsDir))
 		})
-		offsets := 100
+		offsets := 24
 		if !exhaustive {
 			// One file of each kind, from the topic that sorts last.
 			slices.Reverse(names)

@@ -1,0 +1,197 @@
+package nsqd
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/drain"
+	"github.com/millrace/millrace/nsqd/internal/legacy"
+	"github.com/millrace/millrace/nsqd/internal/metrics"
+	"github.com/millrace/millrace/nsqd/internal/stats"
+)
+
+var newFixture = flag.String("fixture", "", "write a data directory in today's format to this new `folder`")
+
+// century outlasts every delay and window of a fixture.
+const century = 100 * 365 * 24 * time.Hour
+
+// TestMakeFixture writes a data directory with every kind of record and file.
+// Run it when a format changes, and keep the result beside the older ones:
+//
+//	go test ./nsqd -run TestMakeFixture -fixture testdata/v2
+//
+// It runs in fake time, which starts with the year 2000, so whatever in it
+// could expire with age already has.
+func TestMakeFixture(t *testing.T) {
+	if *newFixture == "" {
+		t.Skip("no -fixture was given")
+	}
+	o := testOptions(t)
+	o.MaxReqTimeout, o.MaxBytesPerFile = century, 4<<10
+	writeFile(t, filepath.Join(o.DataPath, "nsqd.dat"), `{"topics":[{"name":"imported","channels":[{"name":"c"}]}]}`)
+	writeFile(t, filepath.Join(o.DataPath, "imported:c.diskqueue.000000.dat"),
+		"\x00\x00\x00\x22"+"\x00\x00\x00\x00\x00\x00\x00\x07"+"\x00\x03"+"0123456789abcdef"+"from NSQ")
+
+	synctest.Test(t, func(t *testing.T) {
+		m := startMaker(t, o)
+		m.policies()
+		m.orders()
+		m.payments()
+		m.others()
+		m.must(m.release())
+		m.must(os.RemoveAll(filepath.Join(o.DataPath, "nsq-originals")))
+
+		// The copy is of a running node, so what it has touched is left as by a kill.
+		m = startMaker(t, o)
+		m.post("/mpub?topic=killed", "finished\nin flight\nready")
+		m.answer("fin", "topic=killed&channel=c", "")
+		m.post("/channel/pull?topic=killed&channel=c", "")
+		m.post("/drain?exit=false", "")
+		time.Sleep(100 * time.Millisecond)
+		m.post("/pub?topic=payments&commit=late", "")
+		synctest.Wait()
+		m.must(os.CopyFS(*newFixture, os.DirFS(o.DataPath)))
+		m.must(m.release())
+	})
+}
+
+// A maker is a daemon that serves no socket, as one would stop fake time.
+type maker struct {
+	*Daemon
+	t   *testing.T
+	api http.Handler
+}
+
+func startMaker(t *testing.T, o Options) *maker {
+	d, err := New(o)
+	m := &maker{Daemon: d, t: t}
+	m.must(err)
+	measured := metrics.New()
+	c := d.brokerOptions(measured)
+	m.must(legacy.TakeOver(t.Context(), legacy.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, SegmentBytes: c.SegmentBytes}))
+	b, err := broker.Open(c)
+	m.must(err)
+	d.broker.Store(b)
+	d.drainer, err = drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
+	m.must(err)
+	m.must(d.registry.Start())
+	m.api = d.routes(b, &stats.Source{Broker: b}, measured)
+	return m
+}
+
+func (m *maker) must(err error) {
+	m.t.Helper()
+	if err != nil {
+		m.t.Fatal(err)
+	}
+}
+
+func (m *maker) do(method, target, body string) []byte {
+	m.t.Helper()
+	r, w := httptest.NewRequestWithContext(m.t.Context(), method, "http://localhost"+target, strings.NewReader(body)), httptest.NewRecorder()
+	r.RemoteAddr = "127.0.0.1:1"
+	if m.api.ServeHTTP(w, r); w.Code != http.StatusOK {
+		m.t.Fatalf("%s %s: %d %s", method, target, w.Code, w.Body)
+	}
+	return w.Body.Bytes()
+}
+
+func (m *maker) post(target, body string) []byte {
+	m.t.Helper()
+	return m.do(http.MethodPost, target, body)
+}
+
+// answer pulls a channel's next message, and sends fin or req for it.
+func (m *maker) answer(verb, channel, more string) {
+	m.t.Helper()
+	var pulled struct{ Messages []struct{ Receipt string } }
+	m.must(json.Unmarshal(m.post("/channel/pull?wait=1s&"+channel, ""), &pulled))
+	m.post(fmt.Sprintf("/channel/%s?%s&receipt=%s%s", verb, channel, pulled.Messages[0].Receipt, more), "")
+}
+
+func (m *maker) policies() {
+	for _, p := range [][2]string{
+		{"topic=payments", fmt.Sprintf(`{"dedup_window":%q,"prepare_ttl":%q}`, century, century)},
+		{"topic=History", fmt.Sprintf(`{"retention":%q}`, century)},
+		{"topic=orders&channel=mail", `{"max_attempts":1}`},
+		{"topic=events&channel=europe", `{"bind":["eu.*"]}`},
+		{"topic=events&channel=copy", `{"forward_to":"archive"}`},
+		{"topic=deleted", `{"paused":true}`},
+	} {
+		m.do(http.MethodPut, "/policy?"+p[0], p[1])
+	}
+	m.do(http.MethodDelete, "/policy?topic=deleted", "")
+}
+
+// orders has a rewritten segment, delays, a dead letter and a redriven one.
+func (m *maker) orders() {
+	const mail, billing = "topic=orders&channel=mail", "topic=orders&channel=billing"
+	m.post("/topic/create?topic=orders", "")
+	m.post("/channel/create?"+billing, "")
+	m.post("/mpub?topic=orders", "done\nstraggler\nredriven\ndead\ndone")
+	for _, verb := range []string{"fin", "fin", "req", "req", "fin"} {
+		m.answer(verb, mail, "")
+	}
+	m.answer("fin", billing, "")
+	m.answer("req", billing, "&delay="+century.String())
+	for range 3 {
+		m.answer("fin", billing, "")
+	}
+	time.Sleep(time.Second)
+	m.post("/topic/trim?topic=orders&before=newest", "")
+	m.post("/channel/redrive?limit=1&"+mail, "")
+
+	m.post(fmt.Sprint("/pub?topic=orders&defer=", century.Milliseconds()), "deferred")
+	m.post("/pub?topic=orders&to=billing&key=k&h.tenant=acme&reply_to=replies&corr=7", "tagged")
+	m.post("/mpub?topic=orders&format=json", `[{"body":"joined"},{"body_base64":"/wA=","options":{"key":"binary"}}]`)
+	m.post("/channel/pause?"+billing, "")
+}
+
+// payments has a dedup id and a commit whose segment is gone, and staged messages.
+func (m *maker) payments() {
+	const books = "topic=payments&channel=books"
+	m.post("/pub?topic=payments&dedup=old", "finished")
+	for _, token := range []string{"committed", "aborted", "late"} {
+		m.post("/pub?topic=payments&prepare="+token, token)
+	}
+	m.post("/mpub?topic=payments&prepare=staged&key=k&defer=1", "staged 1\nstaged 2")
+	m.post("/pub?topic=payments&commit=committed", "")
+	m.post("/pub?topic=payments&abort=aborted", "")
+	m.answer("fin", books, "")
+	m.answer("fin", books, "")
+	m.post("/topic/trim?topic=payments&before=newest", "")
+	m.post("/pub?topic=payments&dedup=new", "deduplicated")
+}
+
+func (m *maker) others() {
+	// An indexed segment, retained and replayed.
+	m.post("/mpub?topic=History", "first\n"+strings.Repeat("x", 64<<10))
+	m.post("/pub?topic=History", "last")
+	for range 3 {
+		m.answer("fin", "topic=History&channel=Reader", "")
+	}
+	m.post("/channel/seek?topic=History&channel=Reader&to=seq:2", "")
+
+	m.post("/pub?topic=events&key=eu.paid", "european")
+	m.post("/pub?topic=events&key=us.paid", "american")
+
+	// A paused topic whose name no directory can have, with a void in its log.
+	m.post("/pub?topic=..", "emptied")
+	m.post("/topic/empty?topic=..", "")
+	m.post("/topic/pause?topic=..", "")
+	m.post("/pub?topic=..", "held back")
+
+	m.post("/topic/create?topic=deleted", "")
+	m.post("/topic/delete?topic=deleted", "")
+	time.Sleep(2 * time.Second)
+}

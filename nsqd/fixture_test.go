@@ -1,0 +1,172 @@
+package nsqd
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/datadir"
+)
+
+// v1 is all that testdata/v1 holds for its consumers.
+const v1 = `
+.. paused=true dead=false depth=1 staged=0
+History paused=false dead=false depth=0 staged=0
+  Reader paused=false
+    612e883ec4e661c7 "xxxxxxxxxxxx" (65536) at=946684801000000000 attempts=0
+    612e883ec4e661c8 "last" (4) at=946684801000000000 attempts=0
+archive paused=false dead=false depth=2 staged=0
+events paused=false dead=false depth=0 staged=0
+  copy paused=false
+  europe paused=false
+    6e63c35e96463c88 "european" (8) at=946684801000000000 attempts=0 keys=[eu.paid]
+imported paused=false dead=false depth=0 staged=0
+  c paused=false
+    7d18e80367840c10 "from NSQ" (8) at=7 attempts=3
+killed paused=false dead=false depth=0 staged=0
+  c paused=false
+    314e91a77dceaf7e "in flight" (9) at=946684803000000000 attempts=1
+    314e91a77dceaf7f "ready" (5) at=946684803000000000 attempts=0
+orders paused=false dead=false depth=0 staged=0
+  billing paused=true
+    65a78b1f0023865d "tagged" (6) at=946684801000000000 attempts=0 keys=[k]
+      millrace-corr: [7]
+      millrace-reply-to: [replies]
+      tenant: [acme]
+    65a78b1f0023865e "joined" (6) at=946684801000000000 attempts=0
+    65a78b1f0023865f "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
+    65a78b1f00238657 "straggler" (9) at=946684800000000000 attempts=1 due=2099-12-07
+    65a78b1f0023865c "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
+  mail paused=false
+    65a78b1f0023865b "redriven" (8) at=946684800000000000 attempts=0
+    65a78b1f0023865e "joined" (6) at=946684801000000000 attempts=0
+    65a78b1f0023865f "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
+    65a78b1f0023865c "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
+orders.mail.dead paused=false dead=true depth=0 staged=0
+  held paused=false
+    5654b2f1c3d54b36 "dead" (4) at=946684800000000000 attempts=0
+      millrace-attempts: [1]
+      millrace-cause: [requeued]
+      millrace-dead-at: [2000-01-01T00:00:00Z]
+      millrace-origin-channel: [mail]
+      millrace-origin-id: [65a78b1f00238659]
+      millrace-origin-topic: [orders]
+payments paused=false dead=false depth=0 staged=2
+  books paused=false
+    419caebd7172bdf6 "deduplicated" (12) at=946684801000000000 attempts=0
+    419caebd7172bdf7 "late" (4) at=946684803100000000 attempts=0
+`
+
+// onV1 returns the options of a node on a copy of testdata/v1.
+func onV1(t *testing.T) Options {
+	o := testOptions(t)
+	if err := os.CopyFS(o.DataPath, os.DirFS("testdata/v1")); err != nil {
+		t.Fatal(err)
+	}
+	return o
+}
+
+// TestFormatV1 is what every later version owes to users of the first: neither
+// testdata/v1 nor what is expected of it may ever change.
+func TestFormatV1(t *testing.T) {
+	t.Parallel()
+	o := onV1(t)
+	if report, err := datadir.Verify(t.Context(), o.DataPath); err != nil || len(report.Damage) > 0 {
+		t.Fatalf("Verify: %+v, %v", report.Damage, err)
+	}
+	n := start(t, o)
+	if got := n.contents(); got != v1 {
+		t.Fatalf("got:%s\nwant:%s", got, v1)
+	}
+
+	n.expect("GET /drain", 200, `"draining":true,"handover":false,"exit":false`)
+	n.expect("DELETE /drain", 200, `"draining":false`)
+	n.expect("GET /policy?topic=orders&channel=mail", 200, `"max_attempts":{"value":1,"source":"cluster"`)
+	n.expect("GET /policy?topic=deleted", 200, `"paused":{"value":false`)
+
+	// Ids outlive the segments that held their messages.
+	n.expect("POST /pub?topic=payments&ids=1&dedup=old again", 200, `{"ids":["419caebd7172bdf4"],"duplicate":true}`)
+	n.expect("POST /pub?topic=payments&ids=1&dedup=new again", 200, `"duplicate":true`)
+	n.expect("POST /pub?topic=payments&ids=1&commit=committed", 200, `"duplicate":true`)
+	n.expect("POST /pub?topic=payments&ids=1&commit=late", 200, `"duplicate":true`)
+	n.expect("POST /pub?topic=payments&commit=aborted", 404, "NO_TRANSACTION")
+	n.expect("POST /pub?topic=payments&commit=staged", 200, "OK")
+	n.expect("GET /topic/messages?topic=payments", 200, `"keys":["k"],"headers":{},"body":"staged 2"`)
+
+	n.expect("GET /topic/messages?topic=History&limit=1", 200, `"body":"first"`)
+	n.expect("GET /topic/messages?topic=archive", 200, `"body":"american"`)
+	n.expect("GET /topic/messages?topic=..&limit=1", 200, `"body":"held back"`)
+	n.expect("POST /channel/redrive?topic=orders&channel=mail", 200, `"redriven":1`)
+	n.expect("POST /channel/pull?topic=imported&channel=c&wait=30s", 200, `"timestamp":7,"attempts":4`)
+}
+
+func (n *node) getJSON(target string, into any) {
+	n.t.Helper()
+	status, body := n.call("GET " + target)
+	if err := json.Unmarshal([]byte(body), into); err != nil || status != http.StatusOK {
+		n.t.Fatalf("GET %s: %d %s: %v", target, status, body, err)
+	}
+}
+
+// contents lists the topics, their channels, and those channels' messages.
+func (n *node) contents() string {
+	n.t.Helper()
+	var all struct {
+		Topics []struct {
+			Name         string `json:"topic_name"`
+			Paused, Dead bool
+			Depth        int
+			Staged       int `json:"staged_count"`
+			Channels     []struct {
+				Name   string `json:"channel_name"`
+				Paused bool
+			}
+		}
+	}
+	n.getJSON("/stats?format=json", &all)
+	var b strings.Builder
+	for _, t := range all.Topics {
+		fmt.Fprintf(&b, "\n%s paused=%t dead=%t depth=%d staged=%d", t.Name, t.Paused, t.Dead, t.Depth, t.Staged)
+		for _, c := range t.Channels {
+			fmt.Fprintf(&b, "\n  %s paused=%t", c.Name, c.Paused)
+			for _, state := range []string{"ready", "deferred"} {
+				var peeked struct{ Messages []peekedMessage }
+				n.getJSON(fmt.Sprintf("/channel/peek?topic=%s&channel=%s&state=%s", t.Name, c.Name, state), &peeked)
+				for _, m := range peeked.Messages {
+					fmt.Fprint(&b, "\n    ", m)
+				}
+			}
+		}
+	}
+	return b.String() + "\n"
+}
+
+type peekedMessage struct {
+	ID, Body       string
+	Base64         string `json:"body_base64"`
+	Timestamp, Due int64
+	Attempts       int
+	Keys           []string
+	Headers        map[string][]string
+}
+
+func (m peekedMessage) String() string {
+	body := m.Body + m.Base64
+	s := fmt.Sprintf("%s %.12q (%d) at=%d attempts=%d", m.ID, body, len(body), m.Timestamp, m.Attempts)
+	if m.Due != 0 {
+		s += " due=" + time.Unix(0, m.Due).UTC().Round(time.Hour).Format(time.DateOnly)
+	}
+	if len(m.Keys) > 0 {
+		s += fmt.Sprint(" keys=", m.Keys)
+	}
+	for _, name := range slices.Sorted(maps.Keys(m.Headers)) {
+		s += fmt.Sprintf("\n      %s: %s", name, m.Headers[name])
+	}
+	return s
+}
