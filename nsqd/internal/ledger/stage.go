@@ -196,7 +196,7 @@ func (l *Ledger) Staged() (messages int, bytes int64) {
 	if l.stage == nil {
 		return 0, 0
 	}
-	messages = int(l.live.Len())
+	messages = l.live.Len()
 	for _, m := range l.unsaved {
 		if m.kind != dedupMark {
 			messages -= int(l.staged.entries[m.key].count)
@@ -232,7 +232,7 @@ func (l *Ledger) freeStage(stage *diskqueue.Log) error {
 	l.mu.Unlock()
 	for _, s := range segments {
 		var err error
-		switch needed := int(live.Count(s.First, s.End)); {
+		switch needed := live.Count(s.First, s.End); {
 		case !s.Sealed:
 		case needed == 0:
 			err = stage.Remove(s.First)
