@@ -208,7 +208,7 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 			if c.unread {
 				continue
 			}
-			conn, err := raw.Dial(addr, raw.Options{})
+			conn, err := raw.Dial(addr, raw.Options{ReadBuffer: 4096})
 			if err != nil {
 				return err
 			}
@@ -224,7 +224,7 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 
 // vanish has such clients come and go in quick succession.
 func (t *trial) vanish(ctx context.Context, s step) error {
-	const visits = 10
+	const visits = 4
 	for range visits {
 		if err := t.dawdle(ctx, step{node: s.node, hold: s.hold / visits}); err != nil {
 			return err

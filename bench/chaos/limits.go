@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -104,6 +105,9 @@ func exchange(addr, text, want string) (string, error) {
 	return expect(conn, want, time.Now().Add(quickly))
 }
 
+// unquoter makes the tail of a JSON error read as a sentence.
+var unquoter = strings.NewReplacer(`","detail":"`, " ", `\"`, "'", `"}`, "", `"`, "'")
+
 // expect reads until want arrives, and returns the rest of its line.
 func expect(conn net.Conn, want string, deadline time.Time) (string, error) {
 	if err := conn.SetReadDeadline(deadline); err != nil {
@@ -116,7 +120,7 @@ func expect(conn net.Conn, want string, deadline time.Time) (string, error) {
 		switch at := bytes.Index(got, []byte(want)); {
 		case want != closes && at >= 0:
 			line, _, _ := bytes.Cut(got[at:], []byte("\n"))
-			return excerpt(string(bytes.ReplaceAll(line, []byte(`"`), nil))), nil
+			return excerpt(unquoter.Replace(string(line))), nil
 		case err == nil:
 		case want == closes && !errors.Is(err, os.ErrDeadlineExceeded):
 			return "closed", nil

@@ -107,7 +107,8 @@ func httpProbes(node *daemon) []probe {
 		ask("bind count", "PUT /policy?topic=t&channel=c", binds(257, 1), "INVALID_POLICY"),
 		crowds("HTTP batches claimed and not sent", addr, hoarders, claim("POST /mpub?topic=t", maxBodySize)+"x", ping, "200 OK"),
 		crowds("HTTP messages claimed and not sent", addr, hoarders, claim("POST /pub?topic=t", maxMsgSize)+"x", ping, "200 OK"),
-		crowds("HTTP waiting requests", addr, maxWaiting, request("POST /request?topic=unheard&timeout=5m", "x"), request(pull+"&wait=1s", ""), "LIMIT_REACHED"),
+		// With some over, since the last request may take a place before the crowd has.
+		crowds("HTTP waiting requests", addr, maxWaiting+100, request("POST /request?topic=unheard&timeout=5m", "x"), request(pull+"&wait=1s", ""), "LIMIT_REACHED"),
 		crowds("HTTP connections", addr, maxHTTPConnections, ping, ping, "TOO_MANY_CONNECTIONS"),
 	}
 }

@@ -37,7 +37,8 @@ type producer struct {
 func clientConfig() *nsq.Config {
 	c := nsq.NewConfig()
 	c.HeartbeatInterval, c.ReadTimeout = 2*time.Second, 5*time.Second
-	c.LookupdPollInterval = 500 * time.Millisecond
+	// At the default timeout, one lookupd that is cut off stalls discovery for a minute.
+	c.LookupdPollInterval, c.LookupdPollTimeout = 500*time.Millisecond, time.Second
 	c.MaxInFlight, c.MaxAttempts = 150, 0
 	return c
 }
