@@ -28,11 +28,9 @@ lint:
 	go vet ./...
 	golangci-lint run
 
-demo: build
-	go run ./contrib/demo -bin $(BIN)
-
-cluster: build
-	go run ./contrib/demo -bin $(BIN) -stay
+demo cluster: build
+	go build -o $(BIN)/demo ./contrib/demo
+	$(BIN)/demo -bin $(BIN) $(if $(filter cluster,$@),-stay)
 
 bench: build
 	go run ./bench -nsqd $(BIN)/nsqd $(BENCHFLAGS)
