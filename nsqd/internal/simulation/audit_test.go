@@ -139,16 +139,19 @@ func (a *audit) resend(b *batch) {
 	a.t.Helper()
 	if b.dedup != "" {
 		a.repeat(b)
-	} else if b.token == "" {
+	}
+	if b.token == "" {
 		return
-	} else if err := a.sendCommit(b); err == nil {
-		if b.aborted.made() && !a.mayRepeat {
-			a.failf("%s was aborted, and now is committed", b.token)
-		}
+	}
+	switch err := a.sendCommit(b); {
+	case err == nil && b.aborted.made() && !a.mayRepeat:
+		a.failf("%s was aborted, and now is committed", b.token)
+	case err == nil:
 		b.stored = a.written()
-	} else if !errors.Is(err, broker.ErrNoTransaction) {
+	case !errors.Is(err, broker.ErrNoTransaction):
 		a.failf("commit of %s: %v", b.token, err)
-	} else if known := b.prepared.made() || b.stored.made(); known && !a.excused(b) && !(a.mayRepeat && b.stored.made()) {
+	case a.excused(b), a.mayRepeat && b.stored.made():
+	case b.prepared.made(), b.stored.made():
 		a.failf("commit of %s, which was prepared: %v", b.token, err)
 	}
 }

@@ -229,7 +229,7 @@ func (w *world) requeue(delay time.Duration) answer {
 		if !k.Requeue(d.id, delay) {
 			w.failf("REQ of %s failed", d.name)
 		}
-		d.claim.due, d.attempts, d.requeued = time.Now().Add(delay), d.attempt, saved()
+		d.due, d.attempts, d.requeued = time.Now().Add(delay), d.attempt, saved()
 	}
 }
 

@@ -103,6 +103,9 @@ func kindOf(name string) string {
 func TestDamageToAnyFile(t *testing.T) {
 	t.Parallel()
 	for after, clean := range map[string]bool{"a stop": true, "a kill": false} {
+		if clean && !exhaustive {
+			continue
+		}
 		r := remnantOf(t, clean)
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(r.files)), func(name string) bool {
 			return !strings.HasPrefix(name, path.Join(dataDir, broker.TopicsDir))

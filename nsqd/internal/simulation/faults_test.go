@@ -17,7 +17,7 @@ import (
 var exhaustive = os.Getenv("MILLRACE_EXHAUSTIVE") != ""
 
 // sampled is how many operations each kind of fault strikes by default.
-const sampled = 6
+const sampled = 4
 
 // rehearse plays the script with no fault, and calls then on the result.
 func rehearse(t *testing.T, fsync bool, then func(*world)) {
