@@ -40,7 +40,7 @@ export function channelPage(topic, channel) {
     summary,
     actions: (c, live) => !isStock(live.nodes) && action('Seek', () => seek(target, within(live.parts).map(part => part.node), c.lacks)),
     panels: {
-      consumers: { label: 'Consumers', panel: new Consumers(target) },
+      overview: { label: 'Overview', panel: new Consumers(target) },
       messages: { label: 'Messages', panel: new Unfinished(target) },
       dead: { label: 'Dead letters', panel: new DeadLetters(target), mark: c => c.dead_letters > 0 && badge(count(c.dead_letters), 'warning') },
       nodes: { label: 'Nodes', panel: { view: (_, __, live) => nodeTable(within(live.parts)) } },

@@ -11,7 +11,7 @@ const crumbs = [['Nodes', `${base}/nodes`]];
 
 const summary = n => tiles(
   ['Up for', since(n.start_time * 1e9), version(n)],
-  ['Gossip', gossip(n), `TCP port ${n.tcp_port}`],
+  ['Gossip', gossip(n), n.gossip ? 'as its peers see it' : 'listed by a lookupd or a flag'],
   ['Backlog', count(n.backlog), plural(n.client_count, 'consumer')],
   n.millrace_version && ['On disk', bytes(n.disk_bytes), plural(n.topic_count, 'topic')],
   n.millrace_version && ['Free space', bytes(n.free_bytes), n.full_seconds ? `full in ${duration(n.full_seconds)} at this rate` : 'not filling']);
@@ -57,7 +57,7 @@ export function nodePage(name) {
     if (!node) return [heading({ title: name, crumbs }), banner('notice', 'The cluster lists no such node.', 'It has left, or never joined.')];
     const place = [node.topology_region, node.topology_zone].filter(Boolean).map(text => badge(text));
     return [
-      heading({ title: name, crumbs, note: node.hostname, badges: [status(node), outdated(node, live.nodes), unlisted(node), place] }),
+      heading({ title: name, crumbs, note: node.tcp_port > 0 && `${node.hostname} · TCP port ${node.tcp_port}`, badges: [status(node), outdated(node, live.nodes), unlisted(node), place] }),
       problemsAt(live.problems, { node: name }),
       !node.error && summary(node),
       drain?.draining && drainCard(drain),

@@ -11,7 +11,7 @@ const DEEPEST = 8; // channels to list
 
 function view(live) {
   const topics = live.topics.filter(t => !t.dead);
-  const channels = topics.flatMap(channelsOf).sort((a, b) => b.depth - a.depth);
+  const channels = topics.flatMap(channelsOf).sort((a, b) => b.backlog - a.backlog);
   const up = live.nodes.filter(n => !n.error).length;
   const missing = live.nodes.length - up;
   return [

@@ -1,13 +1,14 @@
 // Every policy.
 import { attempt } from '../api.js';
 import { h } from '../dom.js';
-import { targetKind, targetName } from '../paths.js';
-import { action, badge, card, heading, table } from '../parts/blocks.js';
+import { targetName } from '../paths.js';
+import { action, card, heading, table } from '../parts/blocks.js';
 import { written } from '../parts/policy-fields.js';
 import { caveats, deletePolicy, editPolicy } from '../parts/policy.js';
 
 const columns = [
-  ['Applies to', p => [h('strong', h('code', targetName(p))), badge(targetKind(p))]],
+  ['Applies to', p => h('code.pattern', targetName(p)), 'prose'],
+  ['Kind', p => (p.channel ? 'Channels' : 'Topics'), 'minor'],
   ['Fields', p => Object.entries(p.fields).map(([name, value]) => h('div', h('code', h('span.muted', `${name} = `), written(value)))), 'prose'],
 ];
 

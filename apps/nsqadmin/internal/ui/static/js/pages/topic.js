@@ -15,7 +15,7 @@ const summary = (t, live) => tiles(
   !isStock(live.nodes) && ['On disk', bytes(t.disk_bytes), `${count(t.staged_count)} staged · ${count(t.dropped_count)} dropped`]);
 
 const channels = {
-  view: (_, t) => card({}, channelTable(channelsOf(t), c => c.channel, 'It has no channel, so it keeps its messages for the first.')),
+  view: (_, t) => card({ title: 'Channels' }, channelTable(channelsOf(t), c => c.channel, 'It has no channel, so it keeps its messages for the first.')),
 };
 
 const nodes = {
@@ -39,7 +39,7 @@ export const topicPage = topic => targetScreen({ topic }, {
   summary,
   actions: () => action('New channel', () => create(topic)),
   panels: {
-    channels: { label: 'Channels', panel: channels },
+    overview: { label: 'Overview', panel: channels },
     messages: { label: 'Messages', panel: new Log({ topic }) },
     nodes: { label: 'Nodes', panel: nodes },
     policy: { label: 'Policy', panel: new Effective({ topic }) },

@@ -5,7 +5,7 @@ import { card } from './blocks.js';
 
 const WIDTH = 600;
 const HEIGHT = 130;
-const SPANS = [60, 120, 300, 600]; // seconds; the shortest that fits is used
+const MIN_SPAN = 60; // seconds
 const SMOOTHING = 3; // a rate is taken over this many intervals
 
 // ceiling returns a round number, with a round half, of at least n.
@@ -17,7 +17,7 @@ function ceiling(n) {
 function chart(title, series) {
   const all = series.flatMap(s => s.points);
   const end = Math.max(0, ...all.map(p => p.t));
-  const span = SPANS.find(s => all.every(p => end - p.t <= s * 1000)) ?? SPANS.at(-1);
+  const span = Math.max(MIN_SPAN, ...all.map(p => (end - p.t) / 1000));
   const top = ceiling(Math.max(0, ...all.map(p => p.value)));
   const x = p => Math.max(0, WIDTH * (1 - (end - p.t) / (span * 1000))).toFixed(1);
   const y = p => (HEIGHT * (1 - p.value / top)).toFixed(1);

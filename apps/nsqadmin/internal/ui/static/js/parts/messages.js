@@ -88,7 +88,7 @@ export class Log extends Listing {
       h('input', { name: 'from', 'aria-label': 'Start at', placeholder: 'oldest, or time:-10m', autocapitalize: 'off' }), h('button', 'Read'));
     return card({ title: 'Messages on disk', note: 'From every node, oldest first. Reading consumes nothing.', tools: start },
       this.list(reply, 'There are no messages from here on.'),
-      reply.next && h('footer', h('button', { onclick: () => this.ask({ after: reply.next }) }, 'Next page')));
+      reply.next && h('footer', h('button', { onclick: () => this.ask({ after: reply.next }) }, reply.messages.length === PAGE ? 'Next page' : 'Look for newer')));
   }
 }
 

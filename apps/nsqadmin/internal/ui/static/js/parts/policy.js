@@ -3,7 +3,7 @@ import { attempt, call } from '../api.js';
 import { h } from '../dom.js';
 import { none } from '../format.js';
 import { targetKind, targetName, withQuery } from '../paths.js';
-import { action, badge, banner, card, field, partial, select, table } from './blocks.js';
+import { action, banner, card, field, partial, select, table } from './blocks.js';
 import { ask, outcomes } from './dialog.js';
 import { policyFields, written } from './policy-fields.js';
 
@@ -54,7 +54,7 @@ export const caveats = reply => (reply.error ? banner('notice', 'Policies are no
 
 function origin(value) {
   if (value.source === 'default') return h('span.muted', 'Default');
-  return [h('code', targetName(value)), value.source === 'local' ? badge('Config file') : badge('Policy', 'notice')];
+  return [value.source === 'local' ? 'Config file, for ' : 'Policy for ', h('code.pattern', targetName(value))];
 }
 
 // Effective shows the values that apply to a topic or channel, and their origins.
@@ -80,7 +80,7 @@ export class Effective {
         columns: [
           ['Field', v => h('code', v.name)],
           ['Value', v => h(v.source === 'default' ? 'span.muted' : 'strong', written(v.value) || none)],
-          ['Comes from', origin],
+          ['Comes from', origin, 'prose'],
           ['Meaning', v => h('span.muted', known[v.name]?.hint), 'minor'],
         ],
       }));

@@ -1,4 +1,4 @@
-// What the pages of a topic and of a channel share: live figures above tabs.
+// What the pages of a topic and of a channel share: tabs, the first of which has the live figures.
 import { get } from '../api.js';
 import { base, targetKind, targetName, targetPage } from '../paths.js';
 import { targetActions } from './actions.js';
@@ -32,13 +32,11 @@ export function targetScreen(target, { find, summary, actions, panels }) {
     const labels = Object.entries(panels).map(([name, { label, mark }]) => [name, { label, mark: mark?.(figures) }]);
     return [
       heading({ title, crumbs, badges: marks(figures), actions: [actions(figures, live), targetActions(target, figures)] }),
-      problemsAt(live.problems, target),
-      lacking(figures),
-      summary(figures, live),
-      charts(live.history, figures),
       tabs(Object.fromEntries(labels), tab),
+      lacking(figures),
+      tab === 'overview' && [problemsAt(live.problems, target), summary(figures, live), charts(live.history, figures)],
       panel.view(data, figures, live),
-      graphite(target),
+      tab === 'overview' && graphite(target),
     ];
   }
 
