@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 const (
@@ -13,6 +15,10 @@ const (
 	magicV2 = "  V2"
 
 	dialTimeout = 30 * time.Second
+
+	// perSource is how many connections of a large crowd share a loopback
+	// address. The kernel is slow to find one of an address's last ports.
+	perSource = 4000
 )
 
 // A crowd is a set of connections that have said their piece and stay open.
@@ -20,8 +26,12 @@ type crowd []net.Conn
 
 // gather adds n connections to addr, each of which sends opening.
 func (c *crowd) gather(addr string, n int, opening string) error {
-	for range n {
-		conn, err := net.DialTimeout("tcp", addr, dialTimeout)
+	dialer := net.Dialer{Timeout: dialTimeout}
+	for i := 1; i <= n; i++ {
+		if i%perSource == 0 {
+			dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(launch.Loopback())}
+		}
+		conn, err := dialer.Dial("tcp", addr)
 		if err != nil {
 			return err
 		}
