@@ -34,7 +34,7 @@ func danger(policies []policy.Policy, patterns fleet.Target, change fields) stri
 		text, drops := fieldText(change[name]), false
 		switch name {
 		case "max_age", "max_bytes", "max_depth":
-			drops = text != "" && text != "0" && text != "0s"
+			drops = !slices.Contains([]string{"", "none", "0", "0s"}, text)
 		case "on_full":
 			drops = text == "drop_oldest"
 		case "retention":

@@ -58,17 +58,15 @@ type survey func(ctx context.Context, dir string) (datadir.Report, error)
 func (s *session) survey(ctx context.Context, dir, doing string, run survey) (datadir.Report, error) {
 	defer s.progress(ctx, saying(doing+" "+dir))()
 	report, err := run(ctx, dir)
-	return report, inDirectory(dir, err)
+	return report, advise(err)
 }
 
-func inDirectory(dir string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, datadir.ErrInUse):
-		return fmt.Errorf("%s: %w; stop its nsqd first", dir, err)
+// advise adds what to do about a directory that is in use.
+func advise(err error) error {
+	if errors.Is(err, datadir.ErrInUse) {
+		return fmt.Errorf("%w; stop its nsqd first", err)
 	}
-	return fmt.Errorf("%s: %w", dir, err)
+	return err
 }
 
 func (s *session) examine(ctx context.Context, dir, doing string, run survey) error {
@@ -146,7 +144,7 @@ func export(ctx context.Context, s *session, dir, to string) error {
 	}})
 	stop()
 	if err != nil {
-		return inDirectory(dir, err)
+		return advise(err)
 	}
 	result.Warnings = list(result.Warnings)
 	return show(s, result, func(p *page) {

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace/apps/internal/rig"
 	"github.com/millrace/millrace/pkg/launch"
@@ -131,7 +132,7 @@ func TestCtlPeek(t *testing.T) {
 	c, nsqctl := twoNodes(t, "\x1b[31mred\r\tcell\u202e\u009b", strings.Repeat("x", 100)+"end")
 	c.Nodes[0].Publish(t, "orders?h.tenant=acme", "\xff\xfe")
 	for _, line := range []string{"peek orders/billing", "peek orders --full", "peek orders --json"} {
-		if out := nsqctl.run(line, 0).Stdout; strings.ContainsAny(out, "\x1b\r\t\u202e\u009b\xff") {
+		if out := nsqctl.run(line, 0).Stdout; strings.ContainsAny(out, "\x1b\r\t\u202e\u009b") || !utf8.ValidString(out) {
 			t.Errorf("%s passed on a control character: %q", line, out)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/url"
+	"slices"
 
 	"github.com/nsqio/go-nsq"
 	"golang.org/x/sync/errgroup"
@@ -38,6 +40,15 @@ func (p *Program) SourceFlags() *Source {
 func (s *Source) Check() error {
 	if err := s.Config.Validate(); err != nil {
 		return fmt.Errorf("--consumer-opt: %w", err)
+	}
+	for _, addr := range slices.Concat(s.NSQDs, s.Lookupds) {
+		host := addr
+		if u, err := url.Parse(addr); err == nil && u.Host != "" {
+			host = u.Host
+		}
+		if _, port, _ := net.SplitHostPort(host); port == "" {
+			return fmt.Errorf("the address %q needs a port, as in host:4150", addr)
+		}
 	}
 	return cmp.Or(OneOf("nsqd-tcp-address", s.NSQDs, "lookupd-http-address", s.Lookupds), Positive("max-in-flight", s.MaxInFlight))
 }
