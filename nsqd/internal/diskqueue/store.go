@@ -291,13 +291,14 @@ func (s *Store) growTail(sh *shelf, b *block, n int, r run) {
 	s.unpinLocked(b)
 }
 
-// forget evicts what is cached of a segment, but for records that share a
-// block with those of another.
+// forget evicts what is cached of a segment, but for records that share the
+// tail block with later ones. Other shared blocks go, or nothing would free
+// them once both segments had gone.
 func (s *Store) forget(sh *shelf, seg *segment, r run, pages int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := sh.after(r.end) - 1; i >= 0 && sh.blocks[i].first >= r.first; i-- {
-		if b := sh.blocks[i]; b.end <= r.end {
+	for i := sh.after(r.end) - 1; i >= 0 && sh.blocks[i].end > r.first; i-- {
+		if b := sh.blocks[i]; b.end <= r.end || b.first < r.end && b != sh.tail {
 			s.evict(b)
 		}
 	}
