@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -102,30 +101,32 @@ func exchange(addr, text, want string) (string, error) {
 	}
 	defer conn.Close()
 	go func() { _, _ = io.WriteString(conn, text) }() // the daemon need not read it all
-	return expect(conn, want, time.Now().Add(quickly))
+	return expect(conn, time.Now().Add(quickly), want)
 }
 
 // unquoter makes the tail of a JSON error read as a sentence.
 var unquoter = strings.NewReplacer(`","detail":"`, " ", `\"`, "'", `"}`, "", `"`, "'")
 
-// expect reads until want arrives, and returns the rest of its line.
-func expect(conn net.Conn, want string, deadline time.Time) (string, error) {
+// expect reads until one of wants arrives, and returns the rest of its line.
+func expect(conn net.Conn, deadline time.Time, wants ...string) (string, error) {
 	if err := conn.SetReadDeadline(deadline); err != nil {
 		return "", err
 	}
-	var got []byte
+	got := ""
 	for buffer := make([]byte, 4096); ; {
 		n, err := conn.Read(buffer)
-		got = append(got, buffer[:n]...)
-		switch at := bytes.Index(got, []byte(want)); {
-		case want != closes && at >= 0:
-			line, _, _ := bytes.Cut(got[at:], []byte("\n"))
-			return excerpt(unquoter.Replace(string(line))), nil
-		case err == nil:
-		case want == closes && !errors.Is(err, os.ErrDeadlineExceeded):
-			return "closed", nil
-		default:
-			return "", fmt.Errorf("want %q, got %s and then: %w", want, excerpt(string(got)), err)
+		got += string(buffer[:n])
+		for _, want := range wants {
+			if want == closes && err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+				return "closed", nil
+			}
+			if at := strings.Index(got, want); want != closes && at >= 0 {
+				line, _, _ := strings.Cut(got[at:], "\n")
+				return excerpt(unquoter.Replace(line)), nil
+			}
+		}
+		if err != nil {
+			return "", fmt.Errorf("want %q, got %s and then: %w", wants, excerpt(got), err)
 		}
 	}
 }
@@ -162,11 +163,20 @@ func crowds(name, addr string, n int, opening, text, want string) probe {
 }
 
 // repeats is a probe that sends text(0), text(1), ... and must get want within
-// n tries. Until then, each must get ok.
+// n tries. Until then, each must get ok, and may take its time.
 func repeats(name, addr string, n int, text func(int) string, ok, want string) probe {
 	return probe{name, func(ctx context.Context) (string, error) {
 		for i := 0; i < n && ctx.Err() == nil; i++ {
-			if _, err := exchange(addr, text(i), ok); err != nil {
+			var one crowd
+			if err := one.gather(addr, 1, text(i)); err != nil {
+				return "", err
+			}
+			reply, err := expect(one[0], time.Now().Add(web.Timeout), want, ok)
+			one.leave()
+			if err != nil {
+				return "", err
+			}
+			if strings.Contains(reply, want) {
 				return exchange(addr, text(i), want)
 			}
 		}
@@ -194,7 +204,7 @@ func stalls(name string, all ...stall) probe {
 		for i, s := range all {
 			conn := held[i]
 			stop := context.AfterFunc(ctx, func() { conn.Close() })
-			_, err := expect(conn, closes, start.Add(s.limit+quickly))
+			_, err := expect(conn, start.Add(s.limit+quickly), closes)
 			stop()
 			if err != nil {
 				return "", fmt.Errorf("%q to %s: %w", s.opening, s.addr, err)
