@@ -26,8 +26,9 @@ const (
 )
 
 // churnSlack is how far above its start a daemon may end: a gossip exchange may
-// be in progress, and Go's runtime keeps some of what it has once needed.
-var churnSlack = usage{goroutines: 2, descriptors: 2, heap: 1 << 20, resident: 8 << 20, disk: 32 << 10}
+// be in progress, Go's runtime keeps some of what it has once needed, and the
+// lasting topic may rest with up to 64 KiB each of finished log and of journal.
+var churnSlack = usage{goroutines: 2, descriptors: 2, heap: 1 << 20, resident: 8 << 20, disk: 128 << 10}
 
 // churn makes and abandons connections, names and topics, and then wants each
 // daemon back at what it held after a short warm-up.
