@@ -53,6 +53,10 @@ func startBrowser(t *testing.T, path string) *browser {
 	ctx, stop := chromedp.NewContext(allocator)
 	var reader sync.WaitGroup
 	t.Cleanup(func() {
+		// Asked to close, Chromium removes its temporary files. Failing that, it is killed.
+		grace, cancel := context.WithTimeout(ctx, rig.Patience)
+		defer cancel()
+		_ = chromedp.Cancel(grace)
 		stop()
 		stopAllocator()
 		reader.Wait()

@@ -66,6 +66,7 @@ func (s *scene) stock(t *testing.T) {
 	node.Create(t, "orders", "billing")
 	node.Publish(t, "orders", "one")
 	admin := patientAdmin(t, "--nsqd-http-address="+node.HTTP)
+	defer s.do(t, chromedp.Navigate("about:blank")) // this nsqadmin ends with the step
 	s.load(t, admin.URL)
 	s.click(t, ".problems a", "Nobody is taking its 1 message")
 	s.click(t, ".tabs a", "Messages")
@@ -78,7 +79,6 @@ func (s *scene) stock(t *testing.T) {
 	s.click(t, "main button", "Empty")
 	s.confirm(t, "Empty", "Done")
 	node.AwaitChannel(t, "orders", "billing", rig.Object{"depth": 0})
-	s.do(t, chromedp.Navigate("about:blank")) // this nsqadmin ends with the step
 }
 
 // snap saves the page in both themes and on a phone, if screenshots are wanted.

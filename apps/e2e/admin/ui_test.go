@@ -1,6 +1,9 @@
 package admin
 
 import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"testing"
 
@@ -55,6 +58,7 @@ func TestUI(t *testing.T) {
 		{"works by keyboard", s.pauseByKeyboard},
 		{"shows what blocks a drain", s.drain},
 		{"flags totals that lack a node", s.loseNode},
+		{"asks for a token, and shows Graphite's graphs", s.tokenAndGraphite},
 		{"works with stock NSQ", s.stock},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -162,4 +166,26 @@ func (s *scene) loseNode(t *testing.T) {
 	s.see(t, ".problems a", "Node missing"+lost)
 	s.see(t, ".banner", "These totals lack 1 node")
 	s.snap(t, "missing")
+}
+
+func (s *scene) tokenAndGraphite(t *testing.T) {
+	graphite := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("target") == "sumSeries(stats.gauges.nsq.*.topic.orders.depth)" {
+			w.Header().Set("Content-Type", "image/svg+xml")
+			fmt.Fprint(w, `<svg xmlns="http://www.w3.org/2000/svg" width="800" height="240"/>`)
+		}
+	}))
+	defer graphite.Close()
+	tokens := "--token-file=" + rig.File(t, "tokens", "ops admin "+adminToken+"\n")
+	admin := patientAdmin(t, "--nsqd-http-address="+startNode(t, tokens).HTTP, "--graphite-url="+graphite.URL)
+	defer s.do(t, chromedp.Navigate("about:blank")) // this nsqadmin ends with the step
+
+	s.load(t, admin.URL+"/topics/orders")
+	s.until(t, `() => document.querySelector('img[alt=Depth]')?.naturalWidth === 800`)
+	s.click(t, ".tabs a", "Messages")
+	s.see(t, ".banner", "This needs a token")
+	s.click(t, ".tools button", "Token")
+	s.fill(t, "token", adminToken)
+	s.click(t, "dialog button.primary", "Use token")
+	s.see(t, ".message pre", "private")
 }

@@ -10,8 +10,12 @@ import (
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
-// fullSoon is how near a full disk must be, at its present growth, to be a problem.
-const fullSoon = time.Hour
+const (
+	// fullSoon is how near a full disk must be, at its present growth, to be a problem.
+	fullSoon = time.Hour
+	// absence is how long a channel without clients may leave messages waiting.
+	absence = 30 * time.Second
+)
 
 // A Severity says how soon somebody should look.
 type Severity string
@@ -89,11 +93,11 @@ func (f finding) node(n Node, limits Limits) {
 		f.add(Critical, "node_missing", "Node missing", "Totals leave it out: %s.", n.Error)
 		return
 	}
-	switch fullIn := n.FullIn; {
+	switch {
 	case n.FreeBytes >= 0 && n.FreeBytes < limits.LowDisk:
 		f.add(Critical, "disk", "Disk almost full", "%d MiB are free.", n.FreeBytes>>20)
-	case fullIn > 0 && fullIn < fullSoon.Seconds():
-		f.add(Warning, "disk", "Disk filling", "At this rate it is full in %s.", roughly(time.Duration(fullIn)*time.Second))
+	case n.FullIn > 0 && n.FullIn < fullSoon.Seconds():
+		f.add(Warning, "disk", "Disk filling", "At this rate it is full in %s.", roughly(time.Duration(n.FullIn)*time.Second))
 	}
 	if n.Draining {
 		f.add(Notice, "draining", "Node draining", "It refuses publishes, and has %s left.", messages(n.Backlog))
@@ -116,22 +120,26 @@ func (f finding) topic(t Topic) {
 
 func (f finding) channel(c Channel, history []Point, limits Limits) {
 	// HTTP consumers and forward_to are not clients, but they finish messages.
-	consumed := c.ClientCount > 0 || c.InFlight > 0 || len(history) > 0 && history[len(history)-1].Out > history[0].Out
+	consumedWithin := func(span time.Duration) bool {
+		now := history[len(history)-1]
+		return c.ClientCount > 0 || c.InFlight > 0 ||
+			slices.ContainsFunc(history, func(p Point) bool { return now.At-p.At <= span.Milliseconds() && p.Out < now.Out })
+	}
 	switch {
 	case c.Paused:
 		f.add(Notice, "paused", "Channel paused", "It holds back %s.", messages(c.Depth))
-	case !consumed && c.Depth > 0:
+	case c.Depth > 0 && !consumedWithin(absence):
 		f.add(Warning, "no_consumer", "No consumer", "Nobody is taking its %s.", messages(c.Depth))
 	case c.waited >= limits.StuckAfter:
 		f.add(Critical, "stuck", "Stuck messages", "The oldest has been unfinished for %s; %s waiting, %s in flight.",
 			roughly(c.waited), grouped(c.Depth), grouped(c.InFlight))
-	case !consumed:
+	case !consumedWithin(historySpan):
 		f.add(Notice, "no_consumer", "No consumer", "Nothing is waiting yet.")
 	}
 }
 
 func (f finding) deadLetters(deadTopic string, held Channel, history []Point) {
-	switch grew := len(history) > 0 && history[len(history)-1].In > history[0].In; {
+	switch grew := history[len(history)-1].In > history[0].In; {
 	case held.Backlog == 0:
 	case grew || held.OldestAge < historySpan:
 		f.add(Warning, "dead_letters", "New dead letters", "%s holds %s.", deadTopic, messages(held.Backlog))

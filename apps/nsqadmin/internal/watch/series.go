@@ -14,7 +14,7 @@ const (
 
 	// Rates are averaged over rateWindow, and the time to drain over drainWindow.
 	rateWindow  = 6 * time.Second
-	drainWindow = 30 * time.Second
+	drainWindow = 12 * time.Second
 )
 
 // A Point is the state of a backlog at one time.

@@ -34,7 +34,7 @@ func (tr *tracker) add(r Reading) *Snapshot {
 		}
 		span := historySpan
 		if len(kept) >= maxSeries && t.Topic != "" {
-			span = drainWindow
+			span = absence
 		}
 		line.add(r.At, backlog, f, span)
 		kept[t], s.history[t] = line, line.points

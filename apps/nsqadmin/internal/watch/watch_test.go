@@ -77,6 +77,7 @@ func TestProblems(t *testing.T) {
 		{"stock node makes no progress", []Reading{at(0, node("a", backlog, stock)), at(60, node("a", backlog, stock))}, "stuck"},
 		{"no consumer", []Reading{at(0, node("a", fleet.Channel{Depth: 5}))}, "no_consumer"},
 		{"consumed over HTTP", []Reading{at(0, node("a", fleet.Channel{Depth: 5})), at(5, node("a", fleet.Channel{Depth: 4}))}, ""},
+		{"consumers have gone", []Reading{at(0, node("a", backlog)), at(5, node("a", fleet.Channel{Depth: 4})), at(40, node("a", fleet.Channel{Depth: 4}))}, "no_consumer"},
 		{"dead letters", []Reading{at(0, node("a", fleet.Channel{Depth: 1}, func(s *fleet.Stats) {
 			s.Topics[0].Dead, s.Topics[0].Channels[0].Name = true, fleet.HeldChannel
 		}))}, "dead_letters"},

@@ -22,7 +22,7 @@ const drainCard = drain => card({
 }, table({
   label: 'What blocks the drain', rows: drain.blockers, key: b => `${targetName(b)} ${b.reason}`, otherwise: 'Nothing is left.',
   columns: [
-    ['Blocked by', b => (b.topic ? h('a', { href: targetPage(b) }, targetName(b)) : none)],
+    ['Blocked by', b => (b.topic ? h('a', { href: targetPage(b) }, targetName(b)) : none), 'prose'],
     ['Reason', b => b.reason, 'prose'],
     ['Messages', b => count(b.messages), 'number'],
   ],

@@ -72,7 +72,7 @@ export function seek(target, nodes, lacks) {
       const reply = await call('POST', '/seek', { ...target, to, node, preview: true });
       resolved = reply.to;
       return forecast(reply.results, [
-        ['Unfinished now', landing(l => count(l.unfinished)), 'number'],
+        ['Unfinished', landing(l => count(l.unfinished)), 'number'],
         ['Afterwards', landing(l => (l.at_most === null ? 'Unknown' : `${l.at_most ? 'up to ' : ''}${count(l.at_most)}`)), 'number'],
         ['Starts at', r => r.error ?? landing(l => (l.timestamp ? moment(l.timestamp) : 'The next message'))(r), 'prose'],
       ], lacks);

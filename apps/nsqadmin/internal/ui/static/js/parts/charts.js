@@ -14,10 +14,10 @@ function ceiling(n) {
   return unit * [1, 2, 3, 4, 6, 8, 10].find(step => step * unit >= Math.max(n, 2));
 }
 
-function chart(title, series) {
+function chart(title, history, series) {
   const all = series.flatMap(s => s.points);
-  const end = Math.max(0, ...all.map(p => p.t));
-  const span = Math.max(MIN_SPAN, ...all.map(p => (end - p.t) / 1000));
+  const end = history.at(-1)?.t ?? 0;
+  const span = Math.max(MIN_SPAN, (end - (history[0]?.t ?? 0)) / 1000);
   const top = ceiling(Math.max(0, ...all.map(p => p.value)));
   const x = p => Math.max(0, WIDTH * (1 - (end - p.t) / (span * 1000))).toFixed(1);
   const y = p => (HEIGHT * (1 - p.value / top)).toFixed(1);
@@ -41,10 +41,10 @@ const rates = (history, counter) => history.slice(1).map((p, i) => {
 });
 
 export const charts = (history, trend) => h('div.columns',
-  chart('Messages per second', [
+  chart('Messages per second', history, [
     { colour: 'series-1', legend: `In ${rate(trend.in_rate)}`, points: rates(history, 'in') },
     { colour: 'series-2', legend: `Out ${rate(trend.out_rate)}`, points: rates(history, 'out') },
   ]),
-  chart('Backlog', [
+  chart('Backlog', history, [
     { colour: 'series-3', legend: `Unfinished ${count(trend.backlog)}`, points: history.map(p => ({ t: p.t, value: p.backlog })) },
   ]));
