@@ -74,10 +74,14 @@ func fetch(t *testing.T, c *http.Client, method, url, token string) string {
 	return fmt.Sprintf("%d %s", resp.StatusCode, body)
 }
 
+// client shares no connections: closing an httptest server breaks requests
+// that parallel tests are making through the default transport.
+var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+
 func do(t *testing.T, d *Daemon, request string) string {
 	t.Helper()
 	method, target, _ := strings.Cut(request, " ")
-	return fetch(t, http.DefaultClient, method, "http://"+d.HTTPAddr().String()+target, "")
+	return fetch(t, client, method, "http://"+d.HTTPAddr().String()+target, "")
 }
 
 func expect(t *testing.T, d *Daemon, request, want string) {
@@ -170,6 +174,7 @@ func TestV1NodesAreGossiped(t *testing.T) {
 	say(t, conn, "UNREGISTER t x\n")
 	await(t, second, "GET /channels?topic=t", `["y"]`)
 	conn.Close()
+	await(t, first, "GET /nodes", `{"producers":[]}`)
 	await(t, second, "GET /lookup?topic=t", `{"channels":["y"],"producers":[]}`)
 	expect(t, second, "POST /topic/delete?topic=t", "200")
 	await(t, first, "GET /topics", `{"topics":[]}`)

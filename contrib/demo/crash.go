@@ -63,6 +63,7 @@ func surviveCrash(ctx context.Context, c *cluster, n int) error {
 func clientConfig() *nsq.Config {
 	config := nsq.NewConfig()
 	config.DialTimeout, config.WriteTimeout = patience, patience
+	config.LookupdPollInterval = time.Second // a node may be unlisted for a moment on a busy machine
 	config.MaxInFlight = maxInFlight
 	return config
 }

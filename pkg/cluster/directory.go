@@ -114,5 +114,5 @@ func (r *Registration) SetActive(active bool) {
 
 // Close unlists the node. The names that it held stay, unless ephemeral.
 func (r *Registration) Close() {
-	r.m.edit(func(v *view, now time.Time) { v.commit(change{Op: opClose, Slot: r.slot}, now) })
+	r.m.edit(func(v *view, now time.Time) { v.close(r.slot, now) })
 }

@@ -17,6 +17,9 @@ const (
 	// maxContacts and contactLifetime bound the remembered peers.
 	maxContacts     = 1024
 	contactLifetime = 72 * time.Hour
+	// resaveEvery is how often a live peer is saved anew, lest it seem long
+	// gone after a restart.
+	resaveEvery = departedLifetime / 2
 	// knocksPerRound bounds the addresses of one seed, and the remembered
 	// peers, that are tried at once.
 	knocksPerRound = 8
@@ -44,7 +47,7 @@ func (m *Member) remember(c contact) {
 		delete(m.remembered, oldest.Identity)
 	}
 	m.remembered[c.Identity] = c
-	if old.Address != c.Address {
+	if old.Address != c.Address || !old.Seen.Truncate(resaveEvery).Equal(c.Seen.Truncate(resaveEvery)) {
 		m.moves++
 		poke(m.dirty)
 	}
@@ -93,7 +96,7 @@ func (m *Member) rejoin() {
 func (m *Member) trySeed(seed string) (onlySelf bool, rest time.Duration) {
 	host, port, _ := splitAddress(seed) // checked by New
 	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
-	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	ips, err := m.opts.resolve(ctx, "ip", host)
 	cancel()
 	if err != nil {
 		m.cannotJoin(seed, err)

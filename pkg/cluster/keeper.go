@@ -60,9 +60,10 @@ func (m *Member) restore(s state, now time.Time) {
 // forgetUnheld marks as deleted what the daemon held at the last save and
 // does not hold now: a crash came between the deletion and the next save.
 func (m *Member) forgetUnheld(now time.Time) {
+	self := m.view.own.slots[selfSlot]
 	for _, n := range m.wasHeld {
-		if _, ok := m.view.own.slots[selfSlot].find(n[0], n[1]); !ok {
-			m.view.unname(n[0], n[1], now)
+		if _, ok := self.find(n[0], n[1]); !ok {
+			m.view.unname(self, n[0], n[1], now)
 		}
 	}
 	m.wasHeld = nil

@@ -61,6 +61,7 @@ type Member struct {
 	handlers   map[string]Handler
 	wasHeld    []name // what the daemon held when the state was saved
 	lastSlot   uint64
+	announced  uint64    // the own record's version at the last announcement
 	moves      uint64    // counts changes to remembered
 	namesAt    time.Time // when names were last compared
 	comparing  bool      // views are being compared with a peer
@@ -76,6 +77,10 @@ func New(o Options) (*Member, error) {
 		return nil, err
 	}
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.probeEvery = cmp.Or(o.probeEvery, probeEvery)
+	if o.resolve == nil {
+		o.resolve = net.DefaultResolver.LookupNetIP
+	}
 	hostname, _ := os.Hostname() // without one, the addresses must be given
 	o.Node.Hostname = cmp.Or(o.Node.Hostname, hostname)
 	o.Node.BroadcastAddress = cmp.Or(o.Node.BroadcastAddress, o.Node.Hostname)

@@ -3,146 +3,29 @@ package cluster
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 )
-
-// A daemon is a member on loopback, with a disk and a log in memory.
-type daemon struct {
-	*Member
-	policies atomic.Pointer[policy.Set]
-	diskFull atomic.Bool
-
-	memory sync.Mutex
-	disk   []byte
-	logged bytes.Buffer
-}
-
-func (d *daemon) Write(b []byte) (int, error) {
-	d.memory.Lock()
-	defer d.memory.Unlock()
-	return d.logged.Write(b)
-}
-
-func (d *daemon) output() string {
-	d.memory.Lock()
-	defer d.memory.Unlock()
-	return d.logged.String()
-}
-
-func (d *daemon) saved() []byte {
-	d.memory.Lock()
-	defer d.memory.Unlock()
-	return d.disk
-}
-
-// gossip returns the options of a member in the test's own cluster.
-func gossip(t *testing.T, role Role, host string, seeds ...*daemon) Options {
-	o := Options{Role: role, Node: testNode(host), Gossip: Gossip{Address: "127.0.0.1:0", ClusterName: t.Name() + runID}}
-	for _, s := range seeds {
-		o.Gossip.Join = append(o.Gossip.Join, s.Addr().String())
-	}
-	return o
-}
-
-var runID = rand.Text()
-
-func start(t *testing.T, o Options, topics ...string) *daemon {
-	t.Helper()
-	d := &daemon{}
-	o.Logger, o.OnPolicies = slog.New(slog.NewTextHandler(d, nil)), d.policies.Store
-	if o.Role == NSQD {
-		o.Save = func(state []byte) error {
-			if d.diskFull.Load() {
-				return errors.New("disk full")
-			}
-			d.memory.Lock()
-			defer d.memory.Unlock()
-			d.disk = state
-			return nil
-		}
-	}
-	var err error
-	if d.Member, err = New(o); err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { d.Close() })
-	for _, topic := range topics {
-		err = errors.Join(err, d.Add(topic, "c"))
-	}
-	if err := errors.Join(err, d.Start()); err != nil {
-		t.Fatal(err)
-	}
-	return d
-}
-
-// await polls until what get returns contains want.
-func await(t *testing.T, want string, get func() string) {
-	t.Helper()
-	for limit := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
-		got := get()
-		if strings.Contains(got, want) {
-			return
-		}
-		if time.Now().After(limit) {
-			t.Fatalf("got %s\nwant %s", got, want)
-		}
-	}
-}
-
-func awaitLookup(t *testing.T, topic, want string, ds ...*daemon) {
-	t.Helper()
-	for _, d := range ds {
-		await(t, want, func() string { return summary(d.Lookup(topic)) })
-	}
-}
-
-// awaitHTTP repeats a request until its status and body contain want.
-func (d *daemon) awaitHTTP(t *testing.T, method, target, body, want string) {
-	t.Helper()
-	await(t, want, func() string { return d.do(method, target, body) })
-}
-
-func (d *daemon) do(method, target, body string) string {
-	guard, _ := httpapi.NewGuard(httpapi.GuardOptions{Open: true})
-	rt, w := httpapi.NewRouter(guard, nil), httptest.NewRecorder()
-	d.Mount(rt)
-	rt.ServeHTTP(w, httptest.NewRequest(method, target, strings.NewReader(body)))
-	return fmt.Sprint(w.Code, " ", w.Body)
-}
-
-func (d *daemon) awaitState(t *testing.T, of *daemon, want State) {
-	t.Helper()
-	await(t, of.view.name+" "+string(want), func() (states string) {
-		for _, p := range d.Members() {
-			states += fmt.Sprintln(p.Name, p.State)
-		}
-		return states
-	})
-}
 
 func TestNodesComeAndGo(t *testing.T) {
 	t.Parallel()
 	seed := start(t, gossip(t, Lookupd, "seed"))
-	l := start(t, gossip(t, Lookupd, "l", seed))
+	l := start(t, probing(gossip(t, Lookupd, "l", seed)))
 	a := start(t, gossip(t, NSQD, "a", seed), "t")
-	b := start(t, gossip(t, NSQD, "b", seed), "t")
+	b := start(t, probing(gossip(t, NSQD, "b", seed)), "t")
 	awaitLookup(t, "t", "[c] on [a b]", seed, l, a, b)
 
 	for i := range 300 { // too much for a packet
@@ -161,18 +44,86 @@ func TestNodesComeAndGo(t *testing.T) {
 	l.awaitState(t, a, Lost)
 
 	// It moves, has only a dead seed, and has lost the topics that it saved.
-	o := gossip(t, NSQD, "moved", seed)
+	o := probing(gossip(t, NSQD, "moved", seed))
 	o.Saved = a.saved()
 	moved := start(t, o, "t")
 	awaitLookup(t, "t", "[c] on [b moved]", l, moved)
 	awaitLookup(t, "many0", "unknown", l)
-	if members := l.do("GET", "/members", ""); strings.Contains(members, a.view.name) {
-		t.Errorf("the former boot is still shown: %s", members)
-	}
+	await(t, "former boot shown: false", func() string {
+		return fmt.Sprint("former boot shown: ", strings.Contains(l.do("GET", "/members", ""), a.view.name))
+	})
+}
 
-	b.Leave()
-	awaitLookup(t, "t", "[c] on [moved]", l)
-	l.awaitState(t, b, Left)
+func TestGoodbye(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	a := start(t, gossip(t, NSQD, "a", l), "t")
+	awaitLookup(t, "t", "[c] on [a]", l)
+	a.awaitState(t, l, Alive)
+	a.Leave()
+	awaitLookup(t, "t", "[c] on []", l)
+	l.awaitState(t, a, Left)
+}
+
+// unstarted returns a member with no sockets, which the test feeds by hand.
+func unstarted(t *testing.T, role Role, host string) *Member {
+	t.Helper()
+	m, err := New(Options{Role: role, Node: testNode(host)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { m.Close() })
+	return m
+}
+
+func TestGoodbyeCarriesTheLastChanges(t *testing.T) {
+	l, a := unstarted(t, Lookupd, "l"), unstarted(t, NSQD, "a")
+	l.arrive(a.view.name, "a:5150")
+	tell := func(bye bool, want string) {
+		t.Helper()
+		p := a.news()
+		p.Member, p.Bye = a.view.name, bye
+		l.receivePacket(encode(p))
+		if got := summary(l.Lookup("t")); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+	if err := errors.Join(a.Add("t", "x"), a.Add("t", "y")); err != nil {
+		t.Fatal(err)
+	}
+	tell(false, "[x y] on [a]")
+	a.Remove("t", "x")
+	tell(true, "[y] on []")
+}
+
+func TestLongLivedPeerIsSavedAnew(t *testing.T) {
+	m := unstarted(t, NSQD, "a")
+	m.arrive("b-1", "b:5150")
+	before := m.moves
+	if m.forgetPeers(time.Now().Add(resaveEvery)); m.moves == before {
+		t.Error("nothing is due to be saved")
+	}
+}
+
+func TestSeedNameResolvesElsewhere(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	home := netip.MustParseAddrPort(l.Addr().String())
+	var lookups atomic.Int64
+	o := gossip(t, NSQD, "a")
+	o.Gossip.Join = []string{fmt.Sprint("seed.invalid:", home.Port())}
+	o.resolve = func(context.Context, string, string) ([]netip.Addr, error) {
+		switch lookups.Add(1) {
+		case 1:
+			return nil, errors.New("no such host")
+		case 2:
+			return []netip.Addr{{}}, nil // nothing can be dialled there
+		}
+		return []netip.Addr{home.Addr()}, nil
+	}
+	a := start(t, o, "t")
+	awaitLookup(t, "t", "[c] on [a]", l)
+	await(t, "no such host", a.output)
 }
 
 func TestFirstSync(t *testing.T) {
@@ -342,8 +293,8 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 // Different keys cut two members off from each other, as a split or a freeze would.
 func TestPartitionHeals(t *testing.T) {
 	t.Parallel()
-	a := start(t, keyed(t, gossip(t, NSQD, "a"), 1), "t")
-	o := keyed(t, gossip(t, NSQD, "b", a), 1)
+	a := start(t, keyed(t, probing(gossip(t, NSQD, "a")), 1), "t")
+	o := keyed(t, probing(gossip(t, NSQD, "b", a)), 1)
 	b := start(t, o, "t")
 	awaitLookup(t, "t", "[c] on [a b]", a, b)
 	useKey := func(key byte) {

@@ -62,49 +62,61 @@ func (v *view) release(n uint64, topic, channel string, now time.Time) {
 	}
 	for _, h := range gone {
 		if h.channel != "" || n == selfSlot {
-			v.unname(topic, h.channel, now)
+			v.unname(s, topic, h.channel, now)
 		}
 	}
 }
 
-// unname marks a name deleted. It writes even over a deletion, which may be
-// older than this member's own last word on the name.
-func (v *view) unname(topic, channel string, now time.Time) {
+// unname marks as deleted a name that s has given up. It writes even over a
+// deletion, which may be older than this member's own last word on the name.
+func (v *view) unname(s *slot, topic, channel string, now time.Time) {
 	if _, named := v.table.get(kindName, topic, channel); !named {
 		return
 	}
-	e := entry{Kind: kindName, Topic: topic, Sub: channel, Deleted: true, Lifetime: markerLifetime}
+	e := entry{Kind: kindName, Topic: topic, Sub: channel, Deleted: true, By: s.Node.TCPAddress(), Lifetime: markerLifetime}
 	_, _ = v.write(e, now) // it replaces an entry, so there is room
 }
 
-// reassert writes again the names that this member still holds, once their
-// deletion is past its grace.
+// reassert writes again the deleted names that this member still holds.
 func (v *view) reassert(now time.Time) {
 	if !v.contested {
 		return
 	}
 	v.contested = false
-	for n, s := range v.own.slots {
-		if v.echoes(n) {
-			continue
-		}
-		for topic, list := range s.topics {
-			for _, h := range list {
-				last, named := v.table.get(kindName, topic, h.channel)
-				if !named {
-					last = v.table.purge(topic, h.channel)
-				}
-				switch {
-				case ephemeral(topic, h.channel) || named && !last.Deleted:
-				case last.younger(grace, now):
-					v.contested = true
-				default:
-					// In a full table the name stays listed while it is held.
-					_, _ = v.write(entry{Kind: kindName, Topic: topic, Sub: h.channel}, now)
-				}
+	for n := range v.own.slots {
+		v.defend(n, now)
+	}
+}
+
+// defend is reassert for one slot. What a purge covers waits out its grace.
+func (v *view) defend(n uint64, now time.Time) {
+	s := v.own.slots[n]
+	if s == nil || v.echoes(n) {
+		return
+	}
+	address := s.Node.TCPAddress()
+	for topic, list := range s.topics {
+		for _, h := range list {
+			last, named := v.table.get(kindName, topic, h.channel)
+			switch {
+			case ephemeral(topic, h.channel) || named && !last.Deleted:
+			case n != selfSlot && last.By == address: // this connection lags behind its node
+			case v.table.purge(topic, h.channel).younger(grace, now):
+				v.contested = true
+			default:
+				// In a full table the name stays listed while it is held.
+				_, _ = v.write(entry{Kind: kindName, Topic: topic, Sub: h.channel}, now)
 			}
 		}
 	}
+}
+
+// close drops a slot. The names that its node never gave up stay.
+func (v *view) close(n uint64, now time.Time) {
+	if v.contested {
+		v.defend(n, now)
+	}
+	v.commit(change{Op: opClose, Slot: n}, now)
 }
 
 // create writes a name that no node holds yet. An ephemeral one lasts for an

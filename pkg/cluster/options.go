@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/memberlist"
 
@@ -64,6 +66,10 @@ type Options struct {
 
 	// Logger may be nil, which discards.
 	Logger *slog.Logger
+
+	// Tests replace these.
+	probeEvery time.Duration
+	resolve    func(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
 
 func (o *Options) check() error {

@@ -39,26 +39,33 @@ type packet struct {
 
 // announce sends the changes of the member's own record to every peer.
 func (m *Member) announce() {
-	var sent uint64
+	var p packet
 	var repeat <-chan time.Time
 	for {
 		select {
 		case <-m.ctx.Done():
 			return
 		case <-repeat:
-			m.broadcast(packet{Version: sent})
+			m.broadcast(packet{Version: p.Version})
 		case <-m.changed:
-			m.mu.Lock()
-			p := packet{Version: m.view.own.version}
-			if n := p.Version - sent; n <= maxPacketChanges {
-				p.Changes = m.view.log[len(m.view.log)-int(n):]
-			}
-			m.mu.Unlock()
+			p = m.news()
 			m.broadcast(p)
-			sent, repeat = p.Version, time.After(repeatAfter)
+			repeat = time.After(repeatAfter)
 			sleep(m.ctx, announcePause)
 		}
 	}
+}
+
+// news returns a packet of the changes since it was last called.
+func (m *Member) news() packet {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p := packet{Version: m.view.own.version}
+	if n := p.Version - m.announced; n <= maxPacketChanges {
+		p.Changes = m.view.log[len(m.view.log)-int(n):]
+	}
+	m.announced = p.Version
+	return p
 }
 
 func (m *Member) broadcast(p packet) { m.sendPacket(p, m.addresses()...) }
@@ -116,8 +123,7 @@ func (m *Member) receivePacket(b []byte) {
 		return
 	}
 	if p.Bye {
-		m.depart(p.Member, Left)
-		return
+		defer m.depart(p.Member, Left) // after its last changes
 	}
 	m.edit(func(v *view, now time.Time) {
 		from := m.peers[p.Member]

@@ -13,6 +13,8 @@ import (
 )
 
 const (
+	// probeEvery is how often some member is asked whether it is alive.
+	probeEvery = 500 * time.Millisecond
 	// maxDeparted and departedLifetime bound the members that are still
 	// shown after they have gone.
 	maxDeparted      = 256
@@ -39,7 +41,7 @@ func (m *Member) startGossip() error {
 	c.Keyring = m.creds.ring
 	c.Transport = m.port
 	c.TCPTimeout = streamTimeout
-	c.ProbeInterval, c.ProbeTimeout = 500*time.Millisecond, 250*time.Millisecond
+	c.ProbeInterval, c.ProbeTimeout = m.opts.probeEvery, m.opts.probeEvery/2
 	c.GossipInterval, c.GossipNodes = 100*time.Millisecond, 4
 	c.SuspicionMaxTimeoutMult = 2 // when few members confirm a death, wait twice as long, not 6 times
 	c.EnableCompression = false   // LZW costs more than it saves on packets this small
@@ -71,7 +73,10 @@ func (m *Member) Leave() {
 	if gone || m.list == nil {
 		return
 	}
-	m.broadcast(packet{Bye: true})
+	m.edit((*view).reassert)
+	last := m.news()
+	last.Bye = true
+	m.broadcast(last)
 	_ = m.list.Leave(leaveTimeout) // whoever missed it will find out by probing
 }
 

@@ -27,7 +27,7 @@ const (
 	// markerLifetime is how long the deletion of a name is remembered. A
 	// node that stays away for longer can bring the name back.
 	markerLifetime = 7 * 24 * time.Hour
-	// grace is how long a deletion overrules the nodes that still hold the
+	// grace is how long a purge overrules the nodes that still hold the
 	// name: time enough for an admin tool to delete it on them too.
 	grace = 5 * time.Second
 	// buckets is the number of separately hashed parts of a table.
@@ -61,6 +61,7 @@ type entry struct {
 	Stamp    stamp         `json:"at"`
 	Lifetime time.Duration `json:"l,omitempty"` // 0 is for ever
 	Value    string        `json:"v,omitempty"`
+	By       string        `json:"b,omitempty"` // the TCP address of the node that gave a name up
 
 	seen stamp // Stamp, or the time of arrival if that was earlier
 }
@@ -110,7 +111,7 @@ func (e entry) hash() uint64 {
 	b := strconv.AppendBool(append(make([]byte, 0, 192), byte(e.Kind)), e.Deleted)
 	b = binary.BigEndian.AppendUint64(b, uint64(e.Stamp))
 	b = binary.BigEndian.AppendUint64(b, uint64(e.Lifetime))
-	return hashOf(b, e.Topic, e.Sub, e.Value)
+	return hashOf(b, e.Topic, e.Sub, e.Value, e.By)
 }
 
 func (e entry) bucket() int {
@@ -168,10 +169,14 @@ func (t *table) merge(e entry, now time.Time) (bool, error) {
 	e.seen = min(e.Stamp, stampAt(now))
 	list := t.byTopic[e.Topic]
 	i, found := slices.BinarySearchFunc(list, e, compareKeys)
+	growth := len(e.Value)
+	if found {
+		growth -= len(list[i].Value)
+	}
 	switch {
 	case found && !e.beats(list[i]):
 		return false, nil
-	case e.Value != "" && t.bytes+len(e.Value) > maxPolicyBytes:
+	case t.bytes+growth > maxPolicyBytes:
 		return false, errFull(maxPolicyBytes, "bytes of policies")
 	case found:
 		t.count(list[i], -1)

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -136,7 +137,7 @@ func TestAbandonedEphemeralsLeaveNothingBehind(t *testing.T) {
 		s.converge()
 		a.release(selfSlot, topic, "", s.now)
 	}
-	l.commit(change{Op: opClose, Slot: 1}, s.now)
+	l.close(1, s.now)
 	s.converge()
 	for _, v := range s.views {
 		if n := len(v.table.byTopic) + v.records[a.name].holdings + v.records[l.name].holdings; n != 0 {
@@ -153,10 +154,42 @@ func TestChannelStaysWhileAnyNodeHoldsIt(t *testing.T) {
 	s.converge()
 	a.release(selfSlot, "t", "", s.now)
 	s.expect("t", "[x] on [b]")
-	s.pass(grace)
+	s.pass(tick)
 	s.converge()
 	s.kill(b)
 	s.expect("t", "[x] on []")
+}
+
+func TestNamesThatAV1NodeLeavesBehind(t *testing.T) {
+	for name, tc := range map[string]struct {
+		delete func(s *sim, other *view)
+		want   string
+	}{
+		"given up by another node": {func(s *sim, l *view) { l.release(2, "t", "x", s.now) }, "[x] on []"},
+		"given up by the node itself, on another connection": {func(s *sim, l *view) {
+			l.release(2, "t", "x", s.now)
+			l.release(1, "t", "x", s.now)
+			s.converge()
+			s.pass(time.Minute)
+		}, "[] on []"},
+		"deleted by an operator": {func(s *sim, l *view) { s.must(l.purge("t", "x", s.now)) }, "[] on []"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSim(t)
+			l1, l2 := s.lookupd("l1"), s.lookupd("l2")
+			s.register(l1, 1, "a")
+			s.register(l2, 1, "a")
+			s.register(l2, 2, "b")
+			s.must(errors.Join(l1.hold(1, "t", "x", s.now), l2.hold(1, "t", "x", s.now), l2.hold(2, "t", "x", s.now)))
+			s.converge()
+			tc.delete(s, l2)
+			s.converge()
+			l1.close(1, s.now)
+			l2.close(1, s.now)
+			l2.close(2, s.now)
+			s.expect("t", tc.want)
+		})
+	}
 }
 
 func TestLiveTopicReturnsAfterDeletionOnLookupd(t *testing.T) {
@@ -271,7 +304,7 @@ func TestOneListingPerAddressAndIdentity(t *testing.T) {
 	}
 
 	for _, l := range []*view{l1, l2} {
-		l.commit(change{Op: opClose, Slot: 1}, s.now)
+		l.close(1, s.now)
 	}
 	moved := s.add("a-2", "moved", NSQD)
 	s.must(moved.hold(selfSlot, "t", "", s.now))
@@ -388,6 +421,21 @@ func TestFullTable(t *testing.T) {
 	s.expect("held", "[x] on [a]")
 	s.must(a.purge("old", "", s.now))
 	s.expect("old", "unknown")
+}
+
+func TestPolicyMayShrinkAtTheLimit(t *testing.T) {
+	s := newSim(t)
+	l := s.lookupd("l")
+	put := func(value string) error {
+		_, err := l.write(entry{Kind: kindPolicy, Topic: "t", Value: value}, s.now)
+		return err
+	}
+	s.must(put(`{"paused":false}`))
+	l.table.bytes = maxPolicyBytes
+	s.must(put(`{"paused":true}`))
+	if put(`{"paused":true,"sync":"fsync"}`) == nil {
+		t.Error("a policy grew past the limit")
+	}
 }
 
 func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {

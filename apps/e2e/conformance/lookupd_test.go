@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -153,11 +154,7 @@ func TestV1Registration(t *testing.T) {
 		// Names outlive their producers.
 		other.Close()
 		rig.Until(t, "the closed peer leaves /nodes", func() bool { return other.in(d) == nil })
-		left := d.Get(t, "/lookup?topic="+topic).JSON()
-		left.Expect(t, rig.Object{"producers": []rig.Object{}})
-		if !slices.Contains(left.Strings("channels"), "own") {
-			t.Errorf("got %v, want the channel that was never unregistered", left)
-		}
+		awaitLookup(t, d, topic, 0, "a", "b", "own")
 	})
 }
 
@@ -248,13 +245,20 @@ func TestLookupdAdministration(t *testing.T) {
 		awaitLookup(t, d, "b", 0, "c")
 
 		p := register(t, d, "b c", "b d")
-		d.Post(t, "/channel/delete"+on("b", "c"), "").Is("")
-		awaitLookup(t, d, "b", 1, "d")
-		for range 2 {
-			d.Post(t, "/topic/delete?topic=b", "").Is("")
-		}
-		expectTopics("a")
-		p.in(d).Expect(t, rig.Object{"topics": rig.Set{}})
+		// Millrace lists again what a node still holds a few seconds later, so a
+		// stalled machine may have to delete again.
+		rig.Eventually(t, func() error {
+			d.Post(t, "/channel/delete"+on("b", "c"), "").Is("")
+			return d.Get(t, "/lookup?topic=b").JSON().Match(rig.Object{"producers": []rig.Object{{}}, "channels": rig.Set{"d"}})
+		})
+		rig.Eventually(t, func() error {
+			for range 2 {
+				d.Post(t, "/topic/delete?topic=b", "").Is("")
+			}
+			return errors.Join(
+				d.Get(t, "/topics").JSON().Match(rig.Object{"topics": rig.Set{"a"}}),
+				p.in(d).Match(rig.Object{"topics": rig.Set{}}))
+		})
 		p.do("REGISTER b")
 		awaitLookup(t, d, "b", 1)
 

@@ -73,13 +73,12 @@ func newLink(r *Registry, address string) *link {
 	return &link{r: r, address: address, wake: make(chan struct{}, 1), progress: make(chan struct{})}
 }
 
-// enqueue is called with r.mu held. A lookupd that is away is owed only the
-// deletions: it would otherwise keep those names, and bring them back.
+// enqueue is called with r.mu held. A lookupd that is away, or too far behind,
+// is owed only the deletions: it would otherwise bring those names back.
 func (l *link) enqueue(c command) {
-	switch connected := l.http != ""; {
-	case connected && len(l.queue) >= l.limit:
-		l.overflow = true
-	case connected || c.unregister && len(l.queue) < maxOwed:
+	connected := l.http != ""
+	l.overflow = l.overflow || connected && len(l.queue) >= l.limit
+	if connected && !l.overflow || c.unregister && l.owed < maxOwed {
 		l.queue = append(l.queue, c)
 		if c.unregister {
 			l.owed++
@@ -142,11 +141,11 @@ func errorClass(err error) string {
 
 // converse serves one connection until it fails.
 func (l *link) converse(ctx context.Context, connected func()) error {
-	conn, err := (&net.Dialer{Timeout: exchangeTimeout}).DialContext(ctx, "tcp", l.address)
+	conn, err := l.r.opts.dial(ctx, "tcp", l.address)
 	if err != nil {
 		return err
 	}
-	w := newWire(conn)
+	w := newWire(conn, l.r.opts.exchangeTimeout)
 	defer w.close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	if err := l.identify(w); err != nil {
@@ -235,13 +234,14 @@ func (l *link) flush(w *wire) error {
 // noticed at once.
 type wire struct {
 	conn    net.Conn
+	timeout time.Duration // of an exchange
 	replies chan []byte
 	ended   chan struct{}
 	err     error // set before ended is closed
 }
 
-func newWire(conn net.Conn) *wire {
-	w := &wire{conn: conn, replies: make(chan []byte, maxBatch), ended: make(chan struct{})}
+func newWire(conn net.Conn, timeout time.Duration) *wire {
+	w := &wire{conn: conn, timeout: timeout, replies: make(chan []byte, maxBatch), ended: make(chan struct{})}
 	go func() {
 		w.err = w.read()
 		close(w.ended)
@@ -273,7 +273,7 @@ func (w *wire) read() error {
 
 // exchange sends n commands, and returns the last of their replies.
 func (w *wire) exchange(commands []byte, n int) (reply []byte, err error) {
-	_ = w.conn.SetDeadline(time.Now().Add(exchangeTimeout))
+	_ = w.conn.SetDeadline(time.Now().Add(w.timeout))
 	defer func() { _ = w.conn.SetDeadline(time.Time{}) }()
 	if _, err := w.conn.Write(commands); err != nil {
 		return nil, err

@@ -2,8 +2,11 @@ package registry
 
 import (
 	"bufio"
+	"context"
 	"net"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
@@ -11,18 +14,14 @@ import (
 )
 
 func TestLinkMakesUpForWhatALookupdMissed(t *testing.T) {
-	t.Parallel()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
+	synctest.Test(t, testLinkMakesUp)
+}
+
+func testLinkMakesUp(t *testing.T) {
+	accepted := make(chan net.Conn)
 	// session accepts a connection, answers the given commands and hangs up.
 	session := func(beforeReply func(), commands ...string) {
-		conn, err := l.Accept()
-		if err != nil {
-			t.Fatal(err)
-		}
+		conn := <-accepted
 		defer conn.Close()
 		_ = conn.SetDeadline(time.Now().Add(time.Minute))
 		in := bufio.NewReader(conn)
@@ -41,13 +40,35 @@ func TestLinkMakesUpForWhatALookupdMissed(t *testing.T) {
 			read(want)
 			_, _ = conn.Write(protocol.AppendSized(nil, protocol.OK))
 		}
+		synctest.Wait() // until the link has taken in the replies
 	}
 	o := options(faultfs.New(), "a")
-	o.Lookupds = []string{l.Addr().String()}
+	o.Lookupds = []string{"lookupd.invalid:4160"}
+	o.dial = func(ctx context.Context, _, _ string) (net.Conn, error) {
+		client, server := net.Pipe()
+		select {
+		case accepted <- server:
+			return client, nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
 	r := start(t, o, "bare", "t x", "t y")
 	session(func() {}, "REGISTER bare", "REGISTER t x", "REGISTER t y")
 	session(func() {
 		r.Removed("t", "x")
 		r.Added("t", "z")
 	}, "UNREGISTER t x", "REGISTER bare", "REGISTER t y", "REGISTER t z")
+}
+
+func TestLinkThatFallsBehindKeepsItsDeletions(t *testing.T) {
+	l := newLink(nil, "lookupd.invalid:4160")
+	l.http, l.limit = "lookupd.invalid:4161", 1
+	kept, dropped, deleted := command{topic: "a"}, command{topic: "b"}, command{unregister: true, topic: "c"}
+	for _, c := range []command{kept, dropped, deleted} {
+		l.enqueue(c)
+	}
+	if !l.overflow || !slices.Equal(l.queue, []command{kept, deleted}) {
+		t.Errorf("overflow %v, queue %q", l.overflow, l.queue)
+	}
 }

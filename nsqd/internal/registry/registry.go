@@ -52,6 +52,10 @@ type Options struct {
 	// ConnectTimeout and RequestTimeout bound asking one of them for a
 	// topic's channels. Zero means 2 and 5 seconds.
 	ConnectTimeout, RequestTimeout time.Duration
+
+	// Tests replace these.
+	exchangeTimeout time.Duration
+	dial            func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // A Registry is the broker's directory. It is safe for concurrent use.
@@ -75,6 +79,10 @@ type Registry struct {
 func New(o Options) (*Registry, error) {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, 5*time.Second)
+	o.exchangeTimeout = cmp.Or(o.exchangeTimeout, exchangeTimeout)
+	if o.dial == nil {
+		o.dial = (&net.Dialer{Timeout: o.exchangeTimeout}).DialContext
+	}
 	hostname, _ := os.Hostname() // without one, the addresses must be given
 	o.Node.Hostname = cmp.Or(o.Node.Hostname, hostname)
 	o.Node.BroadcastAddress = cmp.Or(o.Node.BroadcastAddress, o.Node.Hostname)

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,7 +40,8 @@ func (l *logBuffer) logger() *slog.Logger { return slog.New(slog.NewTextHandler(
 
 func options(fs *faultfs.FS, host string) Options {
 	return Options{
-		FS: fs, Dir: "/", RequestTimeout: time.Minute,
+		FS: fs, Dir: "/",
+		ConnectTimeout: time.Minute, RequestTimeout: time.Minute, exchangeTimeout: time.Minute,
 		Node: cluster.Node{BroadcastAddress: host, TCPPort: 4150, HTTPPort: 4151, Weight: 3},
 	}
 }
@@ -118,15 +120,15 @@ func TestNewNodeGetsChannelsByGossip(t *testing.T) {
 	for _, channel := range []string{"x", "y", "tail#ephemeral"} {
 		a.Added("t", channel)
 	}
-	settled := make(chan struct{})
-	o.FS, o.Node.BroadcastAddress, o.OnSettled = faultfs.New(), "b", func() { close(settled) }
+	var settled atomic.Bool
+	o.FS, o.Node.BroadcastAddress, o.OnSettled = faultfs.New(), "b", func() { settled.Store(true) }
 	o.Gossip.Join = []string{a.Member().Addr().String()}
 	b := start(t, o)
 	expectChannels(t, b, "t", "[] false")
 	if err := a.Start(); err != nil {
 		t.Fatal(err)
 	}
-	<-settled
+	await(t, "true", func() string { return fmt.Sprint(settled.Load()) })
 	expectChannels(t, b, "t", "[x y] true")
 }
 
