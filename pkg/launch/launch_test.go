@@ -157,6 +157,15 @@ func TestLogIsBounded(t *testing.T) {
 	}
 }
 
+func TestAddressesInJSONLogs(t *testing.T) {
+	w := newWatcher([]Listener{TCP, HTTP})
+	fmt.Fprintln(w, `{"level":"INFO","msg":"HTTP: listening on /a\\b.sock","program":"nsqd"}`)
+	fmt.Fprintln(w, `{"level":"INFO","msg":"TCP: listening on 127.0.0.1:1","program":"nsqd"}`)
+	if w.addrs[TCP] != "127.0.0.1:1" || w.addrs[HTTP] != `/a\b.sock` {
+		t.Errorf("addresses = %q", w.addrs)
+	}
+}
+
 // FuzzWatcher checks that an address is found after any noise, however the output is split.
 func FuzzWatcher(f *testing.F) {
 	f.Add("", uint8(0))

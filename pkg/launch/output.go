@@ -2,6 +2,7 @@ package launch
 
 import (
 	"bytes"
+	"encoding/json"
 	"slices"
 	"strings"
 	"sync"
@@ -66,6 +67,10 @@ func (w *watcher) Write(p []byte) (int, error) {
 }
 
 func (w *watcher) scan(line string) {
+	var record struct{ Msg string } // under --log-format=json
+	if json.Unmarshal([]byte(line), &record) == nil {
+		line = record.Msg
+	}
 	w.missing = slices.DeleteFunc(w.missing, func(l Listener) bool {
 		_, addr, found := strings.Cut(line, string(l)+": listening on ")
 		if found {

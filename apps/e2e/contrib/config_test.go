@@ -45,12 +45,12 @@ func runConfigs(t *testing.T, edit func(string) string, seedFlags ...string) *ri
 	name := "--cluster-name=" + rig.Name(t)
 	seed := rig.Millrace.Lookupd(t, append(seedFlags, name, rig.Gossip)...)
 	join := "--join=" + seed.Gossip
-	const noHTTPS, text = "--https-address=", "--log-format=text" // ports are read from text logs
+	const noHTTPS = "--https-address="
 
-	lookupd := rig.Millrace.Lookupd(t, config("nsqlookupd"), name, join, noHTTPS, text)
-	node := rig.Millrace.NSQD(t, config("nsqd"), name, join, noHTTPS, text)
+	lookupd := rig.Millrace.Lookupd(t, config("nsqlookupd"), name, join, noHTTPS)
+	node := rig.Millrace.NSQD(t, config("nsqd"), name, join, noHTTPS)
 	lookupd.AwaitNodes(t, node)
-	admin := rig.Millrace.Admin(t, config("nsqadmin"), "--lookupd-http-address="+lookupd.HTTP, text)
+	admin := rig.Millrace.Admin(t, config("nsqadmin"), "--lookupd-http-address="+lookupd.HTTP)
 	admin.Await(t, "/api/nodes", rig.Object{"nodes": []rig.Object{{"tcp_port": rig.Port(node.TCP)}}})
 
 	for _, d := range []*rig.Daemon{admin, node, lookupd} {
