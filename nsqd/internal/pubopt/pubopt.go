@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/url"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,6 +30,9 @@ const (
 	maxToken = 256
 	// maxPattern bounds to_re, which is compiled on the publish path.
 	maxPattern = 1024
+	// maxPatternSteps bounds it with its counted repeats written out, which
+	// could otherwise turn a kilobyte into tens of megabytes.
+	maxPatternSteps = 4096
 
 	headerPrefix   = "h."
 	reservedHeader = "millrace-"
@@ -199,10 +203,28 @@ func (p *parser) setPattern(expr string) (err error) {
 	if len(expr) > maxPattern {
 		return fmt.Errorf("is longer than %d bytes", maxPattern)
 	}
+	if tree, err := syntax.Parse(expr, syntax.Perl); err == nil && steps(tree) > maxPatternSteps {
+		return fmt.Errorf("has more than %d elements once its repeats are written out", maxPatternSteps)
+	}
 	if p.ToPattern, err = regexp.Compile(expr); err != nil {
 		return fmt.Errorf("must be a regular expression: %q", err.Error())
 	}
 	return nil
+}
+
+// steps estimates the size of re's compiled form.
+func steps(re *syntax.Regexp) int {
+	n := 1
+	if re.Op == syntax.OpLiteral {
+		n = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		n += steps(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		n *= max(re.Min, re.Max, 1)
+	}
+	return n
 }
 
 func (p *parser) setMandatory(value string) (err error) {

@@ -119,3 +119,16 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestAPatternCannotGrowByRepeats(t *testing.T) {
+	for expr, allowed := range map[string]bool{
+		`^[a-z]{1,64}(#ephemeral)?$`:                true,
+		strings.Repeat("a", maxPattern):             true,
+		"(" + strings.Repeat("a", 1000) + "){1000}": false,
+		strings.Repeat("(a{30}){30,}", 10):          false,
+	} {
+		if _, err := FromValues(map[string][]string{"to_re": {expr}}, Limits{}); (err == nil) != allowed {
+			t.Errorf("%.40s: got %v, want allowed = %v", expr, err, allowed)
+		}
+	}
+}
