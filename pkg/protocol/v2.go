@@ -22,11 +22,11 @@ const (
 )
 
 const (
-	// FrameHeaderSize is the length of a frame's size and type.
-	FrameHeaderSize = 8
-	// MessageHeaderSize is the length of the timestamp, attempts and id that
+	// frameHeaderSize is the length of a frame's size and type.
+	frameHeaderSize = 8
+	// messageHeaderSize is the length of the timestamp, attempts and id that
 	// come before the body in a message frame.
-	MessageHeaderSize = 8 + 2 + IDLength
+	messageHeaderSize = 8 + 2 + IDLength
 )
 
 // The fixed responses.
@@ -75,7 +75,7 @@ func AppendFrame[T ~string | ~[]byte](dst []byte, t FrameType, data T) []byte {
 // AppendMessageHeader appends all of a message frame but its body, which the
 // caller must send next. The timestamp is in Unix nanoseconds.
 func AppendMessageHeader(dst []byte, timestamp int64, attempts uint16, id ID, bodySize int) []byte {
-	dst = appendFrameHeader(dst, FrameMessage, MessageHeaderSize+bodySize)
+	dst = appendFrameHeader(dst, FrameMessage, messageHeaderSize+bodySize)
 	dst = binary.BigEndian.AppendUint64(dst, uint64(timestamp))
 	dst = binary.BigEndian.AppendUint16(dst, attempts)
 	return AppendID(dst, id)
