@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/nsqio/go-nsq"
 
@@ -28,13 +29,16 @@ func Example() {
 	stopped := make(chan error)
 	go func() { stopped <- daemon.Run(ctx) }()
 
-	producer, err := nsq.NewProducer(daemon.TCPAddr().String(), nsq.NewConfig())
+	config := nsq.NewConfig()
+	config.DialTimeout, config.WriteTimeout = 30*time.Second, 30*time.Second // for a busy machine
+
+	producer, err := nsq.NewProducer(daemon.TCPAddr().String(), config)
 	check(err)
 	producer.SetLoggerLevel(nsq.LogLevelError)
 	check(producer.Publish("greetings", []byte("hello")))
 	producer.Stop()
 
-	consumer, err := nsq.NewConsumer("greetings", "printer", nsq.NewConfig())
+	consumer, err := nsq.NewConsumer("greetings", "printer", config)
 	check(err)
 	consumer.SetLoggerLevel(nsq.LogLevelError)
 	bodies := make(chan string, 1)

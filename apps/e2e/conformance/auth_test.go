@@ -14,7 +14,7 @@ var everything = rig.Grant(".*", ".*", "publish", "subscribe")
 func guarded(t *testing.T, kit rig.Kit, flags ...string) (*rig.Daemon, *rig.AuthServer) {
 	t.Helper()
 	auth := rig.StartAuthServer(t, nil)
-	return kit.NSQD(t, append(flags, auth.Flag())...), auth
+	return kit.NSQD(t, patient(append(flags, auth.Flag())...)...), auth
 }
 
 // authCode sends AUTH, and returns "OK" or the error's code.
@@ -196,7 +196,7 @@ func TestAuthOverTLS(t *testing.T) {
 		serverCert, clientCert := ca.Issue(t, "auth"), ca.Issue(t, "ann")
 		auth := rig.StartAuthServer(t, &serverCert)
 		auth.Allow("s", everything)
-		node := kit.NSQD(t, ca.Flags(t, "--tls-client-auth-policy=require-verify", "--auth-http-address=https://"+auth.Addr+"/own/path")...)
+		node := kit.NSQD(t, ca.Flags(t, patient("--tls-client-auth-policy=require-verify", "--auth-http-address=https://"+auth.Addr+"/own/path")...)...)
 
 		c, err := secure(t, node, ca.Client(&clientCert))
 		rig.Must(t, err)

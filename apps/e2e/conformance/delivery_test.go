@@ -112,7 +112,10 @@ func TestTimeoutFreesTheSlot(t *testing.T) {
 		node, topic := hasty(t, kit), rig.Name(t)
 		node.Publish(t, topic, "m")
 		c := node.Subscribe(t, topic, "c", 1)
-		expectRedelivery(t, c, c.Message())
+		// On a stalled machine, an attempt may time out before it is sent.
+		if first, again := c.Message(), c.Message(); again.ID != first.ID || again.Attempts <= first.Attempts {
+			t.Errorf("got %+v after %+v", again, first)
+		}
 	})
 }
 

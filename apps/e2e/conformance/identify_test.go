@@ -158,8 +158,13 @@ func sampled(t *testing.T, kit rig.Kit, n int, rates ...int) int64 {
 	c.Sub(topic, "c", 2500)
 	node.Publish(t, topic, slices.Repeat([]string{"m"}, n)...)
 	node.AwaitChannel(t, topic, "c", rig.Object{"message_count": n, "depth": 0})
-	c.Sync()
-	channel := node.Channel(t, topic, "c")
+	// A message may be in flight for a moment before sampling passes over it.
+	var channel rig.Object
+	rig.Until(t, "all that is in flight has been sent", func() bool {
+		c.Sync()
+		channel = node.Channel(t, topic, "c")
+		return channel.Int("in_flight_count") == channel.List("clients")[0].Int("message_count")
+	})
 	channel.Expect(t, rig.Object{"requeue_count": 0, "timeout_count": 0, "deferred_count": 0})
 	return channel.Int("in_flight_count")
 }

@@ -21,6 +21,13 @@ const (
 	maxConsumers = 2
 )
 
+// patient returns flags, and those that let an nsqd wait for a slow auth server
+// or lookupd as long as a test would.
+func patient(flags ...string) []string {
+	return append(flags,
+		fmt.Sprint("--http-client-connect-timeout=", rig.Patience), fmt.Sprint("--http-client-request-timeout=", rig.Patience))
+}
+
 // plain returns the shared nsqd that has default settings.
 func plain(t *testing.T, kit rig.Kit) *rig.Daemon {
 	t.Helper()

@@ -95,7 +95,7 @@ func TestChannelsArePrecreated(t *testing.T) {
 		first, second := lookupds.Lookupd(t), lookupds.Lookupd(t)
 		first.Create(t, "t", "a", "e#ephemeral")
 		second.Create(t, "t", "b")
-		node := nodes.NSQD(t, registersWith(first), registersWith(second))
+		node := nodes.NSQD(t, patient(registersWith(first), registersWith(second))...)
 		node.Create(t, "sign")
 		awaitRegistered(t, node, "sign", first, second)
 

@@ -193,7 +193,7 @@ func TestUnixSockets(t *testing.T) {
 		auth := rig.StartAuthServer(t, nil)
 		auth.Allow("s", everything)
 
-		node := kit.NSQD(t, "--tcp-address="+dir+"/tcp", "--http-address="+dir+"/http", auth.Flag())
+		node := kit.NSQD(t, patient("--tcp-address="+dir+"/tcp", "--http-address="+dir+"/http", auth.Flag())...)
 		node.Get(t, "/info").JSON().Expect(t, rig.Object{"tcp_port": -1, "http_port": -1})
 		c := node.Dial(t)
 		c.Auth("s")
