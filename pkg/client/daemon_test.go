@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/nsqio/go-nsq"
 
@@ -40,15 +41,21 @@ func startDaemon() daemon {
 	return started
 }
 
+// patient makes a config wait out a busy machine: go-nsq allows one second.
+func patient(config *nsq.Config) *nsq.Config {
+	config.DialTimeout, config.WriteTimeout = time.Minute, time.Minute
+	return config
+}
+
 func (d daemon) producer() *nsq.Producer {
-	p := must(nsq.NewProducer(d.tcp, nsq.NewConfig()))
+	p := must(nsq.NewProducer(d.tcp, patient(nsq.NewConfig())))
 	p.SetLogger(nil, nsq.LogLevelError)
 	return p
 }
 
 // consume connects a consumer, and returns the function that stops it.
 func (d daemon) consume(topic, channel string, config *nsq.Config, h nsq.Handler) (stop func()) {
-	c := must(nsq.NewConsumer(topic, channel, config))
+	c := must(nsq.NewConsumer(topic, channel, patient(config)))
 	c.SetLogger(nil, nsq.LogLevelError)
 	c.AddHandler(h)
 	check(c.ConnectToNSQD(d.tcp))

@@ -113,7 +113,11 @@ func ExamplePool() {
 	ctx := context.Background()
 
 	// An nsqd answers lookups too.
-	pool := must(client.NewPool(ctx, client.PoolConfig{Lookupds: []string{nsqd.http}, Timeout: time.Minute}))
+	pool := must(client.NewPool(ctx, client.PoolConfig{
+		Lookupds: []string{nsqd.http},
+		NSQ:      patient(nsq.NewConfig()),
+		Timeout:  time.Minute,
+	}))
 	defer pool.Close()
 	check(pool.Publish(ctx, "orders", client.Options{}, []byte("to any node")))
 	check(pool.PublishByKey(ctx, "orders", client.Options{Keys: []string{"customer-42"}}, []byte("to this key's node")))

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nsqio/go-nsq"
 
@@ -23,7 +24,7 @@ type sender struct {
 func (s *sender) id(n int64) string { return fmt.Sprint(s.name, "-", n) }
 
 // run publishes until the node goes down, or until more reports false.
-func (s *sender) run(l *life, p *nsq.Producer, more func() bool) {
+func (s *sender) run(l *life, p *nsq.Producer, more func(*life) bool) {
 	// Not every kill falls between a write and its answer, so also act as if
 	// the last answers had been lost.
 	for n := max(s.done.Load()-3, 0); ; n++ {
@@ -33,7 +34,7 @@ func (s *sender) run(l *life, p *nsq.Producer, more func() bool) {
 			}
 		}
 		if n == s.done.Load() {
-			if s.done.Add(1); !more() {
+			if s.done.Add(1); !more(l) {
 				return
 			}
 		}
@@ -54,7 +55,7 @@ func TestExactlyOnceThroughKills(t *testing.T) {
 }
 
 func testExactlyOnce(t *testing.T, steps func(string) []client.Options) {
-	const kills, perLife = 4, 25
+	const kills, perLife, maxBacklog = 4, 25, 300
 	node := rig.Millrace.NSQD(t, "--max-bytes-per-file=4096", "--msg-timeout=10m")
 	node.Put(t, "/policy?topic=orders", `{"retention":"1h","dedup_window":"1h"}`).OK()
 	node.Create(t, "orders", "billing")
@@ -65,8 +66,9 @@ func testExactlyOnce(t *testing.T, steps func(string) []client.Options) {
 		ids       = map[string]string{} // by body
 		confirmed = map[string]bool{}
 		confirms  atomic.Int64
+		published atomic.Int64
 	)
-	begin := func(more func() bool) *life {
+	begin := func(more func(*life) bool) *life {
 		l := newLife(t, node)
 		for range 2 {
 			l.consume("orders", "billing", 8, func(m *client.Message) error {
@@ -99,13 +101,19 @@ func testExactlyOnce(t *testing.T, steps func(string) []client.Options) {
 
 	for range kills {
 		goal := confirms.Load() + perLife*int64(len(senders))
-		l := begin(func() bool { return true })
+		l := begin(func(l *life) bool {
+			// However slow the consumers are, the last life must drain the backlog.
+			for published.Add(1); published.Load()-confirms.Load() > maxBacklog && l.ctx.Err() == nil; {
+				time.Sleep(time.Millisecond)
+			}
+			return true
+		})
 		rig.Until(t, "messages flow", func() bool { return confirms.Load() >= goal })
 		l.end(true)
 		node.Restart(t)
 	}
 	var stopped atomic.Int64
-	l := begin(func() bool { stopped.Add(1); return false })
+	l := begin(func(*life) bool { stopped.Add(1); return false })
 	rig.Until(t, "every publish is answered", func() bool { return stopped.Load() == int64(len(senders)) })
 	node.AwaitChannel(t, "orders", "billing", drained)
 	node.AwaitTopic(t, "orders", rig.Object{"staged_count": 0})

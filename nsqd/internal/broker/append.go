@@ -16,6 +16,7 @@ const recordOverhead = 64
 type appendMode struct {
 	atomic  bool // all or none
 	durable bool // fsync, whatever the topic's mode
+	prepaid bool // max_bytes has let these bytes in already, when they were staged
 }
 
 // appended is what a publish needs to know once the topic's lock is gone.
@@ -91,7 +92,7 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 	if len(d.entries) == 0 {
 		return done, nil
 	}
-	if err := t.admit(d.bytes, now); err != nil {
+	if err := t.admit(d.bytes, now, mode.prepaid); err != nil {
 		return done, err
 	}
 	for i := 0; mode.atomic && i < len(d.entries)-1; i++ {

@@ -74,6 +74,7 @@ type Broker struct {
 
 	mu     sync.RWMutex
 	topics map[string]*Topic
+	making map[string]bool // topics that count against MaxTopics, but are not yet listed
 	closed bool
 }
 
@@ -90,6 +91,7 @@ func Open(o Options) (*Broker, error) {
 		store:  diskqueue.NewStore(diskqueue.StoreOptions{CacheBytes: cacheBytes, Logger: o.Logger}),
 		syncs:  make(chan struct{}, parallelism),
 		topics: make(map[string]*Topic),
+		making: make(map[string]bool),
 	}
 	b.budget.Max = int64(o.MaxLedgerEntries)
 	b.sched.start, b.sched.base, b.sched.failed = time.Now(), o.Now().UnixNano(), b.failed
@@ -221,12 +223,10 @@ func (b *Broker) makeTopic(name string) (*Topic, error) {
 	if t, err := b.Topic(name); !errors.Is(err, ErrTopicNotFound) {
 		return t, err
 	}
-	b.mu.RLock()
-	count := len(b.topics)
-	b.mu.RUnlock()
-	if limit := b.opts.MaxTopics; limit > 0 && count >= limit {
-		return nil, fmt.Errorf("%w: the node has %d topics (--max-topics)", ErrLimit, limit)
+	if err := b.reserve(name); err != nil {
+		return nil, err
 	}
+	defer b.unreserve(name)
 	if !protocol.IsEphemeral(name) {
 		if err := b.claimSpace(newTopicBytes); err != nil {
 			return nil, err
@@ -244,6 +244,23 @@ func (b *Broker) makeTopic(name string) (*Topic, error) {
 	return t, t.refresh()
 }
 
+// reserve takes one of MaxTopics for a topic that is about to be made.
+func (b *Broker) reserve(name string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if limit := b.opts.MaxTopics; limit > 0 && len(b.topics)+len(b.making) >= limit {
+		return fmt.Errorf("%w: the node has %d topics (--max-topics)", ErrLimit, limit)
+	}
+	b.making[name] = true
+	return nil
+}
+
+func (b *Broker) unreserve(name string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.making, name)
+}
+
 func (b *Broker) add(t *Topic) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -251,6 +268,7 @@ func (b *Broker) add(t *Topic) bool {
 		return false
 	}
 	b.topics[t.name] = t
+	delete(b.making, t.name)
 	t.announce()
 	return true
 }
@@ -325,31 +343,3 @@ func (b *Broker) refreshAll() {
 // SetDraining says whether to refuse new messages. Commits, aborts and replies
 // still go through, as they end work that is already here.
 func (b *Broker) SetDraining(on bool) { b.draining.Store(on) }
-
-// nameLocks lets one goroutine at a time create or delete a given topic.
-type nameLocks struct {
-	mu   sync.Mutex
-	held map[string]chan struct{}
-}
-
-func (n *nameLocks) lock(name string) (unlock func()) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for n.held[name] != nil {
-		released := n.held[name]
-		n.mu.Unlock()
-		<-released
-		n.mu.Lock()
-	}
-	if n.held == nil {
-		n.held = make(map[string]chan struct{})
-	}
-	released := make(chan struct{})
-	n.held[name] = released
-	return func() {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		delete(n.held, name)
-		close(released)
-	}
-}

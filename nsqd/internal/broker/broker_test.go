@@ -56,6 +56,18 @@ func TestPublishDuringCreateFollowsBacklog(t *testing.T) {
 	})
 }
 
+func TestTopicBeingMadeCountsAgainstTheLimit(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run("option MaxTopics=2; restart; pub t a; fail EIO list; pub u a => EIO")
+		var refusal string
+		s.during(faultfs.List, "*topic-v*", func() { refusal = s.pub("w", "a") })
+		s.run("pub v a; listed => t/ v/")
+		if refusal != "Limit" {
+			t.Errorf("a third topic, made beside the second: %q", refusal)
+		}
+	})
+}
+
 func TestPreCreationSurvivesAnyKill(t *testing.T) {
 	withNode(t, func(t *testing.T, s *script) {
 		s.run("cluster t x y")

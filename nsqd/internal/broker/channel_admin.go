@@ -53,45 +53,37 @@ func (c *Channel) Seek(to policy.Position) (previous, now uint64, err error) {
 		}
 		t.mu.Lock()
 		mark := t.state.Mark
+		c.fallBehind() // or what is published meanwhile would go to the old queue
 		t.mu.Unlock()
 		now = min(now, mark)
-		if previous, err = c.replay(now, mark); err != nil {
-			t.sweepJob.within(retryDelay) // which takes in the rest
+		previous, err = c.replay(now, mark)
+		caughtUp := c.catchUp(arrivals)
+		if err != nil {
 			return err
 		}
 		t.sweepJob.within(sweepDelay)
-		return errors.Join(c.catchUp(arrivals), t.withRoom(c.persist))
+		return errors.Join(caughtUp, t.withRoom(c.persist))
 	})
 	return previous, now, err
 }
 
 // replay starts the channel afresh with [first, end), and returns its floor as
-// it was. Nothing is saved meanwhile, as the journal can't hold the due times
-// that wait for their messages. The caller holds the topic's admin.
+// it was. A stand-in reads the log first, so a failed read changes nothing. The
+// caller holds the topic's admin.
 func (c *Channel) replay(first, end uint64) (previous uint64, err error) {
-	c.saving.Lock()
-	defer c.saving.Unlock()
-	err = c.change(func(int64) error {
-		previous = c.queue.Floor()
-		c.queue.Reset(first, true)
-		c.behind, c.rewrite = true, true
-		c.suspended++
-		return nil
-	})
-	if err != nil {
+	standIn := &Channel{topic: c.topic, name: c.name, ephemeral: c.ephemeral}
+	standIn.adopt(queue.New(first), c.bind)
+	if err := standIn.walkTo(end, replay); err != nil {
 		return 0, err
 	}
-	defer c.resume()
-	return previous, c.walkTo(end, replay)
-}
-
-// resume undoes one increment of suspended.
-func (c *Channel) resume() {
-	now := c.now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.suspended--
-	c.dispatch(now)
+	err = c.change(func(int64) error {
+		previous = c.queue.Floor()
+		c.queue.Reset(standIn.queue)
+		c.dropped += standIn.dropped
+		c.rewrite = true
+		return nil
+	})
+	return previous, err
 }
 
 // Kick closes the connections with this remote address and requeues what they

@@ -62,13 +62,14 @@ func (c *Channel) bury() error {
 		m.Headers[headerDeadAt] = []string{b.opts.Now().UTC().Format(time.RFC3339)}
 		batch[i] = Publish{Count: 1, Body: p.message.Body, moved: m}
 	}
-	if err := b.storeMoved(destination{topic: deadTopic, channel: HeldChannel, dead: true}, batch); err != nil {
+	n, err := b.storeSome(destination{topic: deadTopic, channel: HeldChannel, dead: true}, batch)
+	if err != nil {
 		return fmt.Errorf("dead-letter from channel %s of topic %s to %s: %w", c.name, c.topic.name, deadTopic, err)
 	}
-	c.topic.logger.Warn("messages were dead-lettered", "channel", c.name, "count", len(parcels), "dead_topic", deadTopic)
+	c.topic.logger.Warn("messages were dead-lettered", "channel", c.name, "count", n, "dead_topic", deadTopic)
 	return c.change(func(int64) error {
-		c.dead += uint64(len(parcels))
-		c.letGo(parcels, generation)
+		c.dead += uint64(n)
+		c.letGo(parcels[:n], generation)
 		return nil
 	})
 }

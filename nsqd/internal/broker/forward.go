@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -73,12 +74,10 @@ func (c *Channel) forward() error {
 		err = nil
 	}
 	if len(batch) > 0 {
-		if storeErr := c.topic.broker.storeMoved(destination{topic: target}, batch); storeErr != nil {
-			k.giveBack(runs, nil)
-			err = storeErr
-		} else {
-			k.Finish(ids, nil)
-		}
+		n, storeErr := c.topic.broker.storeSome(destination{topic: target}, batch)
+		k.giveBack(runs[n:], nil)
+		k.Finish(ids[:n], nil)
+		err = cmp.Or(storeErr, err)
 	}
 	if err != nil {
 		return fmt.Errorf("forward channel %s of topic %s to %s: %w", c.name, c.topic.name, target, err)

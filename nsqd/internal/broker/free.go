@@ -21,10 +21,7 @@ func (t *Topic) maxBytes() int64 {
 	return ephemeralMaxBytes
 }
 
-func (t *Topic) diskBytes() int64 {
-	_, staged := t.ledger.Staged()
-	return t.log.Bytes() + staged
-}
+func (t *Topic) diskBytes() int64 { return t.log.Bytes() + t.ledger.StageBytes() }
 
 // fits returns ErrTopicFull unless n more bytes stay under the topic's cap.
 func (t *Topic) fits(n int64) error {
@@ -36,10 +33,10 @@ func (t *Topic) fits(n int64) error {
 	return nil
 }
 
-// admit checks that n more bytes fit in the topic and on the disk. The caller
-// holds mu.
-func (t *Topic) admit(n, now int64) error {
-	if err := t.fits(n); err != nil {
+// admit checks that n more bytes fit on the disk, and unless they are prepaid in
+// the topic. The caller holds mu.
+func (t *Topic) admit(n, now int64, prepaid bool) error {
+	if err := t.fits(n); err != nil && !prepaid {
 		return err
 	}
 	if !t.ephemeral {
@@ -58,11 +55,15 @@ func (t *Topic) admit(n, now int64) error {
 	return nil
 }
 
-// shrinkFor makes room for n bytes under the topic's cap: retained data goes
-// first, and then, if the policy says so, the oldest. The caller holds admin.
+// shrinkFor makes room for n bytes under the topic's cap: what ended
+// transactions have left goes first, then retained data, and then, if the
+// policy says so, the oldest. The caller holds admin.
 func (t *Topic) shrinkFor(n int64) error {
-	if n > t.maxBytes() {
-		return t.fits(n)
+	if err := t.checked(t.ledger.Compact()); err != nil {
+		return err
+	}
+	if n+t.ledger.StageBytes() > t.maxBytes() {
+		return t.fits(n) // giving up the whole log would not do
 	}
 	enough := func() bool { return t.fits(n) == nil }
 	if err := t.freeRetained(enough); err != nil {

@@ -73,9 +73,7 @@ func (t *Topic) release(why intake) error {
 	if next := t.log.Next(); t.releasing() && t.state.Mark < next {
 		t.state.Mark = next
 		for _, c := range t.channels {
-			c.mu.Lock()
-			c.behind = true
-			c.mu.Unlock()
+			c.fallBehind()
 		}
 	}
 	t.mu.Unlock()
@@ -85,6 +83,14 @@ func (t *Topic) release(why intake) error {
 		errs = append(errs, c.catchUp(why))
 	}
 	return errors.Join(errs...)
+}
+
+// fallBehind has the channel take no offers until it has caught up from the
+// log. The caller holds the topic's mu.
+func (c *Channel) fallBehind() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.behind = true
 }
 
 // An intake says why a channel reads the log.
@@ -122,7 +128,6 @@ func (c *Channel) catchUp(why intake) error {
 	}
 	return c.change(func(int64) error {
 		c.behind = false
-		c.queue.EndReset()
 		return nil
 	})
 }

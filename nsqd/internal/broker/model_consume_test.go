@@ -245,7 +245,6 @@ func (m *model) seek() {
 		}
 	}
 	if m.drop(r, m.outcome(err), before); err != nil {
-		clear(r.delays)
 		return
 	}
 	for _, got := range replayed {

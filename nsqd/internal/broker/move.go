@@ -68,6 +68,19 @@ func (b *Broker) storeMoved(to destination, batch []Publish) error {
 	})
 }
 
+// storeSome is storeMoved for as much of the batch, from its start, as the
+// topic's cap lets in: the whole may be more than it ever would.
+func (b *Broker) storeSome(to destination, batch []Publish) (stored int, err error) {
+	for n := len(batch); n > 0; n /= 2 {
+		if err = b.storeMoved(to, batch[:n]); err == nil {
+			return n, nil
+		} else if !errors.Is(err, ErrTopicFull) {
+			break
+		}
+	}
+	return 0, err
+}
+
 // itemsFrom lists up to moveBatch unfinished messages in [from, to) that pass
 // keep, and returns where to go on from. The caller holds mu.
 func (c *Channel) itemsFrom(from, to uint64, keep func(queue.Item) bool) (items []queue.Item, next uint64) {
@@ -147,4 +160,13 @@ func (c *Channel) moveSome(from, to uint64, choose func(*Message) bool, store fu
 		c.letGo(chosen, generation)
 		return nil
 	})
+}
+
+// resume undoes one increment of suspended.
+func (c *Channel) resume() {
+	now := c.now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.suspended--
+	c.dispatch(now)
 }

@@ -112,7 +112,7 @@ func (t *Topic) stats(filter StatsFilter) TopicStats {
 
 	segments := t.log.Segments()
 	s.Segments, s.Damaged = len(segments), t.log.Damaged()
-	s.Staged, _ = t.ledger.Staged()
+	s.Staged = t.ledger.Staged()
 	if !t.ephemeral {
 		s.DiskBytes = t.diskBytes()
 	}

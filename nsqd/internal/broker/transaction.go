@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/ledger"
@@ -89,7 +90,7 @@ func (t *Topic) prepare(p *Publish) (int64, error) {
 	defer t.mu.Unlock()
 	m, err := t.describe(o)
 	if err == nil {
-		err = t.admit(size, t.broker.sched.now())
+		err = t.admit(size, t.broker.sched.now(), false)
 	}
 	if err != nil {
 		return size, err
@@ -128,11 +129,11 @@ func (t *Topic) commit(p *Publish) (int64, error) {
 	}
 	m := &tx.Meta
 	if m.Delay > 0 {
-		m.Due = t.broker.sched.now() + m.Delay
+		m.Due = later(t.broker.sched.now(), time.Duration(m.Delay))
 	}
 	m.Prepare, m.Delay, m.Commit = "", 0, p.Options.Commit
 	batch := []Publish{{Count: tx.Count, Bodies: tx.Bodies, moved: m}}
-	done, err := t.append(batch, appendMode{atomic: true})
+	done, err := t.append(batch, appendMode{atomic: true, prepaid: true})
 	p.ID, p.Stored = batch[0].ID, batch[0].Stored
 	return done.bytes, err
 }

@@ -230,7 +230,7 @@ func (l *Ledger) Sweep(now int64) (expired int, next int64, err error) {
 	if stage == nil {
 		return expired, next, l.Checkpoint()
 	}
-	return expired, next, l.freeStage(stage)
+	return expired, next, l.sweepStage(stage)
 }
 
 func earliest(times ...int64) (first int64) {

@@ -194,7 +194,7 @@ func TestOutcomesOutliveBothLogs(t *testing.T) {
 	o.must(o.Abort("aborted", o.now))
 	o.sweep(0)
 	o.free()
-	if messages, bytes := o.Staged(); messages != 0 || bytes != 0 {
+	if messages, bytes := o.Staged(), o.StageBytes(); messages != 0 || bytes != 0 {
 		t.Errorf("%d messages are staged in %d bytes", messages, bytes)
 	}
 	o.open(o.fs.Crash(0))
@@ -229,7 +229,7 @@ func TestStragglerPinsOnlyItself(t *testing.T) {
 	}
 	o.must(o.stage.Roll())
 	o.sweep(0)
-	if messages, bytes := o.Staged(); messages != 1 || bytes > 1000 {
+	if messages, bytes := o.Staged(), o.StageBytes(); messages != 1 || bytes > 1000 {
 		t.Errorf("%d messages are staged in %d bytes", messages, bytes)
 	}
 	o.open(o.fs.Crash(0))

@@ -188,40 +188,78 @@ func (l *Ledger) readStaged(e entry) (Transaction, error) {
 	return tx, nil
 }
 
-// Staged returns how many messages await a commit or an abort, and the disk
-// space that staging takes.
-func (l *Ledger) Staged() (messages int, bytes int64) {
+// Staged returns how many messages await a commit or an abort.
+func (l *Ledger) Staged() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stage == nil {
-		return 0, 0
+		return 0
 	}
-	messages = l.live.Len()
+	messages := l.live.Len()
 	for _, m := range l.unsaved {
 		if m.kind != dedupMark {
 			messages -= int(l.staged.entries[m.key].count)
 		}
 	}
-	return max(messages, 0), l.stage.Bytes()
+	return max(messages, 0)
+}
+
+// stageLog returns the staged log, or nil if there has been no need for one.
+func (l *Ledger) stageLog() *diskqueue.Log {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stage
+}
+
+// StageBytes returns the disk space that staging takes.
+func (l *Ledger) StageBytes() int64 {
+	if stage := l.stageLog(); stage != nil {
+		return stage.Bytes()
+	}
+	return 0
 }
 
 // Sync makes every prepare and abort so far durable.
 func (l *Ledger) Sync() error {
-	l.mu.Lock()
-	stage := l.stage
-	l.mu.Unlock()
+	if stage := l.stageLog(); stage != nil {
+		return stage.Sync()
+	}
+	return nil
+}
+
+// Compact frees the space of ended transactions now, for an owner that is short
+// of it. So that asking again and again costs little, it does nothing until
+// they have one in stageSparse of the staged log's messages.
+func (l *Ledger) Compact() error {
+	stage := l.stageLog()
 	if stage == nil {
 		return nil
 	}
-	return stage.Sync()
+	held := 0
+	for _, s := range stage.Segments() {
+		held += s.Count
+	}
+	if ended := held - l.Staged(); ended <= 0 || ended*stageSparse < held {
+		return nil
+	}
+	if err := stage.Roll(); err != nil {
+		return err
+	}
+	return l.freeStage(stage, func(needed, count int) bool { return needed < count })
 }
 
-func (l *Ledger) freeStage(stage *diskqueue.Log) error {
-	if staged, bytes := l.Staged(); staged == 0 && bytes >= stageRollBytes {
+func (l *Ledger) sweepStage(stage *diskqueue.Log) error {
+	if l.Staged() == 0 && stage.Bytes() >= stageRollBytes {
 		if err := stage.Roll(); err != nil {
 			return err
 		}
 	}
+	return l.freeStage(stage, func(needed, count int) bool { return needed*stageSparse <= count })
+}
+
+// freeStage removes the sealed segments that hold nothing staged, and rewrites
+// those that are worth it.
+func (l *Ledger) freeStage(stage *diskqueue.Log, worth func(needed, count int) bool) error {
 	// Listed first, so that the checkpoint covers each abort that they hold.
 	segments := stage.Segments()
 	if err := l.Checkpoint(); err != nil {
@@ -236,7 +274,7 @@ func (l *Ledger) freeStage(stage *diskqueue.Log) error {
 		case !s.Sealed:
 		case needed == 0:
 			err = stage.Remove(s.First)
-		case needed*stageSparse <= s.Count:
+		case worth(needed, s.Count):
 			err = stage.Rewrite(s.First, live.Has)
 		}
 		if err != nil {

@@ -26,7 +26,7 @@ func TestDirty(t *testing.T) {
 		{"refund", func(q *Queue, h *Holder) { q.Release(h, 1, true) }, true},
 		{"drop", func(q *Queue, _ *Holder) { q.DropOldest(1) }, true},
 		{"pause", func(q *Queue, _ *Holder) { q.SetPaused(true) }, true},
-		{"reset", func(q *Queue, _ *Holder) { q.Reset(1, false) }, true},
+		{"reset", func(q *Queue, _ *Holder) { q.Reset(New(1)) }, true},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			q, h := filled(5, Rules{}), new(Holder)

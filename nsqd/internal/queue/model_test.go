@@ -26,7 +26,6 @@ type model struct {
 	rules   Rules
 	cursor  uint64
 	msgs    map[uint64]*message
-	kept    map[uint64]int64
 
 	frames [][]byte        // the journal
 	saved  map[uint64]Item // what it must load to
@@ -111,24 +110,27 @@ func (m *model) wait(seq uint64, attempts uint16, due int64, cause Cause) {
 	m.msgs[seq] = &message{Item: it, retry: attempts > 0}
 }
 
-func (m *model) add() {
+func (m *model) add() { m.addTo(m.q, nil) }
+
+// addTo adds some messages to q. Those that are deferred in old stay so.
+func (m *model) addTo(q *Queue, old map[uint64]*message) {
 	first := m.cursor + m.rng.Uint64N(2)*m.rng.Uint64N(30)
 	m.cursor = first + 1 + m.rng.Uint64N(8)
 	var due int64
 	var attempts uint16
 	switch m.rng.IntN(8) {
 	case 0:
-		m.q.Skip(m.cursor)
+		q.Skip(m.cursor)
 		return
 	case 1, 2:
 		due = m.now + m.rng.Int64N(40)
 	case 3:
 		attempts = uint16(m.rng.IntN(4))
 	}
-	m.q.AddWith(first, m.cursor, due, attempts)
+	q.AddWith(first, m.cursor, due, attempts)
 	for seq := first; seq < m.cursor; seq++ {
-		if old, ok := m.kept[seq]; ok {
-			m.wait(seq, attempts, old, Restarted)
+		if msg := old[seq]; msg != nil && msg.State == Deferred {
+			m.wait(seq, attempts, msg.Until, Restarted)
 		} else {
 			m.wait(seq, attempts, due, Restarted)
 		}
@@ -339,20 +341,13 @@ func (m *model) setRules() {
 }
 
 func (m *model) reset() {
-	keepDue, kept := m.rng.IntN(3) > 0, map[uint64]int64{}
-	for seq, due := range m.kept {
-		if keepDue && seq >= m.cursor {
-			kept[seq] = due
-		}
-	}
-	for seq, msg := range m.msgs {
-		if keepDue && msg.State == Deferred {
-			kept[seq] = msg.Until
-		}
-	}
 	m.cursor -= m.rng.Uint64N(min(m.cursor, 60))
-	m.msgs, m.kept = map[uint64]*message{}, kept
-	m.q.Reset(m.cursor, keepDue)
+	next, old := New(m.cursor), m.msgs
+	m.msgs = map[uint64]*message{}
+	for range m.rng.IntN(6) {
+		m.addTo(next, old)
+	}
+	m.q.Reset(next)
 }
 
 func (m *model) snapshot() {
@@ -391,7 +386,7 @@ func (m *model) checkJournal() {
 // restart goes on from the journal, without the changes since its last frame.
 func (m *model) restart() {
 	old := m.q
-	m.q, m.holders, m.kept = load(m.T, m.frames), [3]Holder{}, nil
+	m.q, m.holders = load(m.T, m.frames), [3]Holder{}
 	m.cursor = m.q.Cursor()
 	for seq, msg := range m.msgs {
 		// Only an at-most-once Take whose Return was not saved may be missing.

@@ -32,8 +32,7 @@ type Queue struct {
 	leases leaseTable
 
 	turns turns
-	keys  *keyOrder  // nil unless the order is ByKey
-	kept  *noteTable // due times from before a Reset, until EndReset
+	keys  *keyOrder // nil unless the order is ByKey
 
 	unsaved changes
 }
@@ -85,23 +84,10 @@ func (q *Queue) Add(first, end uint64) { q.AddWith(first, end, 0, 0) }
 func (q *Queue) AddWith(first, end uint64, due int64, attempts uint16) {
 	first = max(first, q.cursor)
 	q.Skip(end)
-	n := note{due: due, attempts: min(attempts, AttemptsLimit)}
-	if q.kept != nil {
-		for seq, old := range q.kept.between(first, end) {
-			if old.due != 0 {
-				q.admit(first, seq, n)
-				q.admit(seq, seq+1, note{due: old.due, attempts: n.attempts})
-				first = seq + 1
-			}
-		}
-	}
-	q.admit(first, end, n)
-}
-
-func (q *Queue) admit(first, end uint64, n note) {
 	if first >= end {
 		return
 	}
+	n := note{due: due, attempts: min(attempts, AttemptsLimit)}
 	q.open.Add(first, end)
 	if n == (note{}) {
 		q.ready.fresh.Add(first, end)
@@ -194,27 +180,22 @@ func (r *readySets) next(from uint64) (first, end uint64, ok bool) {
 	return first, end, ok
 }
 
-// Reset voids every message and delivery, puts the cursor anywhere, and raises
-// the generation. With keepDue, a message that is deferred now and is added
-// again before EndReset keeps its due time, though not its attempts.
-func (q *Queue) Reset(cursor uint64, keepDue bool) {
+// Reset voids every message and delivery, raises the generation, and takes over
+// the cursor and messages of next. That must be a New queue that has only been
+// added to, and is not used again. A message that is in both queues, and is
+// deferred now, keeps its due time, though not its attempts.
+func (q *Queue) Reset(next *Queue) {
 	for l, mask := range q.leases.between(0, seqset.Limit) {
 		q.leases.release(l, mask)
 	}
-	old := *q
-	*q = *New(cursor)
-	q.generation, q.paused, q.unsaved.dirty = old.generation+1, old.paused, true
-	q.SetRules(old.rules)
-	if !keepDue {
-		return
-	}
-	q.kept = &old.notes
-	if old.kept != nil { // the Reset before had not got this far
-		for seq, n := range old.kept.between(old.cursor, seqset.Limit) {
-			q.kept.put(seq, n)
+	for old := range q.deferred {
+		if seq := old.Seq; next.open.Has(seq) {
+			next.ready.fresh.Remove(seq, seq+1)
+			next.ready.retry.Remove(seq, seq+1)
+			next.notes.put(seq, note{due: old.Until, attempts: next.notes.get(seq).attempts})
 		}
 	}
+	next.generation, next.paused, next.unsaved.dirty = q.generation+1, q.paused, true
+	next.SetRules(q.rules)
+	*q = *next
 }
-
-// EndReset forgets the due times that Reset kept.
-func (q *Queue) EndReset() { q.kept = nil }

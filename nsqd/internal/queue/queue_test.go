@@ -182,14 +182,12 @@ func TestUnreadableKeyStopsTake(t *testing.T) {
 	wantTake(t, q, h, 9, 3, 4)
 }
 
-func TestResetKeepsDueTimesUntilEndReset(t *testing.T) {
+func TestResetKeepsTheDueTimesOfWhatItTakesOver(t *testing.T) {
 	q, h := filled(3, Rules{}), new(Holder)
 	wantTake(t, q, h, 3, 1, 2, 3)
 	q.Requeue(h, 2, 1, 49)
 	q.Requeue(h, 3, 1, 49)
-	q.Reset(1, true)
-	q.Add(1, 3)
-	q.EndReset()
+	q.Reset(filled(2, Rules{}))
 	q.Add(3, 4)
 	want := []Item{{Seq: 1}, {Seq: 2, State: Deferred, Until: 50}, {Seq: 3}}
 	if got := everything(q); !slices.Equal(got, want) || h.Held() != 0 || q.Generation() != 1 {
