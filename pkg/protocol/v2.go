@@ -22,8 +22,6 @@ const (
 )
 
 const (
-	// frameHeaderSize is the length of a frame's size and type.
-	frameHeaderSize = 8
 	// messageHeaderSize is the length of the timestamp, attempts and id that
 	// come before the body in a message frame.
 	messageHeaderSize = 8 + 2 + IDLength
