@@ -21,11 +21,9 @@ const (
 	FrameMessage
 )
 
-const (
-	// messageHeaderSize is the length of the timestamp, attempts and id that
-	// come before the body in a message frame.
-	messageHeaderSize = 8 + 2 + IDLength
-)
+// messageHeaderSize is the length of the timestamp, attempts and id that
+// come before the body in a message frame.
+const messageHeaderSize = 8 + 2 + IDLength
 
 // The fixed responses.
 const (
