@@ -82,8 +82,9 @@ func startMaker(t *testing.T, o Options) *maker {
 	b, err := broker.Open(c)
 	m.must(err)
 	d.broker.Store(b)
-	d.drainer, err = drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
+	drainer, err := drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
 	m.must(err)
+	d.drainer.Store(drainer)
 	m.must(d.registry.Start())
 	m.api = d.routes(b, &stats.Source{Broker: b}, measured)
 	return m

@@ -53,7 +53,7 @@ type Daemon struct {
 	policies atomic.Pointer[policy.Set]
 	broker   atomic.Pointer[broker.Broker]
 
-	drainer *drain.Drainer // set by Run before it lets clients in
+	drainer atomic.Pointer[drain.Drainer] // set by Run before it lets clients in
 }
 
 // New checks the options, locks the data directory and binds the ports. Clients

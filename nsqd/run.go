@@ -44,8 +44,8 @@ func (d *Daemon) Run(ctx context.Context) error {
 	d.serveHTTP(ctx, edges, front)
 	edges.Go(func() error { return d.start(ctx, stop, edges, front) })
 	err := edges.Wait()
-	if d.drainer != nil {
-		err = errors.Join(err, d.drainer.Conclude())
+	if drainer := d.drainer.Load(); drainer != nil {
+		err = errors.Join(err, drainer.Conclude())
 	}
 	return errors.Join(err, d.release())
 }
@@ -97,10 +97,11 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		return fmt.Errorf("open the data directory %s: %w", d.dir, err)
 	}
 	d.broker.Store(b)
-	d.drainer, err = drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
+	drainer, err := drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})
 	if err != nil {
 		return err
 	}
+	d.drainer.Store(drainer)
 	if err := d.registry.Start(); err != nil {
 		return err
 	}
@@ -126,7 +127,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	})
 	edges.Go(func() error {
 		defer stop()
-		d.drainer.Run(ctx)
+		drainer.Run(ctx)
 		return nil
 	})
 	if d.o.StatsdAddress != "" {
@@ -188,12 +189,13 @@ func (d *Daemon) routes(b *broker.Broker, source *stats.Source, measured *metric
 	httpd.Mount(router, httpd.Options{
 		Broker:  b,
 		Stats:   source,
-		Drainer: d.drainer,
+		Drainer: d.drainer.Load(),
 		Metrics: measured.Handler(source, member.Collector()),
 		Info: httpd.Info{
 			BroadcastAddress:       o.BroadcastAddress,
 			Hostname:               hostname(),
 			HTTPPort:               portOf(d.http, -1),
+			HTTPSPort:              portOf(d.https, 0),
 			TCPPort:                portOf(d.tcp, -1),
 			MaxHeartbeatInterval:   o.MaxHeartbeatInterval,
 			MaxOutputBufferSize:    o.MaxOutputBufferSize,

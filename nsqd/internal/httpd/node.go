@@ -21,6 +21,7 @@ type Info struct {
 	BroadcastAddress       string        `json:"broadcast_address"`
 	Hostname               string        `json:"hostname"`
 	HTTPPort               int           `json:"http_port"` // as listened on; -1 for a unix socket
+	HTTPSPort              int           `json:"https_port,omitempty"`
 	TCPPort                int           `json:"tcp_port"`
 	MaxHeartbeatInterval   time.Duration `json:"max_heartbeat_interval"`
 	MaxOutputBufferSize    int64         `json:"max_output_buffer_size"`
