@@ -174,11 +174,11 @@ func (v *view) revise(method string, key policy.Policy, body []byte, local []pol
 	if err != nil {
 		return e, badPolicy(err)
 	}
-	// A loop that concurrent writes have already made blocks no other change.
 	rules := v.policies()
-	if policy.NewSet(rules, local).CheckLoops() == nil || next.Fields["forward_to"] != nil {
-		rules = slices.DeleteFunc(rules, func(p policy.Policy) bool { return p.Topic == key.Topic && p.Channel == key.Channel })
-		err = policy.NewSet(append(rules, next), local).CheckLoops()
+	others := slices.DeleteFunc(slices.Clone(rules), func(p policy.Policy) bool { return p.Topic == key.Topic && p.Channel == key.Channel })
+	err = policy.NewSet(append(others, next), local).CheckLoops()
+	if err != nil && next.Fields["forward_to"] == nil && policy.NewSet(rules, local).CheckLoops() != nil {
+		err = nil // a loop that concurrent writes have already made blocks no other change
 	}
 	e.Value = strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
 	return e, badPolicy(err)

@@ -20,8 +20,9 @@ const (
 	maxEntries = 250_000
 	// maxPolicies bounds policies and their delete markers together.
 	maxPolicies = 10_000
-	// maxPolicyBytes bounds the JSON of all policies together.
-	maxPolicyBytes = 8 << 20
+	// maxPolicyBytes bounds the JSON of all policies together. Each write
+	// compiles them all again.
+	maxPolicyBytes = 2 << 20
 	// maxKeyBytes bounds each part of an entry's key.
 	maxKeyBytes = 300
 	// markerLifetime is how long the deletion of a name is remembered. A
