@@ -80,7 +80,8 @@ func (s *session) connect() error {
 		return err
 	}
 	s.client = fleet.New(fleet.Options{
-		ConnectTimeout: s.timeout, RequestTimeout: s.timeout, TLS: config, Token: token, UserAgent: version.Tool("nsqctl"),
+		ConnectTimeout: s.timeout, RequestTimeout: s.timeout, TLS: config, UserAgent: version.Tool("nsqctl"),
+		Token: token, SecureToken: fleet.AllHTTPS(s.address),
 	})
 	return nil
 }

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -42,8 +43,10 @@ func (c ctl) json(line string, code int) rig.Object {
 func twoNodes(t *testing.T, bodies ...string) (*rig.Cluster, ctl) {
 	t.Helper()
 	c := rig.StartCluster(t, 1, 2)
+	for _, member := range c.Members() {
+		member.Await(t, "/members", rig.Object{"settled": true})
+	}
 	for _, node := range c.Nodes {
-		node.Await(t, "/members", rig.Object{"settled": true})
 		node.Create(t, "orders", "billing")
 		node.Publish(t, "orders", bodies...)
 		node.AwaitChannel(t, "orders", "billing", rig.Object{"depth": len(bodies)})
@@ -180,6 +183,7 @@ func TestCtlRedrive(t *testing.T) {
 	nsqctl.run("policy set orders/billing max_attempts=1", 0)
 	nsqctl.run("peek orders/billing --dead", 0)
 	for _, node := range c.Nodes {
+		node.AwaitChannel(t, "orders", "billing", rig.Object{"dead_topic": rig.AnyString})
 		conn := node.Subscribe(t, "orders", "billing", 2)
 		conn.Req(conn.Message(), 0)
 		conn.Req(conn.Message(), 0)
@@ -281,6 +285,29 @@ func TestCtlTokensAndTLS(t *testing.T) {
 	secure := ctl{t, "https://" + node.HTTPS}
 	secure.run("status", 1, "certificate")
 	secure.run("peek orders --tls-root-ca-file="+ca.CertFile+" "+own, 0, "hello")
+}
+
+func TestCtlKeepsItsTokenOffPlainHTTP(t *testing.T) {
+	t.Parallel()
+	const token = "0123456789abcdef0123456789abcdef"
+	ca, tokens := rig.NewAuthority(t), "--token-file="+rig.File(t, "tokens", "ops admin "+token+"\n")
+	key := "--gossip-key-file=" + rig.File(t, "keys", base64.StdEncoding.EncodeToString([]byte(token)))
+	c := rig.StartCluster(t, 0, 1, tokens, key)
+	for range 2 {
+		host := launch.Loopback()
+		cert := ca.Issue(t, "nsqd", host)
+		c.Nodes = append(c.Nodes, rig.Millrace.Start(t, "nsqd", launch.Config{
+			Host: host, Args: append(c.Join(), tokens, key, "--tls-cert="+cert.CertFile, "--tls-key="+cert.KeyFile),
+		}))
+	}
+	for i, body := range []string{"on-plain", "on-first", "on-second"} {
+		c.Nodes[i].WithToken(token).Publish(t, "orders", body)
+	}
+	c.Settle(t)
+
+	peek := "peek orders --tls-root-ca-file=" + ca.CertFile + " --token-file=" + rig.File(t, "token", token)
+	ctl{t, "https://" + c.Nodes[1].HTTPS}.run(peek, 3, "on-first", "on-second", c.Nodes[0].HTTP+": UNAUTHORIZED: it serves no HTTPS")
+	ctl{t, c.Nodes[1].HTTP}.run(peek, 0, "on-plain", "on-first", "on-second")
 }
 
 func TestCtlUsage(t *testing.T) {

@@ -95,20 +95,6 @@ func (c *Client) Kick(ctx context.Context, addr string, t Target, client string)
 	return fetch[Kicked](ctx, c, addr, post("/channel/kick", query))
 }
 
-// Trimmed is the outcome of a trim.
-type Trimmed struct {
-	FirstSeq   uint64 `json:"first_seq"`
-	FreedBytes int64  `json:"freed_bytes"`
-	Dropped    int64  `json:"dropped"`
-}
-
-// Trim deletes a topic's retained messages before a position, and with force
-// its unfinished ones too.
-func (c *Client) Trim(ctx context.Context, addr, topic string, before policy.Position, force bool) (Trimmed, error) {
-	query := url.Values{"topic": {topic}, "before": {before.String()}, "force": {strconv.FormatBool(force)}}
-	return fetch[Trimmed](ctx, c, addr, post("/topic/trim", query))
-}
-
 // withLimit sets the limit parameter, unless zero asks for the route's default.
 func withLimit(query url.Values, limit int) url.Values {
 	if limit != 0 {

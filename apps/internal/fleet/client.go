@@ -22,6 +22,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -46,6 +47,10 @@ type Options struct {
 	TLS            *tls.Config   // for HTTPS; nil trusts the system's roots
 	Token          string        // sent as Authorization: Bearer
 	UserAgent      string
+
+	// SecureToken keeps the token off plain HTTP. A request that would carry it
+	// goes to the node's HTTPS port or, if the node has none, without it.
+	SecureToken bool
 }
 
 // A Client is safe for concurrent use. Those derived from it by the With
@@ -55,6 +60,7 @@ type Client struct {
 	upgrades  *sync.Map // address to the HTTPS origin that it has pointed to
 	timeout   time.Duration
 	token     string
+	secure    bool // see Options.SecureToken
 	userAgent string
 	forwarded string
 }
@@ -75,6 +81,7 @@ func New(o Options) *Client {
 		upgrades:  new(sync.Map),
 		timeout:   cmp.Or(o.RequestTimeout, DefaultRequestTimeout),
 		token:     o.Token,
+		secure:    o.SecureToken,
 		userAgent: o.UserAgent,
 	}
 }
@@ -143,14 +150,44 @@ func (c *Client) do(ctx context.Context, addr string, r request) ([]byte, error)
 	if err != nil {
 		return nil, err
 	}
-	body, err := c.send(ctx, origin, r)
-	refusal, ok := errors.AsType[*Error](err)
-	if !ok || refusal.Status != http.StatusForbidden || refusal.HTTPSPort == 0 || origin.Scheme == "https" {
+	if origin.Scheme == "https" {
+		return c.send(ctx, origin, r)
+	}
+	body, port, err := c.tryPlain(ctx, origin, r)
+	if port == 0 {
 		return body, err
 	}
-	origin.Scheme, origin.Host = "https", net.JoinHostPort(origin.Hostname(), strconv.Itoa(refusal.HTTPSPort))
+	origin.Scheme, origin.Host = "https", net.JoinHostPort(origin.Hostname(), strconv.Itoa(port))
 	c.upgrades.Store(addr, origin)
 	return c.send(ctx, origin, r)
+}
+
+// tryPlain makes a request over plain HTTP, or returns the HTTPS port to use instead.
+func (c *Client) tryPlain(ctx context.Context, origin url.URL, r request) (body []byte, httpsPort int, err error) {
+	if !c.secure || c.token == "" || r.open {
+		body, err = c.send(ctx, origin, r)
+		return body, upgradePort(err), err
+	}
+	var info Info
+	if body, err = c.send(ctx, origin, request{method: http.MethodGet, path: "/info", open: true}); err != nil {
+		return nil, upgradePort(err), err
+	}
+	if json.Unmarshal(body, &info) == nil && info.HTTPSPort > 0 {
+		return nil, info.HTTPSPort, nil
+	}
+	body, err = c.WithToken("").send(ctx, origin, r)
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Is(ErrDenied) {
+		refusal.Detail = "it serves no HTTPS, so the token was not sent; start it with --tls-cert, or give a plain HTTP address"
+	}
+	return body, 0, err
+}
+
+// upgradePort returns the HTTPS port that a refusal points to, or zero.
+func upgradePort(err error) int {
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusForbidden {
+		return refusal.HTTPSPort
+	}
+	return 0
 }
 
 func (c *Client) send(ctx context.Context, target url.URL, r request) ([]byte, error) {
@@ -193,6 +230,14 @@ func plain(err error) error {
 		return fmt.Errorf("no answer in time: %w", err)
 	}
 	return err
+}
+
+// AllHTTPS reports whether every address is an https:// URL.
+func AllHTTPS(addresses ...string) bool {
+	return !slices.ContainsFunc(addresses, func(addr string) bool {
+		origin, _ := parseAddress(addr) // a bad one has no scheme
+		return origin.Scheme != "https"
+	})
 }
 
 // CheckAddress says what is wrong with an address, if anything.

@@ -12,17 +12,12 @@ import (
 type Info struct {
 	Profile
 	StartTime int64 `json:"start_time"` // Unix seconds
+	HTTPSPort int   `json:"https_port"` // zero unless it is a Millrace nsqd that serves HTTPS
 }
 
 // Info describes any daemon.
 func (c *Client) Info(ctx context.Context, addr string) (Info, error) {
 	return get[Info](ctx, c, addr, "/info", nil)
-}
-
-// Ready returns nil if a Millrace node takes publishes, and else the reason.
-func (c *Client) Ready(ctx context.Context, addr string) error {
-	_, err := c.do(ctx, addr, request{method: http.MethodGet, path: "/ready", open: true})
-	return err
 }
 
 // Topics returns the topic names that a lookupd knows, held by a node or not.

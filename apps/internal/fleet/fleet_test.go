@@ -93,6 +93,31 @@ func TestTokenFollowsTheUpgradeToHTTPS(t *testing.T) {
 	}
 }
 
+func TestSecureTokenStaysOffPlainHTTP(t *testing.T) {
+	secure := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer s3" {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+	}))
+	defer secure.Close()
+	c := newClient(t, Options{Token: "s3", SecureToken: true, TLS: secure.Client().Transport.(*http.Transport).TLSClientConfig})
+	for port, want := range map[int]error{secure.Listener.Addr().(*net.TCPAddr).Port: nil, 0: ErrDenied} {
+		plain := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "" {
+				t.Errorf("%s got the token in the clear", r.URL)
+			}
+			if r.URL.Path != "/info" {
+				w.WriteHeader(http.StatusUnauthorized)
+			}
+			fmt.Fprintf(w, `{"https_port":%d}`, port)
+		}))
+		t.Cleanup(plain.Close)
+		if err := c.Act(t.Context(), plain.URL, Pause, Target{Topic: "t"}); !errors.Is(err, want) {
+			t.Errorf("with HTTPS port %d: got %v, want %v", port, err, want)
+		}
+	}
+}
+
 func FuzzAddressNamesOnlyAnOrigin(f *testing.F) {
 	for _, seed := range []string{"a:1", "[::1]:4151", "https://a/", "a", "a:1/b", "u@a:1", "a:1?x", "ftp://a:1", ""} {
 		f.Add(seed)

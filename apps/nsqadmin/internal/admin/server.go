@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -51,6 +52,7 @@ func New(o Options) (*Server, error) {
 	s.seeds.Store(&o.Seeds)
 	s.client = fleet.New(fleet.Options{
 		ConnectTimeout: o.ConnectTimeout, RequestTimeout: o.RequestTimeout, TLS: tlsConfig, UserAgent: "nsqadmin/" + version.NSQ,
+		SecureToken: fleet.AllHTTPS(slices.Concat(o.Lookupds, o.NSQDs)...),
 	})
 	s.watcher = watch.New(func(ctx context.Context) watch.Reading { return watch.Read(ctx, s.client, *s.seeds.Load()) },
 		o.PollInterval, watch.Limits{StuckAfter: o.StuckAfter, LowDisk: o.LowDisk})
