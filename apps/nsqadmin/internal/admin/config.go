@@ -34,7 +34,7 @@ func (s *Server) config() httpapi.Handler {
 	}
 	serve := httpapi.Config(settings, maxBody)
 	return func(w http.ResponseWriter, r *httpapi.Request) error {
-		if err := s.checkNetwork(r.RemoteAddr); err != nil {
+		if err := s.checkNetwork(r); err != nil {
 			return err
 		}
 		if err := s.hosts.check(r.Request); err != nil {
@@ -44,18 +44,23 @@ func (s *Server) config() httpapi.Handler {
 	}
 }
 
-func (s *Server) checkNetwork(remote string) error {
+func (s *Server) checkNetwork(r *httpapi.Request) error {
 	if s.o.ConfigCIDR == "" {
 		return nil
 	}
-	peer, err := netip.ParseAddrPort(remote)
+	peer, err := netip.ParseAddrPort(r.RemoteAddr)
 	if err != nil {
 		return badRequest("INVALID_REMOTE_ADDR", "%v", err)
 	}
 	if !netip.MustParsePrefix(s.o.ConfigCIDR).Contains(peer.Addr().Unmap().WithZone("")) {
 		return forbidden("%v is outside --allow-config-from-cidr", peer.Addr())
 	}
-	return nil
+	// A proxy on this machine would bring all its users inside the network, and
+	// whoever sets the lookupds chooses where other users' tokens go.
+	if r.Method == http.MethodPut && peer.Addr().IsLoopback() {
+		_, err = s.guard.Check(r.Request, httpapi.Admin, "", "")
+	}
+	return err
 }
 
 func (s *Server) setLookupds(value []byte) error {
