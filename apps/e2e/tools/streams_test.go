@@ -19,6 +19,21 @@ func TestTailFinishesExactlyWhatItPrints(t *testing.T) {
 	node.AwaitChannel(t, topic, "c", rig.Object{"depth": 3, "in_flight_count": 0, "requeue_count": 0})
 }
 
+func TestTailPrintsAMuchRetriedMessage(t *testing.T) {
+	t.Parallel()
+	node, topic := sharedNode(t), rig.Name(t)
+	node.Publish(t, topic, "tired")
+	c := node.Subscribe(t, topic, "c", 1)
+	for range 5 {
+		c.Req(c.Message(), 0)
+	}
+	m := c.Message()
+	c.Send("RDY 0")
+	c.Req(m, 0)
+	r := run(t, rig.Millrace, "", "nsq_tail", "--nsqd-tcp-address", node.TCP, "--topic", topic, "--channel=c", "-n=1")
+	equal(t, expect(t, r, 0).Stdout, "tired\n")
+}
+
 func TestTailFollowsTopics(t *testing.T) {
 	t.Parallel()
 	node, a, b := sharedNode(t), rig.Name(t), rig.Name(t)
