@@ -11,7 +11,7 @@ import (
 // Status describes the drain, and lists all that keeps it from ending.
 func (d *Drainer) Status() httpd.DrainStatus {
 	d.mu.Lock()
-	status := httpd.DrainStatus{Draining: d.draining, DrainOptions: d.options, Moved: d.moved}
+	status := httpd.DrainStatus{Draining: d.draining, DrainOptions: d.options}
 	failure := d.failure
 	d.mu.Unlock()
 	if !status.Draining {
@@ -19,6 +19,9 @@ func (d *Drainer) Status() httpd.DrainStatus {
 	}
 	var movable int64
 	status.Blockers, movable = blockers(d.o.Broker.Stats(broker.StatsFilter{}))
+	d.mu.Lock()
+	status.Moved = d.moved // after the blockers, so that it counts all that has left them
+	d.mu.Unlock()
 	if failure != nil && movable > 0 {
 		status.Blockers = slices.Insert(status.Blockers, 0, httpd.DrainBlocker{Messages: movable, Reason: "handover: " + failure.Error()})
 	}
