@@ -67,6 +67,7 @@ func (s *script) run(steps string) {
 		}
 		if s.Broker == nil && words[0] != "option" && words[0] != "unsettled" {
 			must(t, s.start())
+			synctest.Wait() // or the step would race the work that a start begins
 		}
 		got := run(s, words[1:])
 		synctest.Wait()
