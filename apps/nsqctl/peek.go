@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -13,15 +12,10 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
-	"github.com/millrace/millrace/pkg/policy"
 )
 
-const (
-	// maxPeek is the most messages that a node gives in one answer.
-	maxPeek = 10_000
-	// shortBody is how many characters of a body a table shows, without --full.
-	shortBody = 60
-)
+// shortBody is how many characters of a body a table shows, without --full.
+const shortBody = 60
 
 var peekCommand = command{
 	name: "peek", arguments: "TOPIC[/CHANNEL]", minArgs: 1, maxArgs: 1,
@@ -56,8 +50,8 @@ type peek struct {
 
 func (p *peek) check(t fleet.Target) error {
 	switch hasState := tool.Given(p.flags, "state"); {
-	case p.limit < 1 || p.limit > maxPeek:
-		return usagef("--limit must be from 1 to %d", maxPeek)
+	case p.limit < 1 || p.limit > fleet.MaxPeek:
+		return usagef("--limit must be from 1 to %d", fleet.MaxPeek)
 	case !slices.Contains([]fleet.State{fleet.Waiting, fleet.InFlight, fleet.Deferred}, p.state):
 		return usagef("--state must be ready, in_flight or deferred")
 	case t.Channel == "" && (hasState || p.dead):
@@ -91,39 +85,11 @@ func (p *peek) run(ctx context.Context, s *session, args []string) error {
 		case t.Channel == "":
 			return s.client.Read(ctx, n.Address, t.Topic, from, p.limit)
 		case p.dead:
-			return s.deadLetters(ctx, n, t, p.limit)
+			return s.client.DeadLetters(ctx, n.Address, t, p.limit)
 		}
 		return s.client.Peek(ctx, n.Address, t, p.state, p.limit)
 	})
 	return conclude(s, pages, func(out *page) { p.draw(out, pages) })
-}
-
-// heldBy returns the channel that keeps t's dead letters on a node.
-func (s *session) heldBy(ctx context.Context, n fleet.Node, t fleet.Target) (fleet.Target, error) {
-	known, err := s.client.Policies(ctx, n.Address, t)
-	topic := cmp.Or(fieldText(known.Effective["dead_topic"].Value), policy.DefaultDeadTopic(t.Topic, t.Channel))
-	return fleet.Target{Topic: topic, Channel: fleet.HeldChannel}, err
-}
-
-// deadLetters returns t's first dead letters on a node. Channels may share a dead
-// topic, of which only the first maxPeek messages can be searched.
-func (s *session) deadLetters(ctx context.Context, n fleet.Node, t fleet.Target, limit int) (fleet.Page, error) {
-	held, err := s.heldBy(ctx, n, t)
-	if err != nil {
-		return fleet.Page{}, err
-	}
-	var own []fleet.Message
-	for _, ask := range []int{limit, maxPeek} {
-		page, err := s.client.Peek(ctx, n.Address, held, fleet.Waiting, ask)
-		if err != nil && !errors.Is(err, fleet.ErrNotFound) {
-			return fleet.Page{}, err
-		}
-		own = slices.DeleteFunc(list(page.Messages), func(m fleet.Message) bool { return m.Origin() != t })
-		if len(own) == len(page.Messages) {
-			break
-		}
-	}
-	return fleet.Page{Messages: own[:min(limit, len(own))]}, nil
 }
 
 // draw lists the messages of all nodes, oldest first.

@@ -91,7 +91,7 @@ func (r *redrive) run(ctx context.Context, s *session, args []string) error {
 // countHeld counts the messages in t's dead topic, on the nodes that answer.
 func (s *session) countHeld(ctx context.Context, h holders, t fleet.Target) (total int64) {
 	for _, r := range fleet.Each(ctx, h.nodes, func(ctx context.Context, n fleet.Node) (int64, error) {
-		held, err := s.heldBy(ctx, n, t)
+		held, err := s.client.Held(ctx, n.Address, t)
 		if err != nil {
 			return 0, err
 		}

@@ -1,15 +1,23 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/millrace/millrace/pkg/policy"
 )
 
-// HeldChannel is the channel that keeps a dead topic's messages.
-const HeldChannel = "held"
+const (
+	// HeldChannel is the channel that keeps a dead topic's messages.
+	HeldChannel = "held"
+	// MaxPeek is the most messages that a node gives in one answer.
+	MaxPeek = 10_000
+)
 
 // A Message is one that was looked at, not consumed.
 type Message struct {
@@ -62,4 +70,33 @@ func (c *Client) Read(ctx context.Context, addr, topic string, from policy.Posit
 		query.Set("from", from.String())
 	}
 	return fetch[Page](ctx, c, addr, request{method: http.MethodGet, path: "/topic/messages", query: query})
+}
+
+// Held returns the channel that keeps a channel's dead letters on a node.
+func (c *Client) Held(ctx context.Context, addr string, t Target) (Target, error) {
+	known, err := c.Policies(ctx, addr, t)
+	var named string
+	_ = json.Unmarshal(known.Effective["dead_topic"].Value, &named) // without a name, the default applies
+	return Target{cmp.Or(named, policy.DefaultDeadTopic(t.Topic, t.Channel)), HeldChannel}, err
+}
+
+// DeadLetters returns a channel's first dead letters. Channels may share a dead
+// topic, of which only the first [MaxPeek] messages can be searched.
+func (c *Client) DeadLetters(ctx context.Context, addr string, t Target, limit int) (Page, error) {
+	held, err := c.Held(ctx, addr, t)
+	if err != nil {
+		return Page{}, err
+	}
+	var own []Message
+	for _, ask := range []int{limit, MaxPeek} {
+		page, err := c.Peek(ctx, addr, held, Waiting, ask)
+		if err != nil && !errors.Is(err, ErrNotFound) { // which means that nothing has died here
+			return Page{}, err
+		}
+		own = slices.DeleteFunc(append([]Message{}, page.Messages...), func(m Message) bool { return m.Origin() != t })
+		if len(own) == len(page.Messages) {
+			break
+		}
+	}
+	return Page{Messages: own[:min(limit, len(own))]}, nil
 }

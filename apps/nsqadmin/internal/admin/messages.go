@@ -3,11 +3,8 @@ package admin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
@@ -21,9 +18,6 @@ const (
 	maxPage     = 500
 	// maxShown is how much of one body a page holds.
 	maxShown = 64 << 10
-	// deadScan is how many messages of a dead topic, which channels may share,
-	// each node is asked for.
-	deadScan = 2000
 )
 
 // A message is one from any node.
@@ -115,26 +109,10 @@ func channelSource(r *httpapi.Request, client *fleet.Client, t fleet.Target, lim
 		}, nil
 	case "dead":
 		return func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
-			return deadLetters(ctx, client, n.Address, t)
+			return client.DeadLetters(ctx, n.Address, t, limit)
 		}, nil
 	}
 	return nil, r.Invalid("state", "want ready, in_flight, deferred or dead")
-}
-
-func deadLetters(ctx context.Context, client *fleet.Client, addr string, t fleet.Target) (fleet.Page, error) {
-	rules, err := client.Policies(ctx, addr, t)
-	if err != nil {
-		return fleet.Page{}, err
-	}
-	var named string
-	_ = json.Unmarshal(rules.Effective["dead_topic"].Value, &named) // without a name, the default applies
-	held := fleet.Target{Topic: cmp.Or(named, policy.DefaultDeadTopic(t.Topic, t.Channel)), Channel: fleet.HeldChannel}
-	page, err := client.Peek(ctx, addr, held, fleet.Waiting, deadScan)
-	if errors.Is(err, fleet.ErrNotFound) {
-		return fleet.Page{}, nil // nothing has died here
-	}
-	page.Messages = slices.DeleteFunc(page.Messages, func(m fleet.Message) bool { return m.Origin() != t })
-	return page, err
 }
 
 // interleave takes up to limit messages, the oldest first but each node's in
