@@ -93,6 +93,7 @@ func (d *direct) recv(fd uintptr, p []byte) (n int, drained bool, err error) {
 	if errno != 0 {
 		return 0, false, errno
 	}
+	afterRawReceive(fd)
 	reported := control.header.Level == unix.IPPROTO_TCP && control.header.Type == unix.TCP_CM_INQ
 	return int(r), reported && binary.NativeEndian.Uint32(control.queued[:]) == 0, nil
 }
@@ -108,6 +109,7 @@ func (d *direct) send(head, body []byte) error {
 }
 
 func (d *direct) sendUntilBlocked(fd uintptr) (done bool) {
+	beforeRawSend()
 	for head, body := &d.unsent[0], &d.unsent[1]; len(*head)+len(*body) > 0; {
 		iov := [2]unix.Iovec{iovec(*head), iovec(*body)}
 		msg := unix.Msghdr{Iov: &iov[0], Iovlen: 2}
