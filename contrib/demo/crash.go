@@ -74,7 +74,7 @@ func publish(ctx context.Context, node member, first, end int) error {
 	if err != nil {
 		return err
 	}
-	producer.SetLoggerLevel(nsq.LogLevelMax)
+	producer.SetLogger(nil, nsq.LogLevelError)
 	defer producer.Stop()
 	for ; first < end && ctx.Err() == nil; first += batchSize {
 		var batch [][]byte
@@ -94,7 +94,7 @@ func consume(ctx context.Context, lookupd member, n int) error {
 	if err != nil {
 		return err
 	}
-	consumer.SetLoggerLevel(nsq.LogLevelMax)
+	consumer.SetLogger(nil, nsq.LogLevelError)
 	arrived := &tally{seen: make([]bool, n), missing: n, byNode: make(map[string]int)}
 	consumer.AddHandler(arrived)
 	defer func() {
