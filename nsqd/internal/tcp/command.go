@@ -58,10 +58,8 @@ func (c *conn) process() (answered bool, err error) {
 		since = now
 	}
 	c.awaitCommand(since)
-	// A stream may hold more input already, which a pause would only delay.
-	_, layered := c.transport.(*stream)
-	if finished > 0 && !layered && c.info.Published == nil && c.finPacer.pause(now, finished, c.spareReady) {
-		time.Sleep(gatherPause)
+	if finished > 0 && c.info.Published == nil && c.finPacer.pause(now, finished, c.spareReady) {
+		c.transport.gather()
 	}
 	return answered, nil
 }

@@ -25,6 +25,8 @@ type transport interface {
 	// receive reads into in and calls process, again and again, until either
 	// fails. While in is empty it waits without a buffer.
 	receive(in *inbox, process processFunc) error
+	// gather, called from process, lets input pile up for a moment.
+	gather()
 	// send writes head and then body, and holds nothing back.
 	send(head, body []byte) error
 	// finish tells the client that no more will be sent, where closing the
@@ -57,6 +59,10 @@ func newStream(socket net.Conn) *stream {
 	s.r, s.w = &s.wire, &s.wire
 	return s
 }
+
+// gather does nothing: a layer may hold more input already, which a pause
+// would only delay.
+func (*stream) gather() {}
 
 func (s *stream) receive(in *inbox, process processFunc) error {
 	for {

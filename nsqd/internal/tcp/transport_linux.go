@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -77,6 +78,26 @@ func (d *direct) receive(in *inbox, process processFunc) error {
 	}
 	return err
 }
+
+// gather raises the socket's low-water mark while it pauses, so that the small
+// writes that it waits for do not each wake the poller.
+func (d *direct) gather() {
+	if d.reportsQueue {
+		_ = d.raw.Control(raiseLowWater) // fails only if already closed
+		defer func() { _ = d.raw.Control(lowerLowWater) }()
+	}
+	time.Sleep(gatherPause)
+}
+
+// gatherLowWater is more than a trickle brings in one pause.
+const gatherLowWater = 16 << 10
+
+// A TCP socket accepts any low-water mark.
+func raiseLowWater(fd uintptr) {
+	_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, gatherLowWater)
+}
+
+func lowerLowWater(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, 1) }
 
 // recv reads once. drained means that neither data nor an EOF was left.
 func (d *direct) recv(fd uintptr, p []byte) (n int, drained bool, err error) {
