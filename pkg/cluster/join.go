@@ -39,8 +39,12 @@ type contact struct {
 	Seen     time.Time `json:"seen"`
 }
 
-// remember notes a peer's address. The caller holds mu.
+// remember notes a peer's address, unless it is now this member's. The caller
+// holds mu.
 func (m *Member) remember(c contact) {
+	if c.Address == m.opts.Node.RemoteAddress {
+		return
+	}
 	old, known := m.remembered[c.Identity]
 	if !known && len(m.remembered) >= maxContacts {
 		oldest := slices.MinFunc(slices.Collect(maps.Values(m.remembered)), func(a, b contact) int { return a.Seen.Compare(b.Seen) })

@@ -40,7 +40,8 @@ type Member struct {
 	stop    context.CancelFunc
 	wg      sync.WaitGroup
 	settled chan struct{}
-	settle  func() // closes settled, once
+	settle  func()    // closes settled, once
+	goodbye sync.Once // spent by Leave or Close, whichever is first
 
 	inbox   chan []byte   // packets from peers
 	changed chan struct{} // the own record has changed
@@ -242,6 +243,7 @@ func (m *Member) try(f func(v *view, now time.Time) error) (err error) {
 // Close stops the member and saves its state. Unless [Member.Leave] came
 // first, its peers see a crash. Closing again does nothing.
 func (m *Member) Close() error {
+	m.goodbye.Do(func() {}) // memberlist panics if it is told to leave once shut down
 	m.stop()
 	if m.list != nil {
 		_ = m.list.Shutdown() // it never fails
@@ -251,7 +253,7 @@ func (m *Member) Close() error {
 	m.wg.Wait()
 	err := m.save()
 	m.mu.Lock()
-	m.started, m.left = false, true
+	m.started = false
 	m.mu.Unlock()
 	return err
 }

@@ -5,18 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/pkg/launch"
 	"github.com/millrace/millrace/pkg/policy"
 )
 
@@ -63,6 +67,45 @@ func TestGoodbye(t *testing.T) {
 	a.Leave()
 	awaitLookup(t, "t", "[c] on []", l)
 	l.awaitState(t, a, Left)
+}
+
+// After a crash and a quick restart, the cluster tells a node of its own
+// former boot, which the node then finds dead.
+func TestOwnFormerBootIsNotALostMember(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	o := probing(gossip(t, NSQD, "a", l))
+	// On an address of its own, nobody takes the port meanwhile.
+	o.Gossip.Address = net.JoinHostPort(launch.Loopback(), "0")
+	former := start(t, o)
+	l.awaitState(t, former, Alive)
+	former.Close()
+
+	o.Gossip.Address, o.Saved = former.Addr().String(), former.saved()
+	a := start(t, o)
+	await(t, former.view.name, a.output)
+	await(t, "shown: false, remembered: false", func() string {
+		shown := strings.Contains(a.do("GET", "/members", ""), former.view.name)
+		return fmt.Sprintf("shown: %v, remembered: %v", shown, bytes.Contains(a.saved(), []byte(o.Gossip.Address)))
+	})
+}
+
+func TestLeaveAndCloseAtOnce(t *testing.T) {
+	t.Parallel()
+	for range 50 {
+		d := start(t, gossip(t, Lookupd, "l"))
+		var wg sync.WaitGroup
+		d.mu.Lock() // lines the two up
+		wg.Go(d.Leave)
+		wg.Go(func() {
+			if err := d.Close(); err != nil {
+				t.Error(err)
+			}
+		})
+		runtime.Gosched()
+		d.mu.Unlock()
+		wg.Wait()
+	}
 }
 
 // unstarted returns a member with no sockets, which the test feeds by hand.

@@ -65,12 +65,13 @@ func (m *Member) startGossip() error {
 
 // Leave tells the cluster that this member is going, so that it is unlisted
 // at once. [Member.Close] should follow.
-func (m *Member) Leave() {
+func (m *Member) Leave() { m.goodbye.Do(m.leave) }
+
+func (m *Member) leave() {
 	m.mu.Lock()
-	gone := m.left
 	m.left = true
 	m.mu.Unlock()
-	if gone || m.list == nil {
+	if m.list == nil {
 		return
 	}
 	m.edit((*view).reassert)
@@ -145,10 +146,8 @@ func (m *Member) depart(member string, state State) {
 	delete(m.peers, member)
 	m.view.part(member)
 	m.checkSettled()
-	for _, other := range m.peers {
-		if identityOf(other.name) == identityOf(member) || other.address == p.address {
-			return // a former boot, whose successor is here
-		}
+	if m.hasSuccessor(p) {
+		return
 	}
 	m.remember(contact{Identity: identityOf(member), Address: p.address, Seen: d.Since})
 	m.departed = append(m.departed[max(0, len(m.departed)+1-maxDeparted):], d)
@@ -157,6 +156,20 @@ func (m *Member) depart(member string, state State) {
 	} else {
 		m.log.Info("GOSSIP: member left", "member", member, "address", p.address)
 	}
+}
+
+// hasSuccessor reports whether a peer that has gone was a former boot of a live
+// member, which may be this one. The caller holds mu.
+func (m *Member) hasSuccessor(gone *peer) bool {
+	succeeds := func(member, address string) bool {
+		return identityOf(member) == identityOf(gone.name) || address == gone.address
+	}
+	for _, p := range m.peers {
+		if succeeds(p.name, p.address) {
+			return true
+		}
+	}
+	return succeeds(m.view.name, m.opts.Node.RemoteAddress)
 }
 
 // A delegate takes memberlist's callbacks, which run under its locks.
