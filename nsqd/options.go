@@ -13,9 +13,10 @@ import (
 )
 
 // Options configure a [Daemon]. Start from [DefaultOptions]: most zero values
-// are refused. Each field is one of nsqd's flags, all described in
+// are refused. Each tagged field is one of nsqd's flags, all described in
 // docs/configuration.md, and errors call it by that name. Its tag is its key in
-// the config file and at /config.
+// the config file and at /config. A daemon keeps the slices and maps that it is
+// given, so do not change them afterwards.
 type Options struct {
 	// Listeners and identity. An address that is not host:port is the path of
 	// a unix socket; an empty HTTP or HTTPS address opens nothing.

@@ -43,8 +43,9 @@ const (
 type Handler func(ctx context.Context, request []byte) (reply []byte, err error)
 
 // Handle sets the handler of a service, whose name is a word that does not
-// start with "cluster.". Anyone who has the cluster's key may call it; in a
-// cluster without a key, anyone who can reach the gossip port.
+// start with "cluster."; on one that does, it panics. Anyone who has the
+// cluster's key may call it; in a cluster without a key, anyone who can reach
+// the gossip port.
 func (m *Member) Handle(service string, h Handler) {
 	if strings.HasPrefix(service, "cluster.") {
 		panic("cluster: reserved service name " + service)

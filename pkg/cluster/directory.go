@@ -38,13 +38,15 @@ func (m *Member) CreateName(topic, channel string) error {
 }
 
 // DeleteName unlists a channel or, if that is empty, a topic with all its
-// channels. What a node still holds five seconds later is listed again.
+// channels. What a node still holds five seconds later is listed again. An
+// invalid name is ignored.
 func (m *Member) DeleteName(topic, channel string) error {
 	return m.try(func(v *view, now time.Time) error { return v.purge(topic, channel, now) })
 }
 
 // Tombstone hides the node with the given [Node.HTTPAddress] from lookups of
-// a topic, for lifetime or until the node gives the topic up.
+// a topic, for lifetime or until the node gives the topic up. It does nothing
+// if no such node holds the topic.
 func (m *Member) Tombstone(topic, node string, lifetime time.Duration) error {
 	return m.try(func(v *view, now time.Time) error { return v.tombstone(topic, node, lifetime, now) })
 }

@@ -72,7 +72,8 @@ type Member struct {
 }
 
 // New returns a member that has loaded its saved state and bound its gossip
-// port. Tell it what the daemon holds, then call [Member.Start].
+// port, which only [Member.Close] releases. Tell it what the daemon holds, then
+// call [Member.Start].
 func New(o Options) (*Member, error) {
 	if err := o.check(); err != nil {
 		return nil, err
@@ -108,7 +109,7 @@ func New(o Options) (*Member, error) {
 	m.settle = sync.OnceFunc(func() { close(m.settled) })
 	m.handlers = map[string]Handler{serviceHello: m.serveHello, serviceSync: m.serveSync, serviceSave: m.serveSave}
 	m.opts.Node.RemoteAddress = o.Node.TCPAddress()
-	if o.Gossip.Enabled() {
+	if o.Gossip.enabled() {
 		if err := m.bind(); err != nil {
 			return nil, err
 		}

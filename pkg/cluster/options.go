@@ -17,7 +17,7 @@ import (
 	"github.com/millrace/millrace/pkg/policy"
 )
 
-// Gossip holds the daemons' gossip flags. The zero value turns gossip off.
+// Gossip holds the daemons' gossip flags. Gossip is on if Address or Join is set.
 type Gossip struct {
 	// Address is the host:port to listen on, for TCP and UDP. Port 0 picks one.
 	Address string
@@ -34,8 +34,7 @@ type Gossip struct {
 	KeyFile string
 }
 
-// Enabled reports whether g turns gossip on.
-func (g Gossip) Enabled() bool { return g.Address != "" || len(g.Join) > 0 }
+func (g Gossip) enabled() bool { return g.Address != "" || len(g.Join) > 0 }
 
 // Options configure a [Member].
 type Options struct {
@@ -43,7 +42,8 @@ type Options struct {
 	Role Role
 	// Node describes the daemon. The member fills in RemoteAddress and, if
 	// they are empty, Hostname, BroadcastAddress and the versions.
-	Node   Node
+	Node Node
+	// Gossip says where the member listens, and whom it joins.
 	Gossip Gossip
 	// TCPAddress is the daemon's TCP address as configured. Without a gossip
 	// address the member listens on its host, 1000 ports higher.
@@ -77,7 +77,7 @@ func (o *Options) check() error {
 	switch {
 	case o.Role != NSQD && o.Role != Lookupd:
 		return fmt.Errorf("role %q is neither %s nor %s", o.Role, NSQD, Lookupd)
-	case !g.Enabled():
+	case !g.enabled():
 		return nil
 	case o.RequireKey && g.KeyFile == "":
 		return errors.New("a daemon with AUTH, required TLS or tokens gossips only with a --gossip-key-file, as members trust each other")

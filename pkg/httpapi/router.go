@@ -23,7 +23,6 @@ type Handler func(w http.ResponseWriter, r *Request) error
 type Route struct {
 	Method string
 	Path   string
-	Access Access
 }
 
 // A Router dispatches requests by NSQ's conventions. Register every route
@@ -58,7 +57,7 @@ func orDiscard(logger *slog.Logger) *slog.Logger {
 // and channel that an AUTH secret must cover are the query parameters of those
 // names, so the handler must act on just these.
 func (rt *Router) Handle(method, path string, access Access, h Handler) {
-	rt.register(Route{method, path, access}, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) error {
+	rt.register(Route{method, path}, access, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) error {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		if err != nil {
 			return Errorf(http.StatusBadRequest, "INVALID_REQUEST", "the query cannot be parsed: %v", err)
@@ -76,7 +75,7 @@ func (rt *Router) Handle(method, path string, access Access, h Handler) {
 // Mount registers a route that is guarded but follows no other convention,
 // such as /ping, /metrics or a page.
 func (rt *Router) Mount(method, path string, access Access, h http.Handler) {
-	rt.register(Route{method, path, access}, func(w http.ResponseWriter, r *http.Request, _ httprouter.Params) error {
+	rt.register(Route{method, path}, access, func(w http.ResponseWriter, r *http.Request, _ httprouter.Params) error {
 		if _, err := rt.admit(r, access, "", ""); err != nil {
 			return err
 		}
@@ -85,8 +84,8 @@ func (rt *Router) Mount(method, path string, access Access, h http.Handler) {
 	})
 }
 
-func (rt *Router) register(route Route, serve func(http.ResponseWriter, *http.Request, httprouter.Params) error) {
-	if _, known := classes[route.Access]; !known {
+func (rt *Router) register(route Route, access Access, serve func(http.ResponseWriter, *http.Request, httprouter.Params) error) {
+	if _, known := classes[access]; !known {
 		panic("httpapi: no access class for " + route.Path)
 	}
 	rt.routes = append(rt.routes, route)
@@ -128,4 +127,5 @@ func (rt *Router) fail(w http.ResponseWriter, r *http.Request, err error) {
 // Routes lists the routes in the order of registration.
 func (rt *Router) Routes() []Route { return slices.Clone(rt.routes) }
 
+// ServeHTTP serves r by its route, or answers 404 or 405 in NSQ's form.
 func (rt *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) { rt.mux.ServeHTTP(w, r) }

@@ -123,7 +123,7 @@ func TestAdminActionsAreLoggedByTokenName(t *testing.T) {
 	if w.Body.String() != "ops" || !strings.Contains(log.String(), `url="/x?topic=t&channel=c" remote=`+remotePeer+" token=ops") {
 		t.Errorf("with one: %s, logged %q", w.Body, &log)
 	}
-	if got := rt.Routes(); !slices.Equal(got, []Route{{"POST", "/x", Admin}}) {
+	if got := rt.Routes(); !slices.Equal(got, []Route{{"POST", "/x"}}) {
 		t.Errorf("routes: %v", got)
 	}
 }

@@ -28,21 +28,21 @@ const (
 type ServerOptions struct {
 	// TLS, if set, makes it HTTPS.
 	TLS *tls.Config
-	// MaxConnections caps open connections; a request on a further one gets
-	// 503. Zero means 16384.
-	MaxConnections int
 	// Logger, if set, hears of trouble with connections.
 	Logger *slog.Logger
+
+	maxConnections int // tests lower it
 }
 
 // Serve serves HTTP/1.1 on l until ctx is done, and closes l. Requests'
 // contexts end with ctx, which ends long polls; other requests get two seconds
-// to finish. The error is nil unless the listener failed.
+// to finish. Past 16384 open connections, a request on a further one gets 503.
+// The error is nil unless the listener failed.
 func Serve(ctx context.Context, l net.Listener, h http.Handler, o ServerOptions) error {
 	if o.TLS != nil {
 		l = tls.NewListener(l, o.TLS)
 	}
-	conns := &connections{limit: cmp.Or(o.MaxConnections, defaultMaxConnections), states: make(map[net.Conn]http.ConnState)}
+	conns := &connections{limit: cmp.Or(o.maxConnections, defaultMaxConnections), states: make(map[net.Conn]http.ConnState)}
 	server := &http.Server{
 		Handler:           conns.guard(h),
 		ReadHeaderTimeout: headerTimeout,

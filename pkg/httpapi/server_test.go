@@ -105,7 +105,7 @@ func TestSlowClientsAreClosed(t *testing.T) {
 
 func TestLimits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, _ := serve(t, ServerOptions{MaxConnections: 1})
+		l, _ := serve(t, ServerOptions{maxConnections: 1})
 		first := l.send(t, "")
 		if got := readStatus(l.send(t, get("/"))); got != 503 {
 			t.Errorf("a second connection got %d", got)

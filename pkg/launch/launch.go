@@ -59,16 +59,10 @@ type Config struct {
 
 	// Env holds KEY=value pairs to add to the environment.
 	Env []string
-
-	// Dir is the working directory. The default is the caller's.
-	Dir string
-
-	// Output, if set, gets a copy of all that the daemon prints.
-	Output io.Writer
 }
 
 // A Daemon is a program that has been started. Its methods may be called
-// concurrently, except that calls of Restart must not overlap.
+// concurrently, except that calls of Restart and Replace must not overlap.
 type Daemon struct {
 	config Config
 	log    *tail
@@ -119,11 +113,7 @@ func (d *Daemon) Replace(ctx context.Context, path string, extra ...string) erro
 // start runs the program with extra as its last flags, and awaits its listeners.
 func (d *Daemon) start(ctx context.Context, extra []string) (map[Listener]string, error) {
 	watch := newWatcher(d.config.Listeners)
-	outputs := []io.Writer{d.log, watch}
-	if d.config.Output != nil {
-		outputs = append(outputs, d.config.Output)
-	}
-	p, err := spawn(d.config.command(extra, io.MultiWriter(outputs...)))
+	p, err := spawn(d.config.command(extra, io.MultiWriter(d.log, watch)))
 	if err != nil {
 		return nil, fmt.Errorf("launch %s: %w", d.name(), err)
 	}
@@ -157,7 +147,6 @@ func (c *Config) command(extra []string, output io.Writer) *exec.Cmd {
 	argv = slices.Concat(argv, c.Args, extra)
 
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = c.Dir
 	cmd.Env = append(cmd.Environ(), c.Env...)
 	cmd.Stdout, cmd.Stderr = output, output
 	return cmd

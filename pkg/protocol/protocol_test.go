@@ -93,8 +93,8 @@ func TestReadSized(t *testing.T) {
 	}{
 		{"at the limit", string(AppendSized(nil, "abc")) + "rest", "abc", nil},
 		{"empty", "\x00\x00\x00\x00", "", nil},
-		{"over the limit", "\x00\x00\x00\x04abcd", "", ErrSize},
-		{"negative", "\xff\xff\xff\xff", "", ErrSize},
+		{"over the limit", "\x00\x00\x00\x04abcd", "", errSize},
+		{"negative", "\xff\xff\xff\xff", "", errSize},
 		{"cut short", "\x00\x00\x00\x03a", "", io.ErrUnexpectedEOF},
 		{"nothing", "", "", io.EOF},
 	} {

@@ -7,8 +7,7 @@ import (
 	"io"
 )
 
-// PeerInfo is how a daemon describes itself in V1: nsqd in the body of
-// IDENTIFY, and nsqlookupd in the reply.
+// PeerInfo is how nsqlookupd describes itself in its reply to V1's IDENTIFY.
 type PeerInfo struct {
 	BroadcastAddress string `json:"broadcast_address"`
 	Hostname         string `json:"hostname"`
@@ -16,12 +15,10 @@ type PeerInfo struct {
 	HTTPPort         int    `json:"http_port"`
 	Version          string `json:"version"`
 	MillraceVersion  string `json:"millrace_version,omitempty"`
-	TopologyRegion   string `json:"topology_region,omitempty"`
-	TopologyZone     string `json:"topology_zone,omitempty"`
 }
 
-// ErrSize means that a size prefix was negative or over the reader's limit.
-var ErrSize = errors.New("size out of range")
+// errSize means that a size prefix was negative or over the reader's limit.
+var errSize = errors.New("size out of range")
 
 // AppendSized appends data behind its 4-byte size. This is the form of every
 // V1 reply, and of a command's body in both protocols.
@@ -38,7 +35,7 @@ func ReadSized(r io.Reader, limit int) ([]byte, error) {
 	}
 	size := int(int32(binary.BigEndian.Uint32(prefix[:])))
 	if size < 0 || size > limit {
-		return nil, fmt.Errorf("%w: %d (%q) is not in 0..%d", ErrSize, size, prefix[:], limit)
+		return nil, fmt.Errorf("%w: %d (%q) is not in 0..%d", errSize, size, prefix[:], limit)
 	}
 	data, err := io.ReadAll(io.LimitReader(r, int64(size)))
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/vfs"
 )
 
-// FileName is the file in the data directory that holds the cluster's state:
+// fileName is the file in the data directory that holds the cluster's state:
 //
 //	8 bytes  magic
 //	uint32   CRC-32C of the rest
@@ -21,7 +21,7 @@ import (
 //	JSON     identity, entries and peers, as package cluster writes them
 //
 // Integers are big-endian. Every later version keeps the first three fields.
-const FileName = "cluster.state"
+const fileName = "cluster.state"
 
 const (
 	fileMagic     = "MRCLUSTR"

@@ -19,7 +19,7 @@ import (
 	"github.com/millrace/millrace/pkg/policy"
 )
 
-const statePath = "/" + FileName
+const statePath = "/" + fileName
 
 // pause sets a policy on a topic, and reports whether that was acknowledged.
 func pause(r *Registry, topic string) bool {
@@ -97,7 +97,7 @@ func TestUnreadableFile(t *testing.T) {
 		"flipped bit": {func(fs *faultfs.FS) { fs.FlipBit(statePath, 40, 0) }, ""},
 		"emptied":     {func(fs *faultfs.FS) { fs.Truncate(statePath, 0) }, ""},
 		"newer":       {func(fs *faultfs.FS) { fs.Edit(statePath, func([]byte) []byte { return frame(2, nil) }) }, "format version 2"},
-		"read fails":  {func(fs *faultfs.FS) { fs.Fail(syscall.EIO, faultfs.Read) }, FileName},
+		"read fails":  {func(fs *faultfs.FS) { fs.Fail(syscall.EIO, faultfs.Read) }, fileName},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fs := faultfs.New()

@@ -91,7 +91,7 @@ func New(o Options) (*Registry, error) {
 	if err := r.SetLookupds(o.Lookupds); err != nil {
 		return nil, fmt.Errorf("--lookupd-tcp-address: %w", err)
 	}
-	file := stateFile{o.FS, filepath.Join(o.Dir, FileName)}
+	file := stateFile{o.FS, filepath.Join(o.Dir, fileName)}
 	saved, err := file.load(o.Logger)
 	if err != nil {
 		return nil, err
