@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -49,6 +50,7 @@ type Options struct {
 	// file nor a gossip key.
 	HTTPOpen bool
 
+	// Gossip makes the daemon a member of a cluster.
 	Gossip cluster.Gossip
 
 	// Logger may be nil, which discards.
@@ -82,7 +84,7 @@ func (o *Options) check() error {
 	return nil
 }
 
-// A Daemon is one nsqlookupd.
+// A Daemon is one nsqlookupd. Its methods are safe for concurrent use.
 type Daemon struct {
 	opts             Options
 	tcp, http, https net.Listener // nil if off
@@ -90,10 +92,11 @@ type Daemon struct {
 	guard            *httpapi.Guard
 	member           *cluster.Member
 	v1               *v1Server
+	ran              atomic.Bool
 }
 
-// New reads the daemon's files and binds its ports. Only [Daemon.Run]
-// releases them.
+// New reads the daemon's files and binds its ports. [Daemon.Run] must be
+// called, if only with a cancelled context, to release them.
 func New(o Options) (*Daemon, error) {
 	if err := o.check(); err != nil {
 		return nil, err
@@ -146,8 +149,12 @@ func (d *Daemon) open() (err error) {
 }
 
 // Run serves until ctx ends or a listener fails, and then leaves the cluster
-// and releases everything. It returns nil after a clean stop. Call it once.
+// and releases everything. It returns nil after a clean stop. A daemon runs
+// only once.
 func (d *Daemon) Run(ctx context.Context) error {
+	if d.ran.Swap(true) {
+		return errors.New("lookupd: Run was called twice")
+	}
 	defer d.closeListeners()
 	if err := d.member.Start(); err != nil {
 		return errors.Join(err, d.member.Close())

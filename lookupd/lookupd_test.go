@@ -282,6 +282,17 @@ func TestHTTPSAndReload(t *testing.T) {
 	check("new-token", "200")
 }
 
+func TestASecondRunLeavesTheFirstAlone(t *testing.T) {
+	t.Parallel()
+	d := start(t, loopback())
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := d.Run(ended); err == nil {
+		t.Error("a daemon ran twice")
+	}
+	expect(t, d, "GET /ping", "200 OK")
+}
+
 func TestBadOptions(t *testing.T) {
 	t.Parallel()
 	taken := start(t, loopback())
