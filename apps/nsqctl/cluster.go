@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // errLost is the failure of a node that gossip no longer lists. Its messages are
@@ -130,88 +129,4 @@ func onEach[T any](ctx context.Context, h holders, call func(context.Context, fl
 // reach describes the holders in a question.
 func (h holders) reach() string {
 	return count(len(h.nodes), "node") + when(len(h.unknown) > 0, fmt.Sprintf(" (and not on %d more, which gave no answer)", len(h.unknown)))
-}
-
-// parseTarget reads TOPIC or TOPIC/CHANNEL.
-func parseTarget(text string) (fleet.Target, error) {
-	topic, channel, hasChannel := strings.Cut(text, "/")
-	if !protocol.ValidName(topic) || hasChannel && !protocol.ValidName(channel) {
-		return fleet.Target{}, usagef("%q is not the name of a topic, or TOPIC/CHANNEL", text)
-	}
-	return fleet.Target{Topic: topic, Channel: channel}, nil
-}
-
-// parseChannel reads TOPIC/CHANNEL.
-func parseChannel(text string) (fleet.Target, error) {
-	t, err := parseTarget(text)
-	if err != nil || t.Channel == "" {
-		return t, usagef("%q is not TOPIC/CHANNEL", text)
-	}
-	return t, nil
-}
-
-// An outcome is the JSON form of a result for each node.
-type outcome[T any] struct {
-	Complete bool             `json:"complete"`
-	Nodes    []nodeOutcome[T] `json:"nodes"`
-}
-
-type nodeOutcome[T any] struct {
-	Node   string `json:"node"`
-	Result *T     `json:"result,omitempty"`
-	Error  string `json:"error,omitempty"`
-}
-
-func outcomeOf[T any](results fleet.Results[T]) outcome[T] {
-	o := outcome[T]{Complete: true, Nodes: []nodeOutcome[T]{}}
-	for _, r := range results {
-		n := nodeOutcome[T]{Node: r.Node.Name, Result: &r.Value}
-		if r.Err != nil {
-			o.Complete, n.Result, n.Error = false, nil, r.Err.Error()
-		}
-		o.Nodes = append(o.Nodes, n)
-	}
-	return o
-}
-
-// conclude shows a result for each node, and returns an error unless all of
-// them succeeded. Draw is for the successes; the failures follow on stderr.
-func conclude[T any](s *session, results fleet.Results[T], draw func(*page)) error {
-	if err := show(s, outcomeOf(results), draw); err != nil {
-		return err
-	}
-	return s.judge(len(results), results.Failures())
-}
-
-// judge reports the failures among so many nodes, and returns the verdict.
-func (s *session) judge(nodes int, failures fleet.Failures) error {
-	if len(failures) == 0 {
-		return nil
-	}
-	var cause error
-	for _, f := range failures {
-		s.notef("%v", f)
-		if errors.Is(f, fleet.ErrDenied) {
-			cause = fleet.ErrDenied
-		}
-	}
-	err := fmt.Errorf("%d of %s failed", len(failures), count(nodes, "node"))
-	if cause != nil {
-		err = fmt.Errorf("%w: %w", err, cause)
-	}
-	if len(failures) < nodes {
-		return partialError{fmt.Errorf("the result is partial: %w", err)}
-	}
-	return err
-}
-
-// mapResults converts the values of the results that have one.
-func mapResults[A, B any](results fleet.Results[A], convert func(fleet.Node, A) B) fleet.Results[B] {
-	converted := make(fleet.Results[B], len(results))
-	for i, r := range results {
-		if converted[i] = (fleet.Result[B]{Node: r.Node, Err: r.Err}); r.Err == nil {
-			converted[i].Value = convert(r.Node, r.Value)
-		}
-	}
-	return converted
 }

@@ -4,14 +4,9 @@ import (
 	"cmp"
 	"context"
 	"flag"
-	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/policy"
 )
-
-const positionHelp = `A position is oldest, newest, time:-2h, time:2026-01-02T15:04:05Z, seq:N or
-id:HEX. The last two mean something on one node only, so they need --node.`
 
 var seekCommand = command{
 	name: "seek", arguments: "TOPIC/CHANNEL POSITION", minArgs: 2, maxArgs: 2,
@@ -30,27 +25,6 @@ worked out once, so all nodes get the same one. It asks first.
 			return seek(ctx, s, args[0], args[1], node)
 		}
 	},
-}
-
-func nodeFlag(f *flag.FlagSet, node *string) {
-	f.StringVar(node, "node", "", "work only on the node with this `name`, as 'status' shows it, or host")
-}
-
-// parsePosition reads a position, and fixes a relative time.
-func parsePosition(text string) (policy.Position, error) {
-	p, err := policy.ParsePosition(text)
-	if err != nil {
-		return p, usagef("position %q: %w", text, err)
-	}
-	return fleet.Absolute(p, time.Now()), nil
-}
-
-// admit refuses a position that would mean something else on each holder.
-func (h holders) admit(p policy.Position) error {
-	if (p.Kind == policy.AtSeq || p.Kind == policy.AtID) && len(h.nodes)+len(h.unknown) > 1 {
-		return usagef("%s means something on one node only; choose it with --node", p)
-	}
-	return nil
 }
 
 func seek(ctx context.Context, s *session, channel, position, node string) error {

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"net/url"
 	"time"
 )
 
@@ -158,33 +157,3 @@ func (s Stats) Channel(topic, name string) (Channel, bool) {
 
 // Unfinished counts the messages that wait, are in flight or are deferred.
 func (c Channel) Unfinished() int64 { return c.Depth + c.InFlight + c.Deferred }
-
-// A Target is a topic, or one of its channels.
-type Target struct{ Topic, Channel string }
-
-// String returns TOPIC or TOPIC/CHANNEL.
-func (t Target) String() string {
-	if t.Channel == "" {
-		return t.Topic
-	}
-	return t.Topic + "/" + t.Channel
-}
-
-// Kind returns "topic" or "channel".
-func (t Target) Kind() string {
-	if t.Channel == "" {
-		return "topic"
-	}
-	return "channel"
-}
-
-func (t Target) query() url.Values {
-	query := url.Values{}
-	if t.Topic != "" {
-		query.Set("topic", t.Topic)
-	}
-	if t.Channel != "" {
-		query.Set("channel", t.Channel)
-	}
-	return query
-}

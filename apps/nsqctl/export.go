@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/nsqd/datadir"
+)
+
+var exportCommand = command{
+	name: "export", arguments: "DIR", minArgs: 1, maxArgs: 1, offline: true,
+	summary: "write its messages in stock NSQ's format",
+	help: `Writes a stopped nsqd's topics, channels and unfinished messages so that NSQ 1.3.0
+can start on them, and reports what that format cannot hold. Without --to it asks
+first, converts DIR itself, and sets Millrace's files aside in it.
+
+  nsqctl export --to=/var/lib/nsq /var/lib/millrace`,
+	define: func(f *flag.FlagSet) body {
+		to := f.String("to", "", "new or empty `directory` for NSQ's files; DIR is then left as it is")
+		return func(ctx context.Context, s *session, args []string) error { return export(ctx, s, args[0], *to) }
+	},
+}
+
+func export(ctx context.Context, s *session, dir, to string) error {
+	if to == "" {
+		if err := s.confirm(ctx, "This converts %s to stock NSQ's format, and sets Millrace's files aside in it.", dir); err != nil {
+			return err
+		}
+	}
+	var done, total atomic.Int64
+	stop := s.progress(ctx, func(context.Context) string {
+		return fmt.Sprintf("exported %d of %s", done.Load(), count(total.Load(), "message"))
+	})
+	result, err := datadir.Export(ctx, dir, datadir.ExportOptions{To: to, Progress: func(n, of int64) {
+		total.Store(of)
+		done.Store(n)
+	}})
+	stop()
+	if err != nil {
+		return advise(err)
+	}
+	result.Warnings = list(result.Warnings)
+	return show(s, result, func(p *page) {
+		p.sayf("Exported %s (%s) in %s and %s.", count(result.Messages, "message"), size(result.Bytes),
+			count(result.Topics, "topic"), count(result.Channels, "channel"))
+		if result.SetAside != "" {
+			p.sayf("Millrace's files are now in %s.", result.SetAside)
+		}
+		if len(result.Warnings) > 0 {
+			p.table("WHAT NSQ'S FORMAT CANNOT HOLD")
+		}
+		for _, warning := range result.Warnings {
+			p.row(warning)
+		}
+	})
+}
