@@ -1,4 +1,4 @@
-# Make the Secret first, with the two files that docs/operations.md describes:
+# Make the Secret first, with the two files that docs/security.md describes:
 #   kubectl create secret generic millrace --from-file=gossip.keys --from-file=tokens
 #   kubectl apply -k contrib/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
