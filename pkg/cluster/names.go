@@ -8,11 +8,18 @@ import (
 
 // This file holds the rules by which names come and go.
 
+func checkPair(topic, channel string) error {
+	if !validPair(topic, channel) {
+		return fmt.Errorf("topic %q or channel %q is not a valid name", topic, channel)
+	}
+	return nil
+}
+
 // hold notes that one of this member's slots has a topic and, unless it is
 // empty, a channel of it. Repeating it changes nothing, except after a purge.
 func (v *view) hold(n uint64, topic, channel string, now time.Time) error {
-	if !validPair(topic, channel) {
-		return fmt.Errorf("topic %q or channel %q is not a valid name", topic, channel)
+	if err := checkPair(topic, channel); err != nil {
+		return err
 	}
 	s := v.own.slots[n]
 	if s == nil {
@@ -122,8 +129,8 @@ func (v *view) close(n uint64, now time.Time) {
 // create writes a name that no node holds yet. An ephemeral one lasts for an
 // hour, or until a node gives it up.
 func (v *view) create(topic, channel string, now time.Time) error {
-	if !validPair(topic, channel) {
-		return fmt.Errorf("topic %q or channel %q is not a valid name", topic, channel)
+	if err := checkPair(topic, channel); err != nil {
+		return err
 	}
 	for _, sub := range slices.Compact([]string{"", channel}) {
 		e := entry{Kind: kindName, Topic: topic, Sub: sub}

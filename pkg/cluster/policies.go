@@ -9,18 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
-)
-
-const (
-	// saveTimeout bounds the wait for members to save a policy. One that is
-	// slower is reported as unsaved, and gets the policy by gossip.
-	saveTimeout = 5 * time.Second
-	// saveCalls bounds the members that are asked to save at one time.
-	saveCalls = 64
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // policy returns the rule that a live policy entry holds.
@@ -94,25 +85,11 @@ func (m *Member) getPolicy(w http.ResponseWriter, r *httpapi.Request) error {
 // isDeadTopic tells by its name whether a topic is for dead letters. Only the
 // nodes that hold it know whether any have come.
 func isDeadTopic(topic string, rules []policy.Policy) bool {
-	return strings.HasSuffix(strings.TrimSuffix(topic, "#ephemeral"), ".dead") ||
+	return strings.HasSuffix(strings.TrimSuffix(topic, protocol.EphemeralSuffix), ".dead") ||
 		slices.ContainsFunc(rules, func(p policy.Policy) bool {
 			var named string
 			return json.Unmarshal(p.Fields["dead_topic"], &named) == nil && named == topic
 		})
-}
-
-// A receipt is the answer to a policy write.
-type receipt struct {
-	Policy   *policy.Policy `json:"policy"` // null after DELETE
-	Saved    []string       `json:"saved"`
-	Unsaved  []unsaved      `json:"unsaved"`
-	Warnings []string       `json:"warnings"`
-}
-
-type unsaved struct {
-	Node   string `json:"node"`
-	Reason string `json:"reason"`
-	Detail string `json:"detail"`
 }
 
 // writePolicy serves PUT, PATCH and DELETE.
@@ -182,57 +159,4 @@ func (v *view) revise(method string, key policy.Policy, body []byte, local []pol
 	}
 	e.Value = strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
 	return e, badPolicy(err)
-}
-
-// spread has every live member apply and save an entry, and says which nodes did.
-func (m *Member) spread(ctx context.Context, e entry) receipt {
-	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
-	defer cancel()
-	members := m.Members()
-	errs := make([]error, len(members))
-	var calls errgroup.Group
-	calls.SetLimit(saveCalls)
-	for i, p := range members {
-		calls.Go(func() error {
-			if p.Self {
-				errs[i] = m.accept(e)
-			} else if p.State == Alive || p.State == Syncing {
-				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(e))
-			}
-			return nil
-		})
-	}
-	_ = calls.Wait() // the errors are in errs
-
-	out := receipt{Saved: []string{}, Unsaved: []unsaved{}, Warnings: []string{}}
-	reported := map[string]bool{}
-	for i, p := range members {
-		node := p.HTTPAddress()
-		switch {
-		case p.Role != NSQD || p.State == Left:
-			continue
-		case p.State == Lost:
-			out.Unsaved = append(out.Unsaved, unsaved{node, "lost", "it gets the change when it is back"})
-		case errs[i] != nil:
-			out.Unsaved = append(out.Unsaved, unsaved{node, "failed", errs[i].Error()})
-		default:
-			out.Saved = append(out.Saved, node)
-		}
-		reported[node] = true
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, l := range m.view.listed() {
-		switch node := l.Node.HTTPAddress(); {
-		case l.member != "" || reported[node]:
-		case l.Node.MillraceVersion == "":
-			out.Unsaved = append(out.Unsaved, unsaved{node, "stock", "stock NSQ has no policies"})
-		default:
-			out.Unsaved = append(out.Unsaved, unsaved{node, "not_gossiping", "it registers over V1 only; give it --join"})
-		}
-	}
-	// A node that has just restarted is two members for a few seconds.
-	out.Unsaved = slices.DeleteFunc(out.Unsaved, func(u unsaved) bool { return slices.Contains(out.Saved, u.Node) })
-	slices.Sort(out.Saved)
-	return out
 }
