@@ -38,7 +38,8 @@ type Options struct {
 	// Limits on consumers per channel, topics, and channels per topic. Zero
 	// means none. What is on disk at the start is always opened.
 	MaxChannelConsumers, MaxTopics, MaxChannels int
-	// MaxLedgerEntries caps the node's dedup ids and transaction tokens.
+	// MaxLedgerEntries caps the node's dedup ids, and apart from them its
+	// transaction tokens.
 	MaxLedgerEntries int
 
 	// LatencyWindow, unless zero, turns on the measuring of end-to-end latency.

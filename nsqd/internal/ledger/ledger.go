@@ -34,17 +34,18 @@ const (
 )
 
 var (
-	// ErrFull means that the node remembers as many ids and tokens as it may.
-	ErrFull = errors.New("the table of dedup ids and transaction tokens is full")
+	// ErrFull means that the node remembers as many ids, or tokens, as it may.
+	ErrFull = errors.New("the table is full")
 	// ErrNoTransaction means that a token is not in the state that a commit
 	// or an abort needs.
 	ErrNoTransaction = errors.New("no such transaction")
 )
 
-// A Budget caps the entries of all the ledgers that share it.
+// A Budget caps the entries of all the ledgers that share it. Dedup ids and
+// tokens may each have Max, so that neither crowds the other out.
 type Budget struct {
-	Max  int64
-	used atomic.Int64
+	Max         int64
+	ids, tokens atomic.Int64
 }
 
 // Windows says how long entries are kept.
@@ -95,9 +96,9 @@ func New(cfg Config) *Ledger {
 		cfg:     cfg,
 		journal: journal.New(cfg.FS, filepath.Join(cfg.Dir, JournalName), journal.Topic),
 		windows: cfg.Windows,
-		ids:     table{budget: cfg.Budget},
-		settled: table{budget: cfg.Budget},
-		staged:  table{budget: cfg.Budget},
+		ids:     table{used: &cfg.Budget.ids},
+		settled: table{used: &cfg.Budget.tokens},
+		staged:  table{used: &cfg.Budget.tokens},
 	}
 }
 
@@ -159,10 +160,19 @@ func (l *Ledger) Seen(id string, now int64) (Stored, bool) {
 	return e.stored(), ok
 }
 
-// Room returns ErrFull unless n more entries fit.
+// Room returns ErrFull unless n more dedup ids fit.
 func (l *Ledger) Room(n int) error {
-	if b := l.cfg.Budget; b.used.Load()+int64(n) > b.Max {
-		return fmt.Errorf("%w (%d entries)", ErrFull, b.Max)
+	if b := l.cfg.Budget; b.ids.Load()+int64(n) > b.Max {
+		return fmt.Errorf("%w: a node remembers %d dedup ids, each for its topic's dedup_window", ErrFull, b.Max)
+	}
+	return nil
+}
+
+// roomForToken returns ErrFull unless one more token fits. No outcome is
+// forgotten early to make room: a repeat of that transaction could store twice.
+func (l *Ledger) roomForToken() error {
+	if b := l.cfg.Budget; b.tokens.Load() >= b.Max {
+		return fmt.Errorf("%w: a node remembers %d transaction tokens, each for its topic's prepare_ttl", ErrFull, b.Max)
 	}
 	return nil
 }

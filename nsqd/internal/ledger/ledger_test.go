@@ -163,11 +163,11 @@ func TestPowerCutInCheckpoint(t *testing.T) {
 
 func TestExpiryReturnsTheBudget(t *testing.T) {
 	o := newOwner(t)
-	o.budget.Max = 2
+	o.budget.Max = 1
 	at := o.append(meta.Meta{Dedup: "id"})
 	o.prepare("token", "body")
 	if err := o.Abort("other", o.now); !errors.Is(err, ErrFull) {
-		t.Errorf("a third entry: %v", err)
+		t.Errorf("a second token: %v", err)
 	}
 	o.sweep(dedupWindow - 1)
 	o.wantSeen("id", at)
@@ -176,10 +176,12 @@ func TestExpiryReturnsTheBudget(t *testing.T) {
 	if expired := o.sweep(prepareTTL); expired != 1 {
 		t.Errorf("%d messages expired", expired)
 	}
-	o.must(o.Room(2))
+	o.must(o.Room(1))
 	o.append(meta.Meta{Dedup: "id"})
+	o.prepare("other", "body")
 	o.must(o.Close())
-	o.must(o.Room(2))
+	o.must(o.Room(1))
+	o.must(o.roomForToken())
 	if _, err := o.Transaction("token", o.now); err == nil || errors.Is(err, ErrNoTransaction) {
 		t.Errorf("a closed ledger says %v", err)
 	}

@@ -100,7 +100,7 @@ func (l *Ledger) Known(token string, now int64) bool {
 
 // Prepare stores e unseen under m.Prepare, which must not be Known.
 func (l *Ledger) Prepare(m *meta.Meta, e diskqueue.Entry) error {
-	if err := l.Room(1); err != nil {
+	if err := l.roomForToken(); err != nil {
 		return err
 	}
 	l.mu.Lock()
@@ -133,7 +133,7 @@ func (l *Ledger) Abort(token string, now int64) error {
 		return nil
 	}
 	if _, ok := l.staged.entries[k]; !ok {
-		if err := l.Room(1); err != nil {
+		if err := l.roomForToken(); err != nil {
 			return err
 		}
 	}

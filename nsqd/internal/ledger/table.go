@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"crypto/sha256"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,7 +26,7 @@ func (e entry) end() uint64    { return e.first + uint64(e.count) }
 
 // A table is a map whose entries expire in the order of their arrival.
 type table struct {
-	budget  *Budget
+	used    *atomic.Int64 // its counter in the Budget
 	entries map[key]entry
 	arrived []arrival
 }
@@ -45,7 +46,7 @@ func (t *table) put(k key, e entry) {
 		t.entries = make(map[key]entry)
 	}
 	if _, ok := t.entries[k]; !ok {
-		t.budget.used.Add(1)
+		t.used.Add(1)
 	}
 	t.entries[k] = e
 	t.arrived = append(t.arrived, arrival{k, e.time})
@@ -53,13 +54,13 @@ func (t *table) put(k key, e entry) {
 
 func (t *table) remove(k key) {
 	if _, ok := t.entries[k]; ok {
-		t.budget.used.Add(-1)
+		t.used.Add(-1)
 		delete(t.entries, k)
 	}
 }
 
 func (t *table) clear() {
-	t.budget.used.Add(-int64(len(t.entries)))
+	t.used.Add(-int64(len(t.entries)))
 	t.entries, t.arrived = nil, nil
 }
 
