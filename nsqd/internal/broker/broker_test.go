@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/vfs"
 	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -250,4 +251,34 @@ func TestSteadyTrafficAllocatesNothingPerMessage(t *testing.T) {
 		}
 		t.Log(allocs, "allocations for 100 messages")
 	})
+}
+
+// BenchmarkPullAndFinish should cost the same however many pulls are outstanding.
+func BenchmarkPullAndFinish(b *testing.B) {
+	for _, outstanding := range []int{0, 20_000} {
+		b.Run(fmt.Sprint(outstanding), func(b *testing.B) {
+			o := broker.DefaultOptions()
+			o.FS, o.Dir, o.MsgTimeout = vfs.Memory(), "data", time.Hour
+			node, err := broker.Open(o)
+			must(b, err)
+			defer node.Close()
+			pull := func() string {
+				must(b, node.PublishAtomic("t", []broker.Publish{{Count: 1, Body: []byte("m")}}))
+				pulled, err := node.Pull(b.Context(), "t", "x", broker.PullOptions{Max: 1})
+				must(b, err)
+				return pulled[0].Receipt
+			}
+			for range outstanding {
+				pull()
+			}
+			topic, err := node.CreateTopic("t")
+			must(b, err)
+			c, err := topic.CreateChannel("x")
+			must(b, err)
+			for b.Loop() {
+				_, err := c.Finish(broker.FinishOptions{Receipts: []string{pull()}})
+				must(b, err)
+			}
+		})
+	}
 }

@@ -106,17 +106,15 @@ func (c *Channel) isClosed() bool {
 
 // change runs f on an open channel under its lock, and then delivers whatever
 // has become possible.
-func (c *Channel) change(f func(now int64) error) error {
+func (c *Channel) change(f func(now int64) error) (err error) {
 	now := c.now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return ErrClosed
 	}
-	held := c.queue.Counts().InFlight
-	err := f(now)
-	if c.queue.Counts().InFlight < held {
-		for _, k := range c.holders {
+	for _, h := range c.queue.Watch(func() { err = f(now) }) {
+		if k := c.holders[h.ID]; k != nil {
 			k.doubtful = true
 			c.enlist(k)
 		}

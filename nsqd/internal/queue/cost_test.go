@@ -3,6 +3,7 @@ package queue
 import (
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 )
 
@@ -65,6 +66,32 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestWatchNamesOnlyTheHoldersAffected(t *testing.T) {
+	const n = 1000
+	q, holders := filled(n, Rules{}), make([]Holder, n)
+	for i := range holders {
+		holders[i].ID = uint64(i)
+		q.Take(&holders[i], 1, 1, int64(100+i), nil)
+	}
+	want := func(what string, f func(), ids ...uint64) {
+		t.Helper()
+		var got []uint64
+		for _, h := range q.Watch(f) {
+			got = append(got, h.ID)
+		}
+		if slices.Sort(got); !slices.Equal(got, ids) {
+			t.Errorf("%s: holders %v, want %v", what, got, ids)
+		}
+	}
+	first := q.Floor()
+	want("nothing", func() {})
+	want("drop", func() { q.Drop(first+500, first+501) }, 500)
+	want("timeout", func() { q.Expire(102) }, 0, 1)
+	want("requeue", func() { q.Requeue(&holders[7], first+7, 102, 0) }, 7)
+	q.Drop(first, first+n-2)
+	want("reset", func() { q.Reset(New(first)) }, n-2, n-1)
 }
 
 func BenchmarkFlow(b *testing.B) {

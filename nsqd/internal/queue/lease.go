@@ -81,6 +81,7 @@ type leaseTable struct {
 	deadlines timerHeap[*Holder]
 	spare     *lease
 	spares    int
+	released  *[]*Holder // nil but during Queue.Watch
 }
 
 func (t *leaseTable) bucket(base uint64) **lease {
@@ -223,6 +224,9 @@ func (t *leaseTable) release(l *lease, mask bitmap) {
 	h := l.holder
 	h.held -= mask.len()
 	t.held -= mask.len()
+	if r := t.released; r != nil && (len(*r) == 0 || (*r)[len(*r)-1] != h) {
+		*r = append(*r, h)
+	}
 	if l.mask &^= mask; l.mask != 0 {
 		return
 	}

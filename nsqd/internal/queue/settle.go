@@ -99,6 +99,15 @@ func (q *Queue) Expire(now int64) (timeouts int) {
 	return timeouts
 }
 
+// Watch runs f, and returns the holders of the deliveries that it ended or
+// touched, some perhaps more than once. Calls must not nest.
+func (q *Queue) Watch(f func()) (holders []*Holder) {
+	q.leases.released = &holders
+	f()
+	q.leases.released = nil
+	return holders
+}
+
 // NextWake returns the earliest time at which Expire has work, if it ever will.
 func (q *Queue) NextWake() (int64, bool) {
 	deadline, leased := q.leases.deadlines.next()
