@@ -29,10 +29,7 @@ func TestAuth(t *testing.T) {
 		}
 	}))
 	defer server.Close()
-	servers, err := auth.New(auth.Config{Addresses: []string{server.URL}, ConnectTimeout: patience, RequestTimeout: patience})
-	check(t, err)
-	defer servers.Close()
-	n := startNode(t, func(cfg *Config, _ *broker.Options) { cfg.Auth = servers })
+	n := startNodeWithAuth(t, server.URL)
 
 	login := func(secret string) string { return "AUTH\n" + sized(secret) }
 	const reply = `{"identity":"ann","identity_url":"","permission_count":1}`
@@ -65,4 +62,35 @@ func TestAuth(t *testing.T) {
 		check(t, err)
 		return strings.HasPrefix(string(data), "E_UNAUTHORIZED")
 	})
+}
+
+// E_AUTH_ERROR stands for a reply that can't be encoded. No answer of an auth
+// server leads there: a bad one is E_AUTH_FAILED, and any identity encodes.
+func TestNoAuthAnswerIsAnAuthError(t *testing.T) {
+	t.Parallel()
+	const granted = `{"ttl":60,"authorizations":[{"topic":"t","channels":["c"],"permissions":["publish"]}],"identity":`
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(w, r.FormValue("secret")) // each case's secret is its answer
+	}))
+	defer server.Close()
+	n := startNodeWithAuth(t, server.URL)
+
+	const rest = `,"identity_url":"","permission_count":1}`
+	for _, tc := range []struct{ name, answer, frame string }{
+		{"cut short", granted, "E_AUTH_FAILED"},
+		{"identity of the wrong type", granted + `7}`, "E_AUTH_FAILED"},
+		{"no identity", granted + `null}`, `{"identity":""` + rest},
+		{"quotes and control characters", granted + `"\"\u0000\n"}`, `{"identity":"\"\u0000\n"` + rest},
+		{"not UTF-8", granted + "\"\xff\"}", "{\"identity\":\"\ufffd\"" + rest},
+	} {
+		t.Run(tc.name, func(t *testing.T) { n.dial(t, "AUTH\n"+sized(tc.answer)).expect(tc.frame) })
+	}
+}
+
+func startNodeWithAuth(t *testing.T, address string) *node {
+	servers, err := auth.New(auth.Config{Addresses: []string{address}, ConnectTimeout: patience, RequestTimeout: patience})
+	check(t, err)
+	t.Cleanup(servers.Close)
+	return startNode(t, func(cfg *Config, _ *broker.Options) { cfg.Auth = servers })
 }
