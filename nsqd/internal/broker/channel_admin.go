@@ -44,11 +44,14 @@ func (c *Channel) administer(f func(now int64)) error {
 
 // Seek makes the channel go on from a position, as if it had finished all
 // before that and nothing after. It returns the oldest unfinished sequence as
-// it was, and the sequence that the position named.
+// it was, and the one that it goes on from, which is past any that have expired.
 func (c *Channel) Seek(to policy.Position) (previous, now uint64, err error) {
 	t := c.topic
 	err = t.administer(func() error {
 		if now, err = t.locateWithin(to, t.log.First()); err != nil {
+			return err
+		}
+		if now, err = t.unexpired(now); err != nil {
 			return err
 		}
 		t.mu.Lock()

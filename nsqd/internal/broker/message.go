@@ -119,6 +119,16 @@ func (t *Topic) sequenceOf(p policy.Position) (uint64, error) {
 	return t.log.First(), nil
 }
 
+// unexpired returns the first sequence from seq on that has not outlived
+// max_age. Retention may keep older ones, for reading only. The caller holds admin.
+func (t *Topic) unexpired(seq uint64) (uint64, error) {
+	if t.policy.MaxAge == 0 {
+		return seq, nil
+	}
+	young, err := t.log.SeqAt(t.broker.wall() - int64(t.policy.MaxAge) + 1)
+	return max(seq, young), err
+}
+
 // Read returns up to limit messages of the log from a position on, and the
 // sequence to go on from.
 func (t *Topic) Read(from policy.Position, limit int) (messages []Message, next uint64, err error) {

@@ -46,6 +46,8 @@ type Topic struct {
 	syncJob, sweepJob job
 	// recoveries counts the attempts to recover the log from a failed sync.
 	recoveries atomic.Uint64
+	// restored is set from a start until the topic's first consumer.
+	restored atomic.Bool
 	// transacting lets one prepare, commit or abort run at a time.
 	transacting sync.Mutex
 
@@ -204,6 +206,7 @@ func (t *Topic) restore(files []string) error {
 			t.state.Mark = max(t.state.Mark, c.queue.Cursor())
 		}
 	}
+	t.restored.Store(true)
 	// A failure from here on is no reason to withhold the backlog.
 	if err := errors.Join(t.addExpected(), t.release(reload), t.applyPolicies()); err != nil {
 		t.broker.failed(err)
@@ -218,6 +221,19 @@ func (t *Topic) restore(files []string) error {
 		c.syncJob.within(t.broker.syncDelay())
 	}
 	return nil
+}
+
+// expireAfterStart drops what has expired while the node was down, for a
+// consumer that may have come before the first sweep. A start does not do it
+// itself, as the cluster may be about to say that max_age has been lifted.
+func (t *Topic) expireAfterStart() {
+	if !t.restored.Load() {
+		return
+	}
+	if err := t.administer(func() error { return t.expire(t.broker.wall()) }); err != nil {
+		t.broker.failed(err) // no reason to withhold the backlog
+	}
+	t.restored.Store(false)
 }
 
 // announce tells the directory of a topic that has just been listed.

@@ -95,7 +95,8 @@ func (t *Topic) addChannels(names []string, fromBeginning bool) error {
 func (t *Topic) makeChannel(name string, fromBeginning bool) (*Channel, error) {
 	p := t.channelPolicy(name)
 	t.mu.Lock()
-	start, limit := t.state.Mark, t.state.Mark
+	mark := t.state.Mark
+	start, limit := mark, mark
 	if !t.paused() {
 		limit = t.log.Next()
 	}
@@ -108,6 +109,12 @@ func (t *Topic) makeChannel(name string, fromBeginning bool) (*Channel, error) {
 			return nil, err
 		}
 		start = max(at, t.log.First())
+	}
+	if start < mark {
+		var err error
+		if start, err = t.unexpired(start); err != nil {
+			return nil, err
+		}
 	}
 	c := t.newChannel(name)
 	c.adopt(queue.New(min(start, limit)), p.Bind)
