@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/meta"
 	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -37,11 +38,14 @@ var causes = map[queue.Cause]string{
 	queue.Restarted:    "no_attempts_left",
 }
 
+// causeHops is that of a message that has been forwarded maxHops times.
+const causeHops = "too_many_hops"
+
 // bury moves one batch of the messages that have no attempt left to the dead
 // topic. Dropping them asks for the next run, if more are left.
 func (c *Channel) bury() error {
 	c.mu.Lock()
-	items, generation, deadTopic := c.queue.Dying(moveBatch), c.queue.Generation(), c.policy.DeadTopic
+	items, generation := c.queue.Dying(moveBatch), c.queue.Generation()
 	c.mu.Unlock()
 	if len(items) == 0 {
 		return nil
@@ -50,28 +54,50 @@ func (c *Channel) bury() error {
 	if err != nil || len(parcels) == 0 {
 		return err
 	}
-	b := c.topic.broker
 	batch := make([]Publish, len(parcels))
 	for i, p := range parcels {
-		m := carried(&p.message)
-		m.Headers = withHeader(m.Headers, headerOriginTopic, c.topic.name)
-		m.Headers[headerOriginChannel] = []string{c.name}
-		m.Headers[headerOriginID] = []string{p.message.ID.String()}
-		m.Headers[headerAttempts] = []string{strconv.Itoa(int(p.item.Attempts))}
-		m.Headers[headerCause] = []string{causes[p.item.Cause]}
-		m.Headers[headerDeadAt] = []string{b.opts.Now().UTC().Format(time.RFC3339)}
-		batch[i] = Publish{Count: 1, Body: p.message.Body, moved: m}
+		batch[i] = c.deadLetter(&p.message, causes[p.item.Cause])
 	}
-	n, err := b.storeSome(destination{topic: deadTopic, channel: HeldChannel, dead: true}, batch)
+	n, err := c.storeDead(batch)
 	if err != nil {
-		return fmt.Errorf("dead-letter from channel %s of topic %s to %s: %w", c.name, c.topic.name, deadTopic, err)
+		return err
 	}
-	c.topic.logger.Warn("messages were dead-lettered", "channel", c.name, "count", n, "dead_topic", deadTopic)
 	return c.change(func(int64) error {
-		c.dead += uint64(n)
 		c.letGo(parcels[:n], generation)
 		return nil
 	})
+}
+
+// deadLetter returns the dead topic's copy of a message. It shares the body.
+func (c *Channel) deadLetter(message *Message, cause string) Publish {
+	m := carried(message)
+	m.Headers = withHeader(m.Headers, headerOriginTopic, c.topic.name)
+	m.Headers[headerOriginChannel] = []string{c.name}
+	m.Headers[headerOriginID] = []string{message.ID.String()}
+	m.Headers[headerAttempts] = []string{strconv.Itoa(int(message.Attempts))}
+	m.Headers[headerCause] = []string{cause}
+	m.Headers[headerDeadAt] = []string{c.topic.broker.opts.Now().UTC().Format(time.RFC3339)}
+	return Publish{Count: 1, Body: message.Body, moved: m}
+}
+
+// storeDead is storeSome for dead letters, and counts them.
+func (c *Channel) storeDead(batch []Publish) (stored int, err error) {
+	deadTopic := c.deadTopic()
+	stored, err = c.topic.broker.storeSome(destination{topic: deadTopic, channel: HeldChannel, dead: true}, batch)
+	if err != nil {
+		return 0, fmt.Errorf("dead-letter from channel %s of topic %s to %s: %w", c.name, c.topic.name, deadTopic, err)
+	}
+	c.topic.logger.Warn("messages were dead-lettered", "channel", c.name, "count", stored, "dead_topic", deadTopic)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.dead += uint64(stored)
+	return stored, nil
+}
+
+func (c *Channel) deadTopic() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.policy.DeadTopic
 }
 
 // carried returns the tags that a message takes to another topic.
@@ -93,12 +119,10 @@ type RedriveOptions struct {
 
 // Redrive gives the channel's dead letters back to it alone, and returns how
 // many there were. Those that a consumer of the dead topic holds stay there.
+// So do those that the topic has no room for, and then the error is ErrTopicFull.
 func (c *Channel) Redrive(o RedriveOptions) (int, error) {
-	b := c.topic.broker
-	c.mu.Lock()
-	deadTopic := c.policy.DeadTopic
-	c.mu.Unlock()
-	t, err := b.Topic(deadTopic)
+	deadTopic := c.deadTopic()
+	t, err := c.topic.broker.Topic(deadTopic)
 	var held *Channel
 	if err == nil {
 		held, err = t.Channel(HeldChannel)
@@ -125,9 +149,9 @@ func (c *Channel) Redrive(o RedriveOptions) (int, error) {
 		return ok
 	}
 	done := func() bool { return o.Limit > 0 && chosen >= o.Limit }
-	return held.moveOut(choose, done, func(parcels []parcel) error {
+	n, err := held.moveOut(choose, done, func(parcels []parcel) (int, error) {
 		if o.Discard {
-			return nil
+			return len(parcels), nil
 		}
 		batch := make([]Publish, len(parcels))
 		for i, p := range parcels {
@@ -136,6 +160,27 @@ func (c *Channel) Redrive(o RedriveOptions) (int, error) {
 			m.To = []string{c.name}
 			batch[i] = Publish{Count: 1, Body: p.message.Body, moved: m}
 		}
-		return b.storeMoved(destination{topic: c.topic.name, channel: c.name}, batch)
+		return c.takeBack(batch)
 	})
+	if errors.Is(err, ErrTopicFull) {
+		err = fmt.Errorf("%d redriven, and the rest stay in %s: %w", n, deadTopic, err)
+	}
+	return n, err
+}
+
+// takeBack stores as much of a batch of dead letters as the topic's cap lets in.
+func (c *Channel) takeBack(batch []Publish) (stored int, err error) {
+	t := c.topic
+	t.mu.Lock()
+	dropsOldest := t.policy.OnFull == policy.DropOldest
+	t.mu.Unlock()
+	for stored < len(batch) && err == nil {
+		if stored > 0 && dropsOldest {
+			return stored, fmt.Errorf("%w: more would drop those just redriven to %s", ErrTopicFull, t.name)
+		}
+		var n int
+		n, err = t.broker.storeSome(destination{topic: t.name, channel: c.name}, batch[stored:])
+		stored += n
+	}
+	return stored, err
 }

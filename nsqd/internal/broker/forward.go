@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -11,14 +10,14 @@ import (
 )
 
 const (
-	// maxHops stops a loop that policies set in different places have made
-	// between them: a message forwarded this often stays where it is.
+	// maxHops stops the loops that policies can't show, such as one through a
+	// dead topic: a message forwarded this often becomes a dead letter.
 	maxHops = 32
 	// forwardTimeout outlasts any write that will end at all.
 	forwardTimeout = time.Hour
 )
 
-var errForwardLoop = errors.New("a message has been forwarded too often: forward_to policies form a loop")
+var errForwardLoop = errors.New("a message has been forwarded too often for the second time: forward_to and dead_topic form a loop")
 
 // A forwarding is the Peer through which the broker consumes a channel itself.
 type forwarding struct{ channel *Channel }
@@ -48,23 +47,28 @@ func (c *Channel) forward() error {
 	if k == nil {
 		return nil
 	}
+	c.topic.expireAfterStart()
 	var (
-		batch []Publish
-		ids   []protocol.ID
-		runs  []queue.Run
-		bytes int
+		onward, looped relay
+		bytes          int
 	)
-	again, err := k.Deliver(func(m *Message) error {
-		tags := carried(m)
-		if tags.Hops++; tags.Hops > maxHops {
-			return errForwardLoop
-		} else if bytes >= maxBatchBytes {
+	again, err := k.Deliver(func(delivered *Message) error {
+		if bytes >= maxBatchBytes {
 			return errBatchFull
 		}
+		m := delivered.clone()
 		bytes += m.size()
-		batch = append(batch, Publish{Count: 1, Body: m.clone().Body, moved: tags})
-		ids = append(ids, m.ID)
-		runs = append(runs, queue.Run{First: m.Seq, Count: 1, Attempts: m.Attempts})
+		switch tags := carried(&m); {
+		case tags.Hops < maxHops:
+			tags.Hops++
+			onward.add(&m, Publish{Count: 1, Body: m.Body, moved: tags})
+		case header(tags, headerCause) == causeHops:
+			return errForwardLoop // burying it again would never end
+		default:
+			p := c.deadLetter(&m, causeHops)
+			p.moved.Hops = 0 // so that it can be redriven
+			looped.add(&m, p)
+		}
 		return nil
 	})
 	if again {
@@ -73,14 +77,35 @@ func (c *Channel) forward() error {
 	if errors.Is(err, errBatchFull) {
 		err = nil
 	}
-	if len(batch) > 0 {
-		n, storeErr := c.topic.broker.storeSome(destination{topic: target}, batch)
-		k.giveBack(runs[n:], nil)
-		k.Finish(ids[:n], nil)
-		err = cmp.Or(storeErr, err)
-	}
-	if err != nil {
+	storeErr := onward.pass(k, func(batch []Publish) (int, error) {
+		return c.topic.broker.storeSome(destination{topic: target}, batch)
+	})
+	if err = errors.Join(storeErr, looped.pass(k, c.storeDead), err); err != nil {
 		return fmt.Errorf("forward channel %s of topic %s to %s: %w", c.name, c.topic.name, target, err)
 	}
 	return nil
+}
+
+// A relay is deliveries to the forwarder, and their copies for one topic.
+type relay struct {
+	batch []Publish
+	ids   []protocol.ID
+	runs  []queue.Run
+}
+
+func (r *relay) add(m *Message, p Publish) {
+	r.batch = append(r.batch, p)
+	r.ids = append(r.ids, m.ID)
+	r.runs = append(r.runs, queue.Run{First: m.Seq, Count: 1, Attempts: m.Attempts})
+}
+
+// pass finishes the deliveries whose copies store takes, and gives back the rest.
+func (r *relay) pass(k *Consumer, store func([]Publish) (int, error)) error {
+	if len(r.batch) == 0 {
+		return nil
+	}
+	n, err := store(r.batch)
+	k.giveBack(r.runs[n:], nil)
+	k.Finish(r.ids[:n], nil)
+	return err
 }

@@ -112,10 +112,14 @@ func (c *Channel) scan(from, to uint64, keep func(queue.Item) bool) (parcels []p
 
 func waiting(item queue.Item) bool { return item.State == queue.Ready || item.State == queue.Deferred }
 
+// A storeFunc takes parcels from the start of a batch, and returns how many.
+// It gives an error unless that is all of them.
+type storeFunc func([]parcel) (stored int, err error)
+
 // moveOut makes one pass, until done, over the messages that wait in the
 // channel now. It hands those that it chooses to store, a batch at a time, and
-// finishes them once store has succeeded. It returns how many that was.
-func (c *Channel) moveOut(choose func(*Message) bool, done func() bool, store func([]parcel) error) (moved int, err error) {
+// finishes those that store has taken. It returns how many that was.
+func (c *Channel) moveOut(choose func(*Message) bool, done func() bool, store storeFunc) (moved int, err error) {
 	c.moving.Lock()
 	defer c.moving.Unlock()
 	c.mu.Lock()
@@ -132,7 +136,7 @@ func (c *Channel) moveOut(choose func(*Message) bool, done func() bool, store fu
 	return moved, err
 }
 
-func (c *Channel) moveSome(from, to uint64, choose func(*Message) bool, store func([]parcel) error) (moved int, next uint64, err error) {
+func (c *Channel) moveSome(from, to uint64, choose func(*Message) bool, store storeFunc) (moved int, next uint64, err error) {
 	var generation uint64
 	if err := c.change(func(int64) error {
 		c.suspended++ // or a consumer could be sent what is being moved
@@ -153,13 +157,13 @@ func (c *Channel) moveSome(from, to uint64, choose func(*Message) bool, store fu
 	if err != nil || len(chosen) == 0 {
 		return 0, next, err
 	}
-	if err := store(chosen); err != nil {
+	if moved, err = store(chosen); moved == 0 {
 		return 0, 0, err
 	}
-	return len(chosen), next, c.change(func(int64) error {
-		c.letGo(chosen, generation)
+	return moved, next, errors.Join(err, c.change(func(int64) error {
+		c.letGo(chosen[:moved], generation)
 		return nil
-	})
+	}))
 }
 
 // resume undoes one increment of suspended.

@@ -49,7 +49,7 @@ type ChannelStats struct {
 	OldestAge time.Duration
 	// PinnedBytes is the size of the segments that hold its unfinished messages.
 	PinnedBytes int64
-	// DeadTopic is empty unless the channel has max_attempts.
+	// DeadTopic is empty unless the channel has max_attempts or forward_to.
 	DeadTopic   string
 	ClientCount int
 	Clients     []ClientStats
@@ -139,7 +139,7 @@ func (c *Channel) stats(segments []diskqueue.Segment, mark uint64, withClients b
 	if c.behind { // any of the rest may be its own, so it must not look empty
 		s.Depth += int64(c.topic.count(c.queue.Cursor(), mark))
 	}
-	if c.policy.MaxAttempts > 0 {
+	if c.policy.MaxAttempts > 0 || c.policy.ForwardTo != "" {
 		s.DeadTopic = c.policy.DeadTopic
 	}
 	for _, segment := range segments {

@@ -133,7 +133,12 @@ func (b *Broker) Handover(ctx context.Context, send func(Shipment) error) (moved
 				n, failure := c.moveOut(
 					func(*Message) bool { return true },
 					func() bool { return ctx.Err() != nil },
-					func(parcels []parcel) error { return send(c.shipment(parcels)) })
+					func(parcels []parcel) (int, error) {
+						if err := send(c.shipment(parcels)); err != nil {
+							return 0, err
+						}
+						return len(parcels), nil
+					})
 				moved += n
 				note(failure)
 			}

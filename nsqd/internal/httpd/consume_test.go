@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -148,6 +149,24 @@ func TestRedrive(t *testing.T) {
 		n.want("POST /channel/redrive"+onC+"&discard=true&id="+dead[0].ID, "", 200, `{"discarded":1,"redriven":0}`)
 		n.want("POST /channel/redrive"+onC, "", 200, `{"discarded":0,"redriven":1}`)
 		n.messages(pullC, "b")
+	})
+}
+
+func TestRedriveSaysHowManyFitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := withChannel(t)
+		once := [3]string{"t", "c", `{"max_attempts":1}`}
+		n.setPolicies(once)
+		for _, body := range []string{"a", "b", "c"} {
+			n.want("POST /pub?topic=t&h.pad="+strings.Repeat("x", 1000), body, 200)
+		}
+		n.messages(pullC+"&max=3", "a", "b", "c")
+		time.Sleep(2 * time.Minute) // they time out, and die
+
+		n.setPolicies(once, [3]string{"t", "", `{"max_bytes":2700}`})
+		n.want("POST /channel/redrive"+onC, "", 507, "TOPIC_FULL", "2 redriven, and the rest stay in t.c.dead")
+		n.messages(peekC, "a", "b")
+		n.messages("GET /channel/peek?topic=t.c.dead&channel=held", "c")
 	})
 }
 
