@@ -153,6 +153,14 @@ func (p *producer) insist(ctx context.Context, option string, n int) history.Out
 	}
 }
 
+// repeat sends an acknowledged publish again, if its message has arrived.
+// Otherwise the repeat could put back what the node had lost, and hide that.
+func (p *producer) repeat(ctx context.Context, option string) {
+	if n := p.stored[p.rand.IntN(len(p.stored))]; p.recorder.Arrived(n) {
+		p.insist(ctx, option, n)
+	}
+}
+
 // plain uses PUB, MPUB and DPUB.
 func (p *producer) plain(context.Context) {
 	m, count := p.message(), 1
@@ -185,7 +193,7 @@ func (p *producer) routed(context.Context) {
 // deduplicated publishes a new message, or repeats one from any time before.
 func (p *producer) deduplicated(ctx context.Context) {
 	if len(p.stored) > 0 && p.rand.IntN(3) == 0 {
-		p.insist(ctx, "dedup", p.stored[p.rand.IntN(len(p.stored))])
+		p.repeat(ctx, "dedup")
 		return
 	}
 	n := p.recorder.Publish(p.message(), 1)
@@ -219,7 +227,7 @@ func (p *producer) transactional(ctx context.Context) {
 	if outcome == history.Acked {
 		p.stored = append(p.stored, n)
 		if p.rand.IntN(4) == 0 {
-			p.insist(ctx, "commit", p.stored[p.rand.IntN(len(p.stored))])
+			p.repeat(ctx, "commit")
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -94,6 +95,9 @@ func (t *trial) run(ctx context.Context) error {
 	if err := t.follow(ctx, plan(t.settings, t.seed, len(t.nodes))); err != nil {
 		return errors.Join(err, t.alive())
 	}
+	if err := t.flowing(ctx); err != nil {
+		return errors.Join(err, t.alive())
+	}
 	endLoad()
 	clients.Wait()
 	return errors.Join(t.drain(ctx), t.alive())
@@ -132,7 +136,7 @@ func (t *trial) recover(ctx context.Context, fault string) error {
 	}
 	err := await(ctx, t.patience, func() error {
 		for node := range t.reachable {
-			if !t.recorder.Resumed(node, now) {
+			if !slices.ContainsFunc(t.variant.streams, func(s stream) bool { return t.recorder.Resumed(node, s.topic, now) }) {
 				return fmt.Errorf("node %d delivers nothing new", node)
 			}
 		}
@@ -145,6 +149,22 @@ func (t *trial) recover(ctx context.Context, fault string) error {
 		return fmt.Errorf("no recovery from %s %w", fault, err)
 	}
 	return nil
+}
+
+// flowing waits until every topic of every node delivers a new message. One that
+// refuses every publish owes nothing, so the checker would pass it.
+func (t *trial) flowing(ctx context.Context) error {
+	now := t.recorder.Now()
+	return await(ctx, t.patience, func() error {
+		for node := range t.nodes {
+			for _, s := range t.variant.streams {
+				if !t.recorder.Resumed(node, s.topic, now) {
+					return fmt.Errorf("topic %s of node %d delivers nothing new", s.topic, node)
+				}
+			}
+		}
+		return nil
+	})
 }
 
 // drain waits until no node holds a message. One look could miss a message on

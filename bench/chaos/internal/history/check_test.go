@@ -146,3 +146,19 @@ func TestRecorderAnswersOneBatch(t *testing.T) {
 		t.Errorf("got %v, want the batch's second message lost", got)
 	}
 }
+
+func TestRecorderKnowsWhatHasArrived(t *testing.T) {
+	r := NewRecorder()
+	came, missing := r.Publish(Message{Topic: "t"}, 1), r.Publish(Message{Topic: "u"}, 1)
+	r.Deliver(finish(came, 0))
+
+	if !r.Arrived(came) || r.Arrived(missing) {
+		t.Errorf("Arrived = %t and %t, want only the first", r.Arrived(came), r.Arrived(missing))
+	}
+	if !r.Resumed(0, "t", 0) {
+		t.Error("the topic that delivered has not resumed")
+	}
+	if r.Resumed(0, "u", 0) || r.Resumed(1, "t", 0) || r.Resumed(0, "t", r.Now()+s) {
+		t.Error("a delivery counts for another topic, another node or a later time")
+	}
+}

@@ -10,14 +10,21 @@ import (
 type Recorder struct {
 	start time.Time
 
-	mu     sync.Mutex
-	h      History
-	newest map[int]time.Duration // by node: when the newest message that has arrived was sent
+	mu      sync.Mutex
+	h       History
+	arrived map[int]bool             // by message
+	newest  map[source]time.Duration // when the newest message that has arrived was sent
+}
+
+// A source is one topic of one node.
+type source struct {
+	node  int
+	topic string
 }
 
 // NewRecorder starts the run's clock.
 func NewRecorder() *Recorder {
-	return &Recorder{start: time.Now(), newest: map[int]time.Duration{}}
+	return &Recorder{start: time.Now(), arrived: map[int]bool{}, newest: map[source]time.Duration{}}
 }
 
 // Now returns the time on the run's clock.
@@ -61,7 +68,8 @@ func (r *Recorder) Deliver(d Delivery) {
 	d.At = r.Now()
 	r.h.Deliveries = append(r.h.Deliveries, d)
 	if !d.Garbled && d.Number >= 0 && d.Number < len(r.h.Messages) {
-		r.newest[d.Node] = max(r.newest[d.Node], r.h.Messages[d.Number].Sent)
+		from := source{d.Node, d.Topic}
+		r.arrived[d.Number], r.newest[from] = true, max(r.newest[from], r.h.Messages[d.Number].Sent)
 	}
 }
 
@@ -86,11 +94,19 @@ func (r *Recorder) Heal(h Heal) {
 	r.h.Heals = append(r.h.Heals, h)
 }
 
-// Resumed reports whether the node has delivered a message sent since t.
-func (r *Recorder) Resumed(node int, t time.Duration) bool {
+// Arrived reports whether message n has been delivered.
+func (r *Recorder) Arrived(n int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.newest[node] >= t
+	return r.arrived[n]
+}
+
+// Resumed reports whether a node's topic has delivered a message sent since t.
+func (r *Recorder) Resumed(node int, topic string, t time.Duration) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	sent, ok := r.newest[source{node, topic}]
+	return ok && sent >= t
 }
 
 // History returns a copy of all that was noted.
