@@ -1,13 +1,17 @@
 package nsqd
 
 import (
+	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"flag"
 	"fmt"
+	"hash/crc32"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -18,7 +22,10 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/legacy"
 	"github.com/millrace/millrace/nsqd/internal/metrics"
 	"github.com/millrace/millrace/nsqd/internal/stats"
+	"github.com/millrace/millrace/pkg/cluster"
 )
+
+const clusterState = "cluster.state"
 
 var newFixture = flag.String("fixture", "", "write a data directory in today's format to this new `folder`")
 
@@ -41,6 +48,7 @@ func TestMakeFixture(t *testing.T) {
 	writeFile(t, filepath.Join(o.DataPath, "nsqd.dat"), `{"topics":[{"name":"imported","channels":[{"name":"c"}]}]}`)
 	writeFile(t, filepath.Join(o.DataPath, "imported:c.diskqueue.000000.dat"),
 		"\x00\x00\x00\x22"+"\x00\x00\x00\x00\x00\x00\x00\x07"+"\x00\x03"+"0123456789abcdef"+"from NSQ")
+	writeFile(t, filepath.Join(o.DataPath, clusterState), "not a cluster's state")
 
 	synctest.Test(t, func(t *testing.T) {
 		m := startMaker(t, o)
@@ -49,19 +57,24 @@ func TestMakeFixture(t *testing.T) {
 		m.payments()
 		m.others()
 		m.must(m.release())
-		m.must(os.RemoveAll(filepath.Join(o.DataPath, "nsq-originals")))
+		m.must(os.RemoveAll(filepath.Join(o.DataPath, "nsq-originals"))) // Windows allows no colon in a name
+		m.harm()
+		m.rememberPeer()
 
 		// The copy is of a running node, so what it has touched is left as by a kill.
-		m = startMaker(t, o)
+		m = startMaker(t, o, "provisional")
+		m.names()
 		m.post("/mpub?topic=killed", "finished\nin flight\nready")
 		m.answer("fin", "topic=killed&channel=c", "")
 		m.post("/channel/pull?topic=killed&channel=c", "")
 		m.post("/drain?exit=false", "")
 		time.Sleep(100 * time.Millisecond)
 		m.post("/pub?topic=payments&commit=late", "")
+		m.post("/topic/delete?topic=unsaved", "")
 		synctest.Wait()
 		m.must(os.CopyFS(*newFixture, os.DirFS(o.DataPath)))
 		m.must(m.release())
+		m.interrupt(*newFixture)
 	})
 }
 
@@ -72,12 +85,26 @@ type maker struct {
 	api http.Handler
 }
 
-func startMaker(t *testing.T, o Options) *maker {
+// unsynced is a directory that has yet to hear from the cluster about some topics.
+type unsynced struct {
+	broker.Directory
+	topics []string
+}
+
+func (u unsynced) Channels(topic string) (names []string, settled bool) {
+	if slices.Contains(u.topics, topic) {
+		return nil, false
+	}
+	return u.Directory.Channels(topic)
+}
+
+func startMaker(t *testing.T, o Options, provisional ...string) *maker {
 	d, err := New(o)
 	m := &maker{Daemon: d, t: t}
 	m.must(err)
 	measured := metrics.New()
 	c := d.brokerOptions(measured)
+	c.Directory = unsynced{c.Directory, provisional}
 	m.must(legacy.TakeOver(t.Context(), legacy.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, SegmentBytes: c.SegmentBytes}))
 	b, err := broker.Open(c)
 	m.must(err)
@@ -176,7 +203,7 @@ func (m *maker) payments() {
 
 func (m *maker) others() {
 	// An indexed segment, retained and replayed.
-	m.post("/mpub?topic=History", "first\n"+strings.Repeat("x", 64<<10))
+	m.post("/mpub?topic=History&key=k", "first\n"+strings.Repeat("x", 64<<10))
 	m.post("/pub?topic=History", "last")
 	for range 3 {
 		m.answer("fin", "topic=History&channel=Reader", "")
@@ -192,7 +219,69 @@ func (m *maker) others() {
 	m.post("/topic/pause?topic=..", "")
 	m.post("/pub?topic=..", "held back")
 
+	for _, body := range []string{"before", "flipped", "after"} {
+		m.post("/pub?topic=harmed", body)
+	}
+	m.answer("fin", "topic=harmed&channel=c", "")
+
 	m.post("/topic/create?topic=deleted", "")
 	m.post("/topic/delete?topic=deleted", "")
 	time.Sleep(2 * time.Second)
+}
+
+// names adds the entries that other members write, and topics that are half made.
+func (m *maker) names() {
+	member, other := m.registry.Member(), cluster.Node{BroadcastAddress: "127.0.0.1", TCPPort: 2, HTTPPort: 3}
+	registration, err := member.Register(other)
+	m.must(err)
+	m.must(registration.Add("tombstoned", ""))
+	m.must(member.Tombstone("tombstoned", other.HTTPAddress(), time.Hour))
+	m.must(member.DeleteName("purged", ""))
+	m.must(member.CreateName("brief#ephemeral", ""))
+
+	m.post("/pub?topic=provisional", "unsynced")
+	m.post("/channel/create?topic=provisional&channel=c", "")
+	m.must(member.CreateName("expecting", "c"))
+	m.post("/topic/create?topic=expecting", "")
+	m.post("/topic/create?topic=unsaved", "")
+	time.Sleep(1500 * time.Millisecond) // the names are saved, and the next save is not near
+}
+
+func (m *maker) edit(path string, change func([]byte) []byte) {
+	m.t.Helper()
+	data, err := os.ReadFile(path)
+	m.must(err)
+	writeFile(m.t, path, string(change(data)))
+}
+
+// harm damages a record and a journal, for the next start to set aside.
+func (m *maker) harm() {
+	dir := filepath.Join(m.dir, "topics", "topic-harmed.d")
+	m.edit(filepath.Join(dir, "00000000000000000001.seg"), func(b []byte) []byte { b[bytes.Index(b, []byte("flipped"))] ^= 1; return b })
+	m.edit(filepath.Join(dir, "channel-c.journal"), func(b []byte) []byte { clear(b); return b })
+}
+
+// rememberPeer plants a peer for the next start to save again: to meet one
+// would take a socket.
+func (m *maker) rememberPeer() {
+	const checksumAt, checkedFrom = 8, 12
+	peers := fmt.Appendf(nil, `"peers":[{"identity":"rememberedpeer00","address":"127.0.0.1:1","seen":%q}]`, time.Now().UTC().Format(time.RFC3339))
+	m.edit(filepath.Join(m.dir, clusterState), func(b []byte) []byte {
+		b = bytes.Replace(b, []byte(`"peers":null`), peers, 1)
+		binary.BigEndian.PutUint32(b[checksumAt:], crc32.Checksum(b[checkedFrom:], crc32.MakeTable(crc32.Castagnoli)))
+		return b
+	})
+}
+
+// interrupt leaves in dir what a kill does in the middle of making a topic,
+// deleting one, replacing a journal and appending a record.
+func (m *maker) interrupt(dir string) {
+	topics := filepath.Join(dir, "topics")
+	m.must(os.Remove(filepath.Join(topics, "topic-expecting.d", "channel-c.journal")))
+	m.must(os.CopyFS(filepath.Join(topics, "deleted-0123456789abcdef"), os.DirFS(filepath.Join(topics, "topic-archive.d"))))
+	writeFile(m.t, filepath.Join(topics, "topic-killed.d", "channel-c.journal.tmp"), "MRJL")
+	m.edit(filepath.Join(topics, "topic-killed.d", "00000000000000000001.seg"), func(b []byte) []byte {
+		const firstRecord, torn = 48, 20
+		return append(b, b[firstRecord:][:torn]...)
+	})
 }

@@ -19,48 +19,57 @@ const v1 = `
 .. paused=true dead=false depth=1 staged=0
 History paused=false dead=false depth=0 staged=0
   Reader paused=false
-    612e883ec4e661c7 "xxxxxxxxxxxx" (65536) at=946684801000000000 attempts=0
-    612e883ec4e661c8 "last" (4) at=946684801000000000 attempts=0
+    23000c1d47a7ef8e "xxxxxxxxxxxx" (65536) at=946684801000000000 attempts=0 keys=[k]
+    23000c1d47a7ef8f "last" (4) at=946684801000000000 attempts=0
 archive paused=false dead=false depth=2 staged=0
 events paused=false dead=false depth=0 staged=0
   copy paused=false
   europe paused=false
-    6e63c35e96463c88 "european" (8) at=946684801000000000 attempts=0 keys=[eu.paid]
+    365ba70bcdc2a4e1 "european" (8) at=946684801000000000 attempts=0 keys=[eu.paid]
+expecting paused=false dead=false depth=0 staged=0
+  c paused=false
+harmed paused=false dead=false depth=0 staged=0
+  c paused=false
+    319eedd8cc7f520c "before" (6) at=946684801000000000 attempts=0
+    319eedd8cc7f520e "after" (5) at=946684801000000000 attempts=0
 imported paused=false dead=false depth=0 staged=0
   c paused=false
-    7d18e80367840c10 "from NSQ" (8) at=7 attempts=3
+    7ddc8eedf036e28d "from NSQ" (8) at=7 attempts=3
 killed paused=false dead=false depth=0 staged=0
   c paused=false
-    314e91a77dceaf7e "in flight" (9) at=946684803000000000 attempts=1
-    314e91a77dceaf7f "ready" (5) at=946684803000000000 attempts=0
+    3c292e93039fd695 "in flight" (9) at=946684804500000000 attempts=1
+    3c292e93039fd696 "ready" (5) at=946684804500000000 attempts=0
 orders paused=false dead=false depth=0 staged=0
   billing paused=true
-    65a78b1f0023865d "tagged" (6) at=946684801000000000 attempts=0 keys=[k]
+    10e39d068e9579fe "tagged" (6) at=946684801000000000 attempts=0 keys=[k]
       millrace-corr: [7]
       millrace-reply-to: [replies]
       tenant: [acme]
-    65a78b1f0023865e "joined" (6) at=946684801000000000 attempts=0
-    65a78b1f0023865f "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
-    65a78b1f00238657 "straggler" (9) at=946684800000000000 attempts=1 due=2099-12-07
-    65a78b1f0023865c "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
+    10e39d068e9579ff "joined" (6) at=946684801000000000 attempts=0
+    10e39d068e957a00 "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
+    10e39d068e9579f8 "straggler" (9) at=946684800000000000 attempts=1 due=2099-12-07
+    10e39d068e9579fd "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
   mail paused=false
-    65a78b1f0023865b "redriven" (8) at=946684800000000000 attempts=0
-    65a78b1f0023865e "joined" (6) at=946684801000000000 attempts=0
-    65a78b1f0023865f "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
-    65a78b1f0023865c "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
+    10e39d068e9579fc "redriven" (8) at=946684800000000000 attempts=0
+    10e39d068e9579ff "joined" (6) at=946684801000000000 attempts=0
+    10e39d068e957a00 "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
+    10e39d068e9579fd "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
 orders.mail.dead paused=false dead=true depth=0 staged=0
   held paused=false
-    5654b2f1c3d54b36 "dead" (4) at=946684800000000000 attempts=0
+    527e74fc293dec0c "dead" (4) at=946684800000000000 attempts=0
       millrace-attempts: [1]
       millrace-cause: [requeued]
       millrace-dead-at: [2000-01-01T00:00:00Z]
       millrace-origin-channel: [mail]
-      millrace-origin-id: [65a78b1f00238659]
+      millrace-origin-id: [10e39d068e9579fa]
       millrace-origin-topic: [orders]
 payments paused=false dead=false depth=0 staged=2
   books paused=false
-    419caebd7172bdf6 "deduplicated" (12) at=946684801000000000 attempts=0
-    419caebd7172bdf7 "late" (4) at=946684803100000000 attempts=0
+    36bce435880ab111 "deduplicated" (12) at=946684801000000000 attempts=0
+    36bce435880ab112 "late" (4) at=946684804600000000 attempts=0
+provisional paused=false dead=false depth=0 staged=0
+  c paused=false
+    29bca7540dc2ef38 "unsynced" (8) at=946684803000000000 attempts=0
 `
 
 // onV1 returns the options of a node on a copy of testdata/v1.
@@ -77,8 +86,9 @@ func onV1(t *testing.T) Options {
 func TestFormatV1(t *testing.T) {
 	t.Parallel()
 	o := onV1(t)
-	if report, err := datadir.Verify(t.Context(), o.DataPath); err != nil || len(report.Damage) > 0 {
-		t.Fatalf("Verify: %+v, %v", report.Damage, err)
+	report, err := datadir.Verify(t.Context(), o.DataPath)
+	if err != nil || len(report.Damage) != 1 || report.Damage[0].Topic != "harmed" {
+		t.Fatalf("Verify: got %+v, %v; want only the record that was harmed on purpose", report.Damage, err)
 	}
 	n := start(t, o)
 	if got := n.contents(); got != v1 {
@@ -91,7 +101,7 @@ func TestFormatV1(t *testing.T) {
 	n.expect("GET /policy?topic=deleted", 200, `"paused":{"value":false`)
 
 	// Ids outlive the segments that held their messages.
-	n.expect("POST /pub?topic=payments&ids=1&dedup=old again", 200, `{"ids":["419caebd7172bdf4"],"duplicate":true}`)
+	n.expect("POST /pub?topic=payments&ids=1&dedup=old again", 200, `{"ids":["36bce435880ab10f"],"duplicate":true}`)
 	n.expect("POST /pub?topic=payments&ids=1&dedup=new again", 200, `"duplicate":true`)
 	n.expect("POST /pub?topic=payments&ids=1&commit=committed", 200, `"duplicate":true`)
 	n.expect("POST /pub?topic=payments&ids=1&commit=late", 200, `"duplicate":true`)
