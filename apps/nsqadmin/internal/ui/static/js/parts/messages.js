@@ -8,7 +8,10 @@ import { redrive } from './actions.js';
 import { action, badge, banner, card, empty, partial, select } from './blocks.js';
 
 const PAGE = 50;
-const CAUSES = { requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected', no_attempts_left: 'No attempts left' };
+const CAUSES = {
+  requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected',
+  no_attempts_left: 'No attempts left', too_many_hops: 'Forwarded too often',
+};
 
 const keyOf = m => `${m.node} ${m.id}`;
 const hex = base64 => [...atob(base64)].map(c => c.charCodeAt(0).toString(16).padStart(2, '0')).join(' ');
