@@ -39,6 +39,9 @@ func main() {
 // Below minScale some workloads have too few messages to sample; at maxScale the largest backlog is 100 GB.
 const minScale, maxScale = 0.001, 10
 
+// fullRounds is how many rounds the targets are meant for.
+const fullRounds = 5
+
 func run(ctx context.Context, args []string, getenv func(string) string, stdout, stderr io.Writer) error {
 	s := suite{progress: stderr}
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
@@ -46,7 +49,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	nsqd := flags.String("nsqd", "build/nsqd", "the nsqd `program` to measure")
 	names := flags.String("workloads", "speed,scale", "comma-separated `names`: "+strings.Join(knownNames(), ", "))
 	out := flags.String("out", "build/bench", "`folder` for results.md, results.json and results.svg")
-	flags.IntVar(&s.rounds, "rounds", 5, "rounds of each speed workload")
+	flags.IntVar(&s.rounds, "rounds", fullRounds, "rounds of each speed workload")
 	flags.IntVar(&s.jetStreamRounds, "jetstream-rounds", 2, "JetStream takes part in this many of the first rounds")
 	flags.Float64Var(&s.scale, "scale", 1, "`fraction` of the stated work to do")
 	flags.StringVar(&s.data, "data", os.TempDir(), "`folder` under which the brokers keep their data")
@@ -63,6 +66,8 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		return errors.New("-jetstream-rounds must not be negative")
 	case !(s.scale >= minScale && s.scale <= maxScale):
 		return fmt.Errorf("-scale must be from %v to %v", minScale, maxScale)
+	case *strict && (getenv("NSQ_REF") == "" || s.rounds < fullRounds || s.scale < 1):
+		return fmt.Errorf("-strict needs NSQ_REF, at least %d rounds and a scale of at least 1", fullRounds)
 	}
 	if err := s.choose(strings.Split(*names, ",")); err != nil {
 		return err
@@ -79,6 +84,9 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 			return fmt.Errorf("find %s: %w", who, err)
 		}
 		s.programs[who] = program
+		if who == jetStream {
+			results.JetStreamRounds = min(s.rounds, s.jetStreamRounds)
+		}
 		results.Versions = append(results.Versions, fmt.Sprintf("%s: %s", who, version))
 	}
 	if err := os.MkdirAll(*out, 0o755); err != nil {

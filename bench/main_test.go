@@ -20,6 +20,7 @@ func TestBadCommandLines(t *testing.T) {
 		"-workloads stream,steam": `unknown workload "steam"`,
 		"-rounds 0":               "-rounds must be",
 		"-scale NaN":              "-scale must be",
+		"-strict":                 "-strict needs NSQ_REF",
 		"stream":                  "unexpected argument",
 		"-nsqd testdata/absent":   "find Millrace",
 	} {

@@ -171,16 +171,24 @@ func (c *cluster) alive() error {
 func (c *cluster) converge(ctx context.Context) error {
 	return await(ctx, c.patience, func() error {
 		for _, d := range c.lookupds {
-			var listed struct{ Producers []struct{} }
-			if err := d.get(ctx, "/nodes", &listed); err != nil {
+			if err := d.lists(ctx, len(c.nodes)); err != nil {
 				return err
-			}
-			if len(listed.Producers) != len(c.nodes) {
-				return fmt.Errorf("%s lists %d of %d nodes", d.name, len(listed.Producers), len(c.nodes))
 			}
 		}
 		return nil
 	})
+}
+
+// lists fails unless a lookupd lists just that many nodes.
+func (d *daemon) lists(ctx context.Context, nodes int) error {
+	var listed struct{ Producers []struct{} }
+	if err := d.get(ctx, "/nodes", &listed); err != nil {
+		return err
+	}
+	if len(listed.Producers) != nodes {
+		return fmt.Errorf("%s lists %d nodes, not %d", d.name, len(listed.Producers), nodes)
+	}
+	return nil
 }
 
 // web keeps no connection, so it holds none of a daemon's descriptors.

@@ -152,6 +152,9 @@ func (t *trial) fillDisk(ctx context.Context, s step) (err error) {
 			return err
 		}
 		if s.harsh && round == rounds/2 {
+			if err := t.alive(); err != nil {
+				return err // the restart would hide it
+			}
 			if err := t.kill(ctx, step{node: s.node}); err != nil {
 				return err
 			}
@@ -270,6 +273,12 @@ func (t *trial) split(ctx context.Context, s step) error {
 		return err
 	}
 	sleep(ctx, time.Until(end))
+	// V1 takes minutes to give up on a silent node, and gossip seconds.
+	if !t.variant.v1 {
+		if err := await(ctx, t.patience, func() error { return t.lookupds[0].lists(ctx, len(t.nodes)-1) }); err != nil {
+			return fmt.Errorf("no node was cut off %w", err)
+		}
+	}
 	t.partitioned, t.reachable = false, len(t.nodes)
 	for _, d := range t.daemons() {
 		if err := d.host.unblock(); err != nil {

@@ -31,6 +31,9 @@ func (t *trial) report(err error) bool {
 			return v.Kind == history.Lost || v.Kind == history.TornBatch
 		})
 	}
+	if !t.stock && requeuesUnseen(h) {
+		problems = append(problems, "no requeued message was ever seen deferred")
+	}
 	counts := map[history.Kind]int{}
 	for _, v := range violations {
 		if counts[v.Kind]++; counts[v.Kind] <= maxExamples {
@@ -49,6 +52,19 @@ func (t *trial) report(err error) bool {
 	}
 	t.log.Printf("seed %d (%s): FAIL: %s\n    %s", t.seed, t.variant.name, t.summary(h), strings.Join(problems, "\n    "))
 	return false
+}
+
+// requeuesUnseen reports whether many requeues were long enough to be seen
+// deferred, and none was. The checker binds a node only to those that are.
+func requeuesUnseen(h *history.History) bool {
+	const many = 100
+	long := 0
+	for _, d := range h.Deliveries {
+		if !d.Finished && d.Delay > 2*watchInterval {
+			long++
+		}
+	}
+	return long >= many && !slices.ContainsFunc(h.Deferrals, func(f history.Deferral) bool { return f.Attempts > 0 })
 }
 
 func (t *trial) summary(h *history.History) string {

@@ -16,13 +16,14 @@ import (
 
 // Results are all that one invocation measured.
 type Results struct {
-	Date      time.Time `json:"date"`
-	Machine   string    `json:"machine"`
-	Versions  []string  `json:"versions"`
-	Rounds    int       `json:"rounds"`
-	Scale     float64   `json:"scale"`
-	Workloads []Row     `json:"workloads"`
-	Checks    []Check   `json:"scale_checks"`
+	Date            time.Time `json:"date"`
+	Machine         string    `json:"machine"`
+	Versions        []string  `json:"versions"`
+	Rounds          int       `json:"rounds"`
+	JetStreamRounds int       `json:"jetstream_rounds,omitempty"`
+	Scale           float64   `json:"scale"`
+	Workloads       []Row     `json:"workloads"`
+	Checks          []Check   `json:"scale_checks"`
 }
 
 // A Sample is one broker's result in one round.
@@ -151,6 +152,9 @@ func bounds(least float64, leastUnit Unit, most float64, mostUnit Unit) string {
 // conditions says in a line how the results were taken.
 func (r *Results) conditions() string {
 	s := fmt.Sprintf("%s. %s. Rounds: %d.", r.Date.Format(time.DateOnly), r.Machine, r.Rounds)
+	if r.JetStreamRounds > 0 && r.JetStreamRounds < r.Rounds {
+		s += fmt.Sprintf(" With JetStream: %d.", r.JetStreamRounds)
+	}
 	if r.Scale != 1 {
 		s += fmt.Sprintf(" Scaled to %g of the stated work.", r.Scale)
 	}

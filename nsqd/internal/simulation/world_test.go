@@ -80,8 +80,11 @@ func (w *world) mount(fs *faultfs.FS) {
 			w.endedAt = time.Now()
 			fs.CutAt(0)
 		case n == f.at:
-			w.failedAt = time.Now()
-			return f.errorOf(op)
+			err := f.errorOf(op)
+			if err != nil || f.lasts > 0 {
+				w.failedAt = time.Now()
+			}
+			return err
 		case time.Since(w.failedAt) < f.lasts:
 			return f.errorOf(op)
 		}
