@@ -157,14 +157,21 @@ func (c *cluster) stop(ctx context.Context, d *daemon) error {
 // alive fails if a daemon has exited.
 func (c *cluster) alive() error {
 	for _, d := range c.daemons() {
-		select {
-		case <-d.Exited():
-			log := d.Log()
-			return fmt.Errorf("%s exited by itself:\n%s", d.name, log[max(0, len(log)-2000):])
-		default:
+		if err := d.alive(); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (d *daemon) alive() error {
+	select {
+	case <-d.Exited():
+		log := d.Log()
+		return fmt.Errorf("%s exited by itself:\n%s", d.name, log[max(0, len(log)-2000):])
+	default:
+		return nil
+	}
 }
 
 // converge waits until every lookupd lists every node.

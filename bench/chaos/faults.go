@@ -68,6 +68,9 @@ func (t *trial) lapse(node int, extra time.Duration) (end func()) {
 // kill crashes a node. If harsh, it crashes again while it starts.
 func (t *trial) kill(ctx context.Context, s step) error {
 	node, end := t.nodes[s.node], t.lapse(s.node, 0)
+	if err := node.alive(); err != nil {
+		return err // the restart would hide it
+	}
 	node.Kill()
 	end()
 	sleep(ctx, s.hold/2)
@@ -152,9 +155,6 @@ func (t *trial) fillDisk(ctx context.Context, s step) (err error) {
 			return err
 		}
 		if s.harsh && round == rounds/2 {
-			if err := t.alive(); err != nil {
-				return err // the restart would hide it
-			}
 			if err := t.kill(ctx, step{node: s.node}); err != nil {
 				return err
 			}
