@@ -21,7 +21,7 @@ func TestDamageToTheNodesOwnFilesKeepsTheBacklog(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			o := onV1(t)
-			for _, file := range []string{"cluster.state", "drain.json", "nsqd.dat"} {
+			for _, file := range []string{clusterState, "drain.json", "nsqd.dat"} {
 				path := filepath.Join(o.DataPath, file)
 				data, err := os.ReadFile(path)
 				if err == nil && harm == nil {

@@ -11,7 +11,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -62,7 +61,7 @@ func TestMakeFixture(t *testing.T) {
 		m.rememberPeer()
 
 		// The copy is of a running node, so what it has touched is left as by a kill.
-		m = startMaker(t, o, "provisional")
+		m = startMaker(t, o)
 		m.names()
 		m.post("/mpub?topic=killed", "finished\nin flight\nready")
 		m.answer("fin", "topic=killed&channel=c", "")
@@ -85,26 +84,24 @@ type maker struct {
 	api http.Handler
 }
 
-// unsynced is a directory that has yet to hear from the cluster about some topics.
-type unsynced struct {
-	broker.Directory
-	topics []string
-}
+// unsynced is a directory that has yet to hear from the cluster about the
+// topic "provisional".
+type unsynced struct{ broker.Directory }
 
 func (u unsynced) Channels(topic string) (names []string, settled bool) {
-	if slices.Contains(u.topics, topic) {
+	if topic == "provisional" {
 		return nil, false
 	}
 	return u.Directory.Channels(topic)
 }
 
-func startMaker(t *testing.T, o Options, provisional ...string) *maker {
+func startMaker(t *testing.T, o Options) *maker {
 	d, err := New(o)
 	m := &maker{Daemon: d, t: t}
 	m.must(err)
 	measured := metrics.New()
 	c := d.brokerOptions(measured)
-	c.Directory = unsynced{c.Directory, provisional}
+	c.Directory = unsynced{c.Directory}
 	m.must(legacy.TakeOver(t.Context(), legacy.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, SegmentBytes: c.SegmentBytes}))
 	b, err := broker.Open(c)
 	m.must(err)
