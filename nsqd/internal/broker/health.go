@@ -55,6 +55,7 @@ func (b *Broker) explained(err error) error {
 		return err
 	}
 	b.space.expires.Store(0)
+	b.space.scarceUntil.Store(later(b.sched.now(), spaceMaxAge))
 	return fmt.Errorf("%w: %w", ErrDiskFull, err)
 }
 
@@ -80,8 +81,15 @@ func (b *Broker) Ready() error {
 	return b.Health()
 }
 
-// FreeBytes returns the free space on the data directory's volume.
-func (b *Broker) FreeBytes() (int64, error) { return b.fs.Free(b.opts.Dir) }
+// FreeBytes returns the free space on the data directory's volume, or -1 if
+// the volume states no size.
+func (b *Broker) FreeBytes() (int64, error) {
+	free, err := b.fs.Free(b.opts.Dir)
+	if free == vfs.Unlimited {
+		free = -1
+	}
+	return free, err
+}
 
 // space keeps publishes above MinFreeBytes without a system call for each.
 type space struct {
@@ -90,6 +98,9 @@ type space struct {
 	// refused is the size of the last claim, if that failed. The disk counts as
 	// full until so much would fit, though a few bytes may be spare.
 	refused atomic.Int64
+	// scarceUntil is shortly after the last write that failed for lack of space.
+	// With MinFreeBytes at 0, the volume's own figure is heeded only until then.
+	scarceUntil atomic.Int64
 
 	mu          sync.Mutex
 	full        bool
@@ -99,12 +110,15 @@ type space struct {
 // takeSpace claims n bytes if they are spare.
 func (b *Broker) takeSpace(n, now int64) error {
 	s := &b.space
+	if b.opts.MinFreeBytes == 0 && now >= s.scarceUntil.Load() {
+		return nil
+	}
 	if s.credit.Add(-n) >= 0 && now < s.expires.Load() {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	free, err := b.FreeBytes()
+	free, err := b.fs.Free(b.opts.Dir)
 	if err != nil {
 		return err
 	}

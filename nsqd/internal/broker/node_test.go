@@ -35,7 +35,7 @@ type node struct {
 func newNode(t *testing.T) *node {
 	n := &node{t: t, fs: faultfs.New(), opts: broker.DefaultOptions()}
 	n.opts.Dir = "data"
-	n.opts.MinFreeBytes = 0
+	n.opts.MinFreeBytes = 1 // 0 would turn the check off
 	n.opts.Directory = &n.cluster
 	n.opts.Logger = slog.New(slog.NewTextHandler(&n.log, nil))
 	n.opts.Now = func() time.Time { return time.Now().Add(time.Duration(n.skew.Load())) }

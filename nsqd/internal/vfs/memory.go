@@ -4,7 +4,6 @@ import (
 	"io"
 	"io/fs"
 	"maps"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -137,7 +136,7 @@ func (m *memFS) Remove(name string) error {
 }
 
 func (*memFS) SyncDir(string) error       { return nil }
-func (*memFS) Free(string) (int64, error) { return math.MaxInt64, nil }
+func (*memFS) Free(string) (int64, error) { return Unlimited, nil }
 
 func (n *memNode) ReadAt(p []byte, off int64) (int, error) {
 	n.mu.RLock()

@@ -64,5 +64,13 @@ func freeBytes(dir string) (int64, error) {
 	if err := syscall.Statfs(dir, &st); err != nil {
 		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
 	}
-	return int64(st.Bavail) * int64(st.Bsize), nil //nolint:unconvert // the types differ by system
+	return available(&st), nil
+}
+
+func available(st *syscall.Statfs_t) int64 {
+	if st.Blocks == 0 {
+		return Unlimited
+	}
+	// FreeBSD's count is negative once root has used some of its reserve.
+	return max(int64(st.Bavail), 0) * blockSize(st) //nolint:unconvert // the type differs by system
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -158,7 +157,7 @@ func (o *overlay) Remove(name string) error {
 }
 
 func (o *overlay) SyncDir(string) error       { return nil }
-func (o *overlay) Free(string) (int64, error) { return math.MaxInt64, nil }
+func (o *overlay) Free(string) (int64, error) { return Unlimited, nil }
 
 type overlayFile struct {
 	mu *sync.Mutex

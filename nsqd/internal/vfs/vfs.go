@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,7 +32,8 @@ type FS interface {
 	Remove(name string) error
 	// SyncDir makes the creations, renames and removals in dir durable.
 	SyncDir(dir string) error
-	// Free returns how many more bytes the volume that holds dir can take.
+	// Free returns how many more bytes the volume that holds dir can take,
+	// or [Unlimited].
 	Free(dir string) (int64, error)
 }
 
@@ -46,6 +48,9 @@ type File interface {
 	// later success says nothing about what was written before the failure.
 	Sync() error
 }
+
+// Unlimited is the free space of a volume that states no size, such as ramfs.
+const Unlimited = math.MaxInt64
 
 // TempSuffix ends the name of the file that [WriteFile] fills before renaming
 // it. A crash can leave one behind; the next WriteFile reuses it.
