@@ -17,6 +17,13 @@ type appendMode struct {
 	atomic  bool // all or none
 	durable bool // fsync, whatever the topic's mode
 	prepaid bool // max_bytes has let these bytes in already, when they were staged
+	// fatal picks the refusals behind which nothing is stored. Nil picks none.
+	fatal func(error) bool
+}
+
+// stopsAt reports whether p's result keeps the rest of its batch from being stored.
+func (m appendMode) stopsAt(p *Publish) bool {
+	return p.Err != nil && m.fatal != nil && m.fatal(p.Err)
 }
 
 // appended is what a publish needs to know once the topic's lock is gone.
@@ -86,6 +93,9 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 		p.ID, p.Stored, p.Duplicate = 0, 0, false
 		if p.Err = t.draft(d, p, now, wall); p.Err != nil && mode.atomic {
 			return appended{}, p.Err
+		}
+		if mode.stopsAt(p) {
+			break
 		}
 	}
 	done := appended{d.bytes, mode.durable || t.waitsForSync(), t.recoveries.Load()}

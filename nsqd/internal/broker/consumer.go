@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -92,7 +91,7 @@ func (b *Broker) subscribe(topic, channel string, o ConsumerOptions, client bool
 		}
 		return c.change(func(int64) error {
 			if limit := b.opts.MaxChannelConsumers; client && limit > 0 && c.clients >= limit {
-				return fmt.Errorf("%w: %d (--max-channel-consumers)", ErrTooManyConsumers, limit)
+				return ConsumerLimitError{limit}
 			}
 			k = c.join(o, client)
 			return nil
@@ -257,6 +256,15 @@ func (k *Consumer) Touch(id protocol.ID) bool {
 func (k *Consumer) touch(seq uint64, now int64) bool {
 	c := k.channel
 	return c.queue.Touch(&k.holder, seq, now, int64(k.timeout()), int64(c.topic.broker.opts.MaxMsgTimeout))
+}
+
+// InFlight reports whether any consumer of k's channel holds the message.
+func (k *Consumer) InFlight(id protocol.ID) bool {
+	c := k.channel
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	item, ok := c.queue.Lookup(c.topic.seq(id))
+	return ok && item.State == queue.InFlight
 }
 
 // Close ends the subscription. The messages that the consumer holds wait out

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/ledger"
 )
@@ -29,3 +30,12 @@ var (
 	// ErrUnknownOutcome means that a publish may or may not be delivered.
 	ErrUnknownOutcome = errors.New("the disk failed while the message was being stored")
 )
+
+// A ConsumerLimitError is [ErrTooManyConsumers], with the limit.
+type ConsumerLimitError struct{ Limit int }
+
+func (e ConsumerLimitError) Error() string {
+	return fmt.Sprintf("%v: %d (--max-channel-consumers)", ErrTooManyConsumers, e.Limit)
+}
+
+func (ConsumerLimitError) Unwrap() error { return ErrTooManyConsumers }

@@ -68,7 +68,12 @@ func (p *Publish) plain() bool {
 
 // Publish stores a batch in a topic, made if need be, with as few writes as
 // it can. Each Publish gets its own result. It keeps no reference to the batch.
-func (b *Broker) Publish(topic string, batch []Publish) {
+func (b *Broker) Publish(topic string, batch []Publish) { b.PublishUntil(topic, batch, nil) }
+
+// PublishUntil is Publish, but stops at the first error that fatal accepts.
+// Nothing behind that one is stored, and the results behind it mean nothing.
+func (b *Broker) PublishUntil(topic string, batch []Publish, fatal func(error) bool) {
+	mode := appendMode{fatal: fatal}
 	for len(batch) > 0 {
 		n := 0
 		for n < len(batch) && batch[n].plain() {
@@ -82,7 +87,12 @@ func (b *Broker) Publish(topic string, batch []Publish) {
 		} else if b.draining.Load() && topic != Inbox {
 			fail(batch[:n], ErrDraining)
 		} else {
-			b.publishEach(topic, batch[:n])
+			b.publishEach(topic, batch[:n], mode)
+		}
+		for i := range n {
+			if mode.stopsAt(&batch[i]) {
+				return
+			}
 		}
 		batch = batch[n:]
 	}
@@ -95,11 +105,13 @@ func (b *Broker) publishSpecial(topic string, p *Publish) error {
 	return b.transact(topic, p)
 }
 
-func (b *Broker) publishEach(topic string, batch []Publish) {
-	err := b.publish(topic, batch, appendMode{})
+func (b *Broker) publishEach(topic string, batch []Publish, mode appendMode) {
+	err := b.publish(topic, batch, mode)
 	if len(batch) > 1 && (errors.Is(err, ErrTopicFull) || errors.Is(err, ErrDiskFull)) {
 		for i := range batch { // some may fit
-			b.publishEach(topic, batch[i:i+1])
+			if b.publishEach(topic, batch[i:i+1], mode); mode.stopsAt(&batch[i]) {
+				return
+			}
 		}
 	} else if err != nil {
 		fail(batch, err)
