@@ -110,7 +110,7 @@ func (q *Queue) park(seq uint64, n note, cause Cause) {
 		n.due, n.cause = 0, cause
 		q.dying.Add(seq, seq+1)
 	} else if n.due == 0 {
-		q.ready.retry.Add(seq, seq+1)
+		q.addRetry(seq)
 	}
 	q.notes.put(seq, n)
 	q.keys.move(seq, n.role())
@@ -119,11 +119,19 @@ func (q *Queue) park(seq uint64, n note, cause Cause) {
 // makeReady is the last step in making a message ready; its note is in order.
 func (q *Queue) makeReady(seq uint64, retry bool) {
 	if retry {
-		q.ready.retry.Add(seq, seq+1)
+		q.addRetry(seq)
 		q.keys.move(seq, roleRetry)
 	} else {
 		q.ready.fresh.Add(seq, seq+1)
 		q.keys.move(seq, roleFresh)
+	}
+}
+
+// addRetry puts a message among the ready retries, behind the next fresh one.
+func (q *Queue) addRetry(seq uint64) {
+	q.ready.retry.Add(seq, seq+1)
+	if q.ready.fresh.Len() > 0 && q.rules.Order != Strict {
+		q.turns.recent.Add(seq, seq+1)
 	}
 }
 

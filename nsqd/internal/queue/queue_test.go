@@ -126,6 +126,28 @@ func TestNobodyStarves(t *testing.T) {
 	}
 }
 
+func TestRetryNeverPassesTheNextMessage(t *testing.T) {
+	for limit := 1; limit <= 4; limit++ {
+		q, h := filled(1000, Rules{}), new(Holder)
+		next := uint64(1)
+		behind := map[uint64]uint64{} // retry → the message that was next when it failed
+		for range 100 {
+			runs := q.Take(h, limit, 1, 100, nil)
+			for _, r := range runs {
+				if r.Attempts == 1 {
+					next = r.First + uint64(r.Count)
+				} else if next <= behind[r.First] {
+					t.Fatalf("limit %d: retry %d passed %d", limit, r.First, next)
+				}
+			}
+			for it := range q.Items(InFlight) {
+				behind[it.Seq] = next
+			}
+			q.Expire(101)
+		}
+	}
+}
+
 func TestStrictAndDelays(t *testing.T) {
 	q, h := New(1), new(Holder)
 	q.SetRules(Rules{Order: Strict})

@@ -15,6 +15,9 @@ type Run struct {
 type turns struct {
 	odd        int // 1 if retries get the odd message next
 	sweep, end uint64
+	// recent has the retries that became ready since the last first delivery,
+	// while one was waiting. They must not pass it.
+	recent seqset.Set
 }
 
 // nextRetry returns the member of retries whose turn it is.
@@ -27,7 +30,6 @@ func (t *turns) nextRetry(retries *seqset.Set) (uint64, bool) {
 		last, _ := retries.Max()
 		t.end = last + 1
 	}
-	t.sweep = seq + 1
 	return seq, true
 }
 
@@ -42,7 +44,8 @@ type handout struct {
 
 // Take leases up to limit ready messages to h until now+timeout, and appends
 // them to dst. First deliveries are in order; neither they nor retries starve
-// the other. Deferred messages become ready only in Expire.
+// the other, and a retry never passes the message that was next when it became
+// ready. Deferred messages become ready only in Expire.
 func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run {
 	if limit <= 0 {
 		return dst
@@ -76,30 +79,46 @@ func (o *handout) takeStrict() {
 func (o *handout) takeFrom(from *readySets) {
 	if from.retry.Len() > 0 {
 		o.turns.odd ^= 1
-		o.takeRetries(&from.retry, o.left/2+o.left&o.turns.odd)
+		o.takeRetries(from, o.left/2+o.left&o.turns.odd)
 	}
-	for o.left > 0 && o.keys.lookAhead(o.rules.KeyOf) {
-		first, end, ok := from.fresh.Next(0)
-		if !ok {
-			break
-		}
-		n := min(end-first, uint64(o.left))
-		if o.keys != nil {
-			n = 1 // look ahead before each
-		}
-		o.takeFresh(first, first+n)
+	for o.left > 0 && o.takeNext(from, o.left) {
 	}
 	if from.retry.Len() > 0 {
-		o.takeRetries(&from.retry, o.left)
+		o.takeRetries(from, o.left)
 	}
 }
 
-func (o *handout) takeRetries(from *seqset.Set, n int) {
-	for range n {
-		seq, ok := o.turns.nextRetry(from)
+// takeNext takes up to n consecutive first deliveries, and reports whether
+// there were any.
+func (o *handout) takeNext(from *readySets, n int) bool {
+	if o.turns.recent.Len() > 0 {
+		o.turns.recent.Clear()
+	}
+	if !o.keys.lookAhead(o.rules.KeyOf) {
+		return false
+	}
+	first, end, ok := from.fresh.Next(0)
+	if !ok {
+		return false
+	}
+	if o.keys != nil {
+		n = 1 // look ahead before each
+	}
+	o.takeFresh(first, min(end, first+uint64(n)))
+	return true
+}
+
+func (o *handout) takeRetries(from *readySets, n int) {
+	for ; n > 0 && o.left > 0; n-- {
+		seq, ok := o.turns.nextRetry(&from.retry)
 		if !ok {
 			return
 		}
+		if o.turns.recent.Has(seq) && o.takeNext(from, 1) && o.left == 0 {
+			o.turns.odd = 0 // the next Take flips it, so retries keep their turn
+			return
+		}
+		o.turns.sweep = seq + 1
 		o.takeRetry(seq)
 	}
 }
