@@ -57,9 +57,6 @@ func (d *Daemon) serveHTTP(ctx context.Context, edges *errgroup.Group, api http.
 			return
 		}
 		d.announce(name, l)
-		if config == nil {
-			l = httpd.Express(l, h)
-		}
 		edges.Go(func() error {
 			return httpapi.Serve(ctx, l, h, httpapi.ServerOptions{TLS: config, Logger: d.o.Logger})
 		})

@@ -23,7 +23,7 @@ const (
 	maxMsgSize         = 1 << 20
 	maxBodySize        = 5 << 20
 	maxWaiting         = 8192
-	maxHTTPConnections = 16384 + 1024 // with nsqd's fast path for /pub
+	maxHTTPConnections = 16384
 	maxV1Connections   = 8192
 	maxGossipStreams   = 256
 

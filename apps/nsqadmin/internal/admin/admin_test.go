@@ -1,16 +1,11 @@
 package admin
 
 import (
-	"compress/flate"
-	"compress/gzip"
-	"io"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/httpapi"
 )
 
 func TestOtherSitesAreRefused(t *testing.T) {
@@ -79,25 +74,4 @@ func TestLongBodyIsCutBetweenCharacters(t *testing.T) {
 	if !m.Truncated || m.Size != 3*maxShown || m.Body != strings.Repeat("€", maxShown/3) {
 		t.Errorf("got %d bytes of %d, truncated = %v", len(m.Body), m.Size, m.Truncated)
 	}
-}
-
-func FuzzReplyDecodesAsItsHeaderSays(f *testing.F) {
-	for _, seed := range []string{"", "gzip", "br, deflate;q=0.5", "gzip;q=0", ";q=,"} {
-		f.Add(seed)
-	}
-	h := compressed(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _ = httpapi.Text(w, "OK") }))
-	f.Fuzz(func(t *testing.T, accepted string) {
-		w := httptest.NewRecorder()
-		h.ServeHTTP(w, &http.Request{Header: http.Header{"Accept-Encoding": {accepted}}})
-		var body io.Reader = w.Body
-		switch w.Header().Get("Content-Encoding") {
-		case "gzip":
-			body, _ = gzip.NewReader(body)
-		case "deflate":
-			body = flate.NewReader(body)
-		}
-		if text, err := io.ReadAll(body); string(text) != "OK" || err != nil {
-			t.Errorf("got %q, %v", text, err)
-		}
-	})
 }

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/klauspost/compress/gzhttp"
+
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/nsqadmin/internal/ui"
 	"github.com/millrace/millrace/apps/nsqadmin/internal/watch"
@@ -152,5 +154,5 @@ func (s *Server) handler() http.Handler {
 	if s.o.ProxyGraphite {
 		rt.Handle(http.MethodGet, base+"/render", httpapi.Open, s.graphite.render)
 	}
-	return compressed(protected(ui.Policy(s.graphite.imageOrigin()), rt))
+	return gzhttp.GzipHandler(protected(ui.Policy(s.graphite.imageOrigin()), rt))
 }
