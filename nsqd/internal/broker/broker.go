@@ -8,6 +8,8 @@
 //     and in fsync mode only once it is durable.
 //   - A channel's intake cursor is at most its topic's release mark.
 //   - A segment goes only when no channel, present or restored, needs it.
+//   - No message is dropped or refused for space while finished ones are worth
+//     freeing; see leastSavings.
 //   - A move makes its copy durable before it lets go of the original.
 //
 // Locks are taken from the outside in: a topic's name, Topic.admin, Topic.mu,
@@ -67,6 +69,8 @@ type Broker struct {
 	names  nameLocks
 	syncs  chan struct{} // holds a token for each background fsync
 
+	waitLogJob job
+
 	policies atomic.Pointer[policy.Set]
 	settled  atomic.Bool
 	draining atomic.Bool
@@ -80,7 +84,8 @@ type Broker struct {
 
 // Open recovers the topics in o.Dir, which must exist.
 func Open(o Options) (*Broker, error) {
-	if o.Directory == nil {
+	standalone := o.Directory == nil
+	if standalone {
 		o.Directory = alone{}
 	}
 	b := &Broker{
@@ -96,6 +101,8 @@ func Open(o Options) (*Broker, error) {
 	b.budget.Max = int64(o.MaxLedgerEntries)
 	b.sched.start, b.sched.base, b.sched.failed = time.Now(), o.Now().UnixNano(), b.failed
 	b.policies.Store(o.Policies)
+	b.settled.Store(standalone)
+	b.waitLogJob.init(&b.sched, b.logWaiting)
 	b.holderID.Store(rand.Uint64()) // so that no receipt outlives a restart
 
 	// No job may run, and move messages to a topic, before all are there.
@@ -109,6 +116,7 @@ func Open(o Options) (*Broker, error) {
 		}
 		return nil, err
 	}
+	b.waitLogJob.within(waitLogAfter)
 	return b, nil
 }
 
@@ -158,6 +166,7 @@ func (b *Broker) Close() error {
 	if wasClosed {
 		return nil
 	}
+	b.waitLogJob.end()
 	b.sched.stop()
 	return each(b.all(), (*Topic).close)
 }
@@ -325,7 +334,15 @@ func (b *Broker) SetPolicies(set *policy.Set) {
 	b.refreshAll()
 }
 
-// Settle tells the broker that its Directory has heard from the cluster.
+// currentPolicies returns the policies, and whether they may be out of date.
+func (b *Broker) currentPolicies() (waiting bool, set *policy.Set) {
+	waiting = !b.settled.Load() // first, or a stale set could pass for settled
+	return waiting, b.policies.Load()
+}
+
+// Settle tells the broker that its Directory has heard from the cluster, and
+// that its policies are current. Until then, a broker that has a Directory
+// takes no step that a policy decides and that could not be undone.
 func (b *Broker) Settle() {
 	b.settled.Store(true)
 	b.refreshAll()

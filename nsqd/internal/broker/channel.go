@@ -49,6 +49,7 @@ type Channel struct {
 	// bind is the one that the journal names. It changes under the topic's mu
 	// too, so either lock is enough to read it.
 	bind      []string
+	hold      hold
 	behind    bool // the intake cursor has yet to reach the release mark
 	stale     bool // the intake has done what a start should not have to repeat
 	rewrite   bool // the journal needs a snapshot

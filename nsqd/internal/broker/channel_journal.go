@@ -22,6 +22,8 @@ type journalHead struct {
 	// Log is the id base of the log that the sequences belong to.
 	Log  uint64   `json:"log"`
 	Bind []string `json:"bind,omitempty"`
+	// Held means that nothing past the cursor has been taken in under Bind.
+	Held bool `json:"held,omitempty"`
 }
 
 // loadChannel restores a channel from its journal. What the journal does not
@@ -56,7 +58,11 @@ func (t *Topic) loadChannel(name string) (*Channel, error) {
 			t.logger.Error("the channel's journal is damaged: finished messages may be delivered again", "channel", name, "file", c.journalPath())
 		}
 		c.adopt(q, head.Bind)
+		c.hold.intake = head.Held
 		c.dropMissing()
+	}
+	if c.queue != q {
+		c.hold.intake = t.waiting && len(c.bind) > 0
 	}
 	c.rewrite = c.queue != q || condition != journal.Whole
 	return c, nil
@@ -112,7 +118,7 @@ func (c *Channel) changes() (delta []byte, snapshot iter.Seq[[]byte]) {
 	defer c.mu.Unlock()
 	switch {
 	case c.journal != nil && (replace || c.rewrite):
-		head, _ := json.Marshal(journalHead{c.topic.idBase, c.bind}) // numbers and strings always encode
+		head, _ := json.Marshal(journalHead{c.topic.idBase, c.bind, c.hold.intake}) // numbers and strings always encode
 		frames := c.queue.Snapshot()
 		snapshot = func(yield func([]byte) bool) {
 			if yield(head) {

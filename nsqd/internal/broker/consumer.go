@@ -84,7 +84,6 @@ func (b *Broker) Subscribe(topic, channel string, o ConsumerOptions) (*Consumer,
 
 func (b *Broker) subscribe(topic, channel string, o ConsumerOptions, client bool) (k *Consumer, err error) {
 	err = b.withTopic(topic, func(t *Topic) error {
-		t.expireAfterStart()
 		c, err := t.CreateChannel(channel)
 		if err != nil {
 			return err

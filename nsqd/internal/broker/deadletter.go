@@ -46,8 +46,9 @@ const causeHops = "too_many_hops"
 func (c *Channel) bury() error {
 	c.mu.Lock()
 	items, generation := c.queue.Dying(moveBatch), c.queue.Generation()
+	held := c.hold.deadLetters
 	c.mu.Unlock()
-	if len(items) == 0 {
+	if len(items) == 0 || held {
 		return nil
 	}
 	parcels, err := c.pack(items)

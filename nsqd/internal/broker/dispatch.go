@@ -84,7 +84,7 @@ func (c *Channel) dispatch(now int64) {
 	}
 	if now < c.stalled {
 		c.wakeJob.by(c.stalled)
-	} else if c.suspended == 0 && !c.paused() {
+	} else if c.suspended == 0 && !c.hold.deliveries && !c.paused() {
 		for l := localities - 1; l >= 0 && c.serve(&c.lines[l], now); l-- {
 		}
 	}
@@ -93,7 +93,7 @@ func (c *Channel) dispatch(now int64) {
 	if limit := c.policy.MaxDepth; limit > 0 && int64(counts.Ready) > limit {
 		c.countDrops(c.queue.DropOldest(counts.Ready-int(limit)), now)
 	}
-	if counts.Dying > 0 {
+	if counts.Dying > 0 && !c.hold.deadLetters {
 		c.choreJob.by(now)
 	}
 	if at, ok := c.queue.NextWake(); ok {

@@ -47,7 +47,6 @@ func (c *Channel) forward() error {
 	if k == nil {
 		return nil
 	}
-	c.topic.expireAfterStart()
 	var (
 		onward, looped relay
 		bytes          int

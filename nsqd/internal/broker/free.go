@@ -1,8 +1,8 @@
 package broker
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/vfs"
@@ -26,7 +26,7 @@ func (t *Topic) diskBytes() int64 { return t.log.Bytes() + t.ledger.StageBytes()
 // fits returns ErrTopicFull unless n more bytes stay under the topic's cap.
 func (t *Topic) fits(n int64) error {
 	if limit := t.maxBytes(); limit > 0 {
-		if used := t.diskBytes(); used+n > limit {
+		if used := t.diskBytes() - t.uncounted.Load(); used+n > limit {
 			return fmt.Errorf("%w: %s holds %d bytes, this takes %d, and max_bytes is %d", ErrTopicFull, t.name, used, n, limit)
 		}
 	}
@@ -56,7 +56,7 @@ func (t *Topic) admit(n, now int64, prepaid bool) error {
 }
 
 // shrinkFor makes room for n bytes under the topic's cap: what ended
-// transactions have left goes first, then retained data, and then, if the
+// transactions have left goes first, then finished messages, and then, if the
 // policy says so, the oldest. The caller holds admin.
 func (t *Topic) shrinkFor(n int64) error {
 	if err := t.checked(t.ledger.Compact()); err != nil {
@@ -65,13 +65,21 @@ func (t *Topic) shrinkFor(n int64) error {
 	if n+t.ledger.StageBytes() > t.maxBytes() {
 		return t.fits(n) // giving up the whole log would not do
 	}
-	enough := func() bool { return t.fits(n) == nil }
-	if err := t.freeRetained(enough); err != nil {
-		return err
+	if t.waiting && !t.ephemeral {
+		// The cap may have been raised, so what it would free stays, uncounted.
+		finished, err := t.finishedBytes()
+		t.uncounted.Store(finished)
+		return cmp.Or(err, t.fits(n))
+	}
+	short := shortage{n, func() bool { return t.fits(n) == nil }}
+	for _, e := range []effort{sparseSegments, allSegments} {
+		if err := t.freeFinished(e, short); err != nil || short.over() {
+			return err
+		}
 	}
 	if t.policy.OnFull == policy.DropOldest {
 		for _, s := range t.log.Segments() {
-			if enough() {
+			if short.over() {
 				break
 			}
 			if err := t.cut(s); err != nil {
@@ -84,51 +92,12 @@ func (t *Topic) shrinkFor(n int64) error {
 
 // cut removes a segment and all that is unfinished in it.
 func (t *Topic) cut(s diskqueue.Segment) error {
-	if !s.Sealed {
-		if err := t.roll(); err != nil {
-			return err
-		}
-		// It may have grown since it was listed.
-		segments := t.log.Segments()
-		if i := slices.IndexFunc(segments, func(now diskqueue.Segment) bool { return now.First == s.First }); i >= 0 {
-			s = segments[i]
-		}
+	s, err := t.sealed(s)
+	if err != nil {
+		return err
 	}
 	t.dropBefore(s.End, "max_bytes")
 	return t.remove([]diskqueue.Segment{s})
-}
-
-// reclaim gives up retained data until enough says so.
-func (t *Topic) reclaim(enough func() bool) {
-	if t.ephemeral {
-		return
-	}
-	if err := t.administer(func() error { return t.freeRetained(enough) }); err != nil {
-		t.broker.failed(err)
-	}
-}
-
-// freeRetained removes segments that nobody needs, whatever the retention,
-// oldest first and until enough says so. The caller holds admin.
-func (t *Topic) freeRetained(enough func() bool) error {
-	if segments := t.log.Segments(); len(segments) > 0 {
-		if s := segments[len(segments)-1]; !s.Sealed && s.Count > 0 && t.unneeded(s) && !enough() {
-			if err := t.roll(); err != nil {
-				return err
-			}
-		}
-	}
-	for _, s := range t.log.Segments() {
-		if s.Sealed && t.unneeded(s) {
-			if enough() {
-				break
-			}
-			if err := t.remove([]diskqueue.Segment{s}); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }
 
 // unneeded reports whether every channel, present or to come, is done with a
@@ -152,9 +121,16 @@ func (t *Topic) remove(segments []diskqueue.Segment) error {
 	for _, s := range segments {
 		if s.End <= t.ledger.Unsaved() {
 			firsts = append(firsts, s.First)
+			t.forgetSavings(s)
 		}
 	}
 	return t.checked(t.log.Remove(firsts...))
+}
+
+// forgetSavings is for a segment that is about to be removed or rewritten.
+func (t *Topic) forgetSavings(s diskqueue.Segment) {
+	delete(t.savings, s.First)
+	t.uncounted.Store(0)
 }
 
 // Trimmed is the outcome of a trim.

@@ -102,9 +102,13 @@ type space struct {
 	// With MinFreeBytes at 0, the volume's own figure is heeded only until then.
 	scarceUntil atomic.Int64
 
-	mu          sync.Mutex
-	full        bool
-	reclaimedAt int64
+	// reclaiming lets one caller free space while the others wait for it. It
+	// guards failedAt, which is when that last freed too little.
+	reclaiming sync.Mutex
+	failedAt   int64
+
+	mu   sync.Mutex
+	full bool
 }
 
 // takeSpace claims n bytes if they are spare.
@@ -137,33 +141,25 @@ func (b *Broker) takeSpace(n, now int64) error {
 	return nil
 }
 
-// claimSpace is takeSpace, but gives up retained data before it refuses. The
-// caller holds no topic's lock.
+// claimSpace is takeSpace, but gives up finished messages before it refuses.
+// The caller holds no topic's lock.
 func (b *Broker) claimSpace(n int64) error {
-	now := b.sched.now()
-	err := b.takeSpace(n, now)
-	if !errors.Is(err, ErrDiskFull) {
+	take := func() error { return b.takeSpace(n, b.sched.now()) }
+	if err := take(); !errors.Is(err, ErrDiskFull) {
 		return err
 	}
 	s := &b.space
-	s.mu.Lock()
-	recent := now < later(s.reclaimedAt, spaceMinAge)
-	if !recent {
-		s.reclaimedAt = now
-	}
-	s.mu.Unlock()
-	if recent {
+	s.reclaiming.Lock()
+	defer s.reclaiming.Unlock()
+	err := take() // whoever had the lock may have made room
+	if !errors.Is(err, ErrDiskFull) || b.sched.now() < later(s.failedAt, spaceMinAge) {
 		return err
 	}
-	for _, t := range b.all() {
-		t.reclaim(func() bool { return b.takeSpace(n, now) == nil })
-		if err = b.takeSpace(n, now); err == nil {
-			s.mu.Lock()
-			s.reclaimedAt = 0 // it worked, so the next caller need not wait
-			s.mu.Unlock()
-			return nil
-		}
+	b.reclaim(shortage{n, func() bool { return take() == nil }})
+	if err = take(); err == nil {
+		return nil
 	}
+	s.failedAt = b.sched.now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.full {

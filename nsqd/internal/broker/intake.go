@@ -110,7 +110,7 @@ func (c *Channel) catchUp(why intake) error {
 	t.mu.Lock()
 	mark := t.state.Mark
 	c.mu.Lock()
-	behind := c.behind
+	behind := c.behind && !c.hold.intake
 	c.mu.Unlock()
 	t.mu.Unlock()
 	if !behind {

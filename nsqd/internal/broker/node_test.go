@@ -62,6 +62,9 @@ func must(t testing.TB, err error) {
 func (n *node) start() (err error) {
 	n.opts.FS, n.opts.Policies = n.fs, policy.NewSet(n.policies, nil)
 	n.Broker, err = broker.Open(n.opts)
+	if err == nil && !n.cluster.unsettled {
+		n.Settle()
+	}
 	return err
 }
 

@@ -71,6 +71,9 @@ func (t *Topic) reached(now, since int64, d time.Duration) bool {
 }
 
 func (t *Topic) sweepLedger(wall int64) error {
+	if t.waiting {
+		return t.checked(t.ledger.Checkpoint())
+	}
 	expired, next, err := t.ledger.Sweep(wall)
 	if expired > 0 {
 		t.countDrops(uint64(expired), "prepare_ttl")
@@ -88,21 +91,29 @@ func (t *Topic) countDrops(n uint64, reason string) {
 	t.logger.Warn("messages were dropped", "count", n, "reason", reason)
 }
 
-// expire drops the messages that have outlived max_age.
+// expire drops the messages that have outlived max_age, or while the broker is
+// waiting holds back the channels that have any. The caller holds admin.
 func (t *Topic) expire(wall int64) error {
-	if t.policy.MaxAge == 0 {
+	if t.overdueBelow = 0; t.maxAge == 0 {
 		return nil
 	}
-	young, err := t.log.SeqAt(wall - int64(t.policy.MaxAge) + 1)
+	young, err := t.log.SeqAt(wall - int64(t.maxAge) + 1)
 	if err != nil {
 		return err
 	}
-	t.dropBefore(young, "max_age")
 	if young < t.log.Next() {
 		born, _ := t.recordTime(young) // if it can't be read, look again soon
-		t.sweepJob.within(max(time.Duration(later(born, t.policy.MaxAge)-wall), sweepDelay))
+		t.sweepJob.within(max(time.Duration(later(born, t.maxAge)-wall), sweepDelay))
 	}
-	return nil
+	if !t.waiting {
+		t.dropBefore(young, "max_age")
+		return nil
+	}
+	t.overdueBelow = young
+	for _, c := range t.channels {
+		err = errors.Join(err, c.updateHold(t.channelPolicy(c.name)))
+	}
+	return err
 }
 
 func (t *Topic) recordTime(seq uint64) (int64, error) {
@@ -212,6 +223,11 @@ func (t *Topic) horizon() uint64 {
 	if t.state.ProvisionalUntil != 0 {
 		return 0
 	}
+	return t.takenIn()
+}
+
+// takenIn is horizon for the channels that the topic has now.
+func (t *Topic) takenIn() uint64 {
 	t.mu.Lock()
 	horizon := t.state.Mark
 	t.mu.Unlock()
@@ -240,19 +256,26 @@ func (t *Topic) needed(s diskqueue.Segment) (n int) {
 // thin rewrites a sealed segment without those of its messages below end that
 // nobody needs. The caller holds admin.
 func (t *Topic) thin(s diskqueue.Segment, end uint64) error {
-	end = min(end, t.horizon())
-	var keep seqset.Set
-	for _, c := range t.channels {
-		c.collectNeeded(&keep, s)
+	keep := t.neededIn(s)
+	if from := min(end, t.horizon()); from < s.End {
+		keep.Add(from, s.End)
 	}
+	return t.rewrite(s, keep)
+}
+
+// rewrite leaves in a sealed segment only keep, and what the ledger needs.
+func (t *Topic) rewrite(s diskqueue.Segment, keep *seqset.Set) error {
 	if err := t.persistAll(); err != nil {
 		return err
 	}
-	end = min(end, s.End, t.ledger.Unsaved())
-	if end <= s.First || uint64(keep.Count(s.First, end)) >= t.count(s.First, end) {
+	if unsaved := t.ledger.Unsaved(); unsaved < s.End {
+		keep.Add(unsaved, s.End)
+	}
+	if t.countHeld(keep, s) >= s.Count {
 		return nil
 	}
-	return t.checked(t.log.Rewrite(s.First, func(seq uint64) bool { return seq >= end || keep.Has(seq) }))
+	t.forgetSavings(s)
+	return t.checked(t.log.Rewrite(s.First, keep.Has))
 }
 
 // persistAll makes durable all that says a message is no longer needed.

@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	// provisionalFor is how long a topic made before the first sync with the
-	// cluster keeps its log for the channels that the sync may bring.
+	// A topic made before the first sync with the cluster keeps its log for the
+	// channels that the sync may bring: until Settle, and for provisionalFor at
+	// most if the Directory can't name them even then.
 	provisionalFor = 10 * time.Minute
 
 	// An ephemeral topic's log lives in memory, in small segments.
@@ -46,8 +47,9 @@ type Topic struct {
 	syncJob, sweepJob job
 	// recoveries counts the attempts to recover the log from a failed sync.
 	recoveries atomic.Uint64
-	// restored is set from a start until the topic's first consumer.
-	restored atomic.Bool
+	// uncounted is the size of the finished messages that max_bytes would have
+	// freed, if the broker were not waiting.
+	uncounted atomic.Int64
 	// transacting lets one prepare, commit or abort run at a time.
 	transacting sync.Mutex
 
@@ -57,8 +59,14 @@ type Topic struct {
 	stateFile *journal.File
 	applied   *policy.Set // what refresh last put in force, if inForce
 	inForce   bool
-	rooted    bool             // the log has been synced at least once
-	sparse    map[uint64]int64 // segment → since when it has been mostly finished
+	rooted    bool                          // the log has been synced at least once
+	sparse    map[uint64]int64              // segment → since when it has been mostly finished
+	savings   map[uint64]*diskqueue.Savings // by segment, once space has been short
+	// waiting is set until the policies in force are known to be current. Until
+	// then, the messages below overdueBelow have outlived maxAge, but stay.
+	waiting      bool
+	maxAge       time.Duration
+	overdueBelow uint64
 
 	// mu orders appends and guards the rest. The channels, the policy, closed
 	// and all of state but its mark change under admin too, so either lock
@@ -87,9 +95,10 @@ func (b *Broker) openTopic(name string) (*Topic, error) {
 		fs:        b.fs,
 		dir:       b.topicDir(name),
 		logger:    b.logger.With("topic", name),
-		policy:    b.policies.Load().Topic(name, false),
+		savings:   make(map[uint64]*diskqueue.Savings),
 		lastUsed:  b.sched.now(),
 	}
+	t.setPolicy(b.currentPolicies())
 	segmentBytes := b.opts.SegmentBytes
 	if t.ephemeral {
 		t.fs, t.dir, segmentBytes = vfs.Memory(), "log", ephemeralSegmentBytes
@@ -191,8 +200,12 @@ func (t *Topic) restore(files []string) error {
 	if err := t.loadState(files); err != nil {
 		return err
 	}
-	t.policy = t.broker.policies.Load().Topic(t.name, t.state.Dead)
-	t.ledger.SetWindows(windows(t.policy))
+	t.setPolicy(t.broker.currentPolicies())
+	kept := windows(t.policy)
+	if t.waiting {
+		kept.Dedup = forever
+	}
+	t.ledger.SetWindows(kept)
 	if err := t.ledger.Load(files, t.broker.wall()); err != nil {
 		return err
 	}
@@ -206,7 +219,6 @@ func (t *Topic) restore(files []string) error {
 			t.state.Mark = max(t.state.Mark, c.queue.Cursor())
 		}
 	}
-	t.restored.Store(true)
 	// A failure from here on is no reason to withhold the backlog.
 	if err := errors.Join(t.addExpected(), t.release(reload), t.applyPolicies()); err != nil {
 		t.broker.failed(err)
@@ -221,19 +233,6 @@ func (t *Topic) restore(files []string) error {
 		c.syncJob.within(t.broker.syncDelay())
 	}
 	return nil
-}
-
-// expireAfterStart drops what has expired while the node was down, for a
-// consumer that may have come before the first sweep. A start does not do it
-// itself, as the cluster may be about to say that max_age has been lifted.
-func (t *Topic) expireAfterStart() {
-	if !t.restored.Load() {
-		return
-	}
-	if err := t.administer(func() error { return t.expire(t.broker.wall()) }); err != nil {
-		t.broker.failed(err) // no reason to withhold the backlog
-	}
-	t.restored.Store(false)
 }
 
 // announce tells the directory of a topic that has just been listed.

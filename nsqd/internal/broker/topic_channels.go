@@ -127,7 +127,7 @@ func (t *Topic) makeChannel(name string, fromBeginning bool) (*Channel, error) {
 			return nil, errors.Join(err, c.destroy())
 		}
 	}
-	return c, c.setPolicy(p)
+	return c, t.applyChannelPolicy(c, p)
 }
 
 // DeleteChannel deletes a channel and closes its consumers' connections. An

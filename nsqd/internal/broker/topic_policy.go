@@ -3,6 +3,9 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/pkg/policy"
 )
 
 // refresh brings the topic up to date with the policies and the cluster.
@@ -19,21 +22,16 @@ func (t *Topic) refresh() error {
 // for it start at its beginning. The caller holds admin.
 func (t *Topic) settle() error {
 	until := t.state.ProvisionalUntil
-	if until == 0 {
+	if until == 0 || !t.broker.settled.Load() {
 		return nil
 	}
-	if wait := until - t.broker.wall(); wait > 0 {
-		names, settled := []string(nil), false
-		if t.broker.settled.Load() {
-			names, settled = t.broker.opts.Directory.Channels(t.name)
-		}
-		if !settled {
-			t.sweepJob.by(t.broker.sched.now() + wait)
-			return nil
-		}
-		if err := t.addChannels(names, true); err != nil {
-			return err
-		}
+	names, settled := t.broker.opts.Directory.Channels(t.name)
+	if wait := until - t.broker.wall(); !settled && wait > 0 {
+		t.sweepJob.within(time.Duration(wait))
+		return nil
+	}
+	if err := t.addChannels(names, true); err != nil {
+		return err
 	}
 	t.mu.Lock()
 	t.state.ProvisionalUntil = 0
@@ -45,31 +43,47 @@ func (t *Topic) settle() error {
 // applyPolicies puts the broker's policies in force, unless they are already.
 // The caller holds admin.
 func (t *Topic) applyPolicies() error {
-	set := t.broker.policies.Load()
-	if t.inForce && t.applied == set {
+	waiting, set := t.broker.currentPolicies()
+	if t.inForce && t.applied == set && t.waiting == waiting {
 		return nil
 	}
-	p := set.Topic(t.name, t.state.Dead)
-	t.mu.Lock()
-	old := t.policy
-	t.policy = p
-	t.mu.Unlock()
+	old, oldMaxAge := t.policy, t.maxAge
+	t.setPolicy(waiting, set)
+	p := t.policy
 	t.ledger.SetWindows(windows(p))
+	changed := p != old || t.maxAge != oldMaxAge
 
 	var errs []error
 	if p.Paused && !old.Paused {
 		errs = append(errs, t.saveState())
 	}
+	if changed || !t.inForce {
+		errs = append(errs, t.expire(t.broker.wall())) // before a channel can deliver what has expired
+	}
 	for _, c := range t.channels {
-		errs = append(errs, c.setPolicy(t.channelPolicy(c.name)))
+		errs = append(errs, t.applyChannelPolicy(c, t.channelPolicy(c.name)))
 	}
 	errs = append(errs, t.addChannels(set.Channels(t.name), false), t.release(arrivals))
-	if p != old {
+	if changed {
 		t.sweepJob.within(0)
 	}
 	err := errors.Join(errs...)
 	t.applied, t.inForce = set, err == nil
 	return err
+}
+
+// setPolicy chooses the topic's own policy from a set. The caller holds admin.
+func (t *Topic) setPolicy(waiting bool, set *policy.Set) {
+	p := set.Topic(t.name, t.state.Dead)
+	t.waiting, t.maxAge = waiting, p.MaxAge
+	if waiting {
+		p = topicWhileWaiting(p)
+	} else {
+		t.uncounted.Store(0)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.policy = p
 }
 
 // markDead makes the topic one whose messages no glob may drop.

@@ -139,7 +139,7 @@ func (t *Topic) withRoom(write func() error) error {
 	if !vfs.OutOfSpace(err) {
 		return err
 	}
-	if freeErr := t.freeRetained(func() bool { return false }); freeErr != nil {
+	if freeErr := t.freeFinished(emptySegments, shortage{over: func() bool { return false }}); freeErr != nil {
 		return errors.Join(err, freeErr)
 	}
 	return write()
