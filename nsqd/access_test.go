@@ -74,6 +74,15 @@ func TestTLSOnTCPKeepsBodiesOffPlainHTTP(t *testing.T) {
 	}
 }
 
+func TestAPageThatPostsToTheTCPPortRunsNoCommand(t *testing.T) {
+	t.Parallel()
+	n := start(t, testOptions(t))
+	if got := n.converse("POST / HTTP/1.1\r\nHost: localhost\r\n\r\n  V2PUB t\n\x00\x00\x00\x01x"); !strings.Contains(got, "E_BAD_PROTOCOL") {
+		t.Errorf("got %q", got)
+	}
+	n.expect("POST /topic/empty?topic=t", 404, "TOPIC_NOT_FOUND")
+}
+
 func TestReload(t *testing.T) {
 	t.Parallel()
 	o := testOptions(t)

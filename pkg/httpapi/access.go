@@ -15,7 +15,8 @@ import "strconv"
 //	PolicyAdmin  local        admin token            admin
 //
 // The admin scope includes the other two. With both AUTH and a token file,
-// either credential will do for Publish and Consume.
+// either credential will do for Publish and Consume. See [Local] for who is
+// local. "Anyone" leaves out other sites' pages, except in the class Open.
 type Access uint8
 
 // The access classes. The zero value is none of them.

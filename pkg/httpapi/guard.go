@@ -15,8 +15,16 @@ type GuardOptions struct {
 	TokenFile string
 
 	// Open lets any peer use the routes that are otherwise for local callers
-	// only. It has no effect once there are tokens or Secrets.
+	// only, unless there are tokens or Secrets. It also lets other sites'
+	// pages use NSQ's own routes, unless there are tokens.
 	Open bool
+
+	// ServesPages means that browsers are the daemon's usual callers, and that
+	// a proxy may log them in by cookie. Other sites' pages are then refused
+	// whatever else is set. AllowedHosts are the public names of its own pages,
+	// each with or without a port.
+	ServesPages  bool
+	AllowedHosts []string
 
 	// Secrets, if set, means that the daemon has TCP AUTH. It reports whether
 	// a secret allows something. An error, which means that nobody could say,
@@ -79,7 +87,14 @@ func (g *Guard) Check(r *http.Request, access Access, topic, channel string) (ca
 	switch {
 	case !known:
 		return "", forbidden("the route has no access class")
-	case access == Open, c.stock && !hasTokens:
+	case access == Open:
+		return "", nil
+	}
+	if err := g.checkPage(r, c); err != nil {
+		return "", err
+	}
+	switch {
+	case c.stock && !hasTokens:
 		return "", nil
 	case c.bodies && o.TLSRequired && r.TLS == nil:
 		refusal := TLSRequired(o.HTTPSPort)
@@ -87,14 +102,12 @@ func (g *Guard) Check(r *http.Request, access Access, topic, channel string) (ca
 		return "", refusal
 	case hasTokens, o.Secrets != nil, access == PolicyAdmin && o.GossipKey:
 		return g.checkCredential(r, access, topic, channel)
-	case crossSite(r):
-		return "", forbidden("another site's page may not use this route")
 	case o.Open:
 		return "", nil
 	}
 	if why := whyNotLocal(r); why != "" {
-		return "", forbidden("this route is for callers on this machine only, and " + why +
-			"; start the daemon with --token-file, or with --http-open to let anyone in")
+		return "", forbidden("this route is only for the daemon's own user and root on its machine, and " + why +
+			"; call it directly as one of them, or start the daemon with --token-file, or with --http-open to let anyone in")
 	}
 	return "", nil
 }

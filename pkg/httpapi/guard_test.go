@@ -112,6 +112,11 @@ func TestWhoCountsAsLocal(t *testing.T) {
 	header := func(name, value string) func(*http.Request) {
 		return func(r *http.Request) { r.Header.Set(name, value) }
 	}
+	owner := func(uid int, err error) func(*http.Request) {
+		return func(r *http.Request) {
+			*r = *r.WithContext(context.WithValue(r.Context(), ownerKey{}, ownerFunc(func() (int, error) { return uid, err })))
+		}
+	}
 	host := func(host string) func(*http.Request) { return func(r *http.Request) { r.Host = host } }
 	for _, tc := range []struct {
 		name           string
@@ -129,6 +134,12 @@ func TestWhoCountsAsLocal(t *testing.T) {
 		{"X-Forwarded-For", header("X-Forwarded-For", "127.0.0.1"), 403, 200},
 		{"Forwarded", header("Forwarded", "for=x"), 403, 200},
 		{"X-Real-IP", header("X-Real-IP", "127.0.0.1"), 403, 200},
+		{"nginx as the same user", func(r *http.Request) { r.ProtoMinor = 0 }, 403, 200},
+		{"own user", owner(os.Geteuid(), nil), 200, 200},
+		{"root", owner(0, nil), 200, 200},
+		{"another user", owner(os.Geteuid()+1, nil), 403, 200},
+		{"the owner is not found", owner(0, os.ErrNotExist), 403, 200},
+		{"the system names no owners", owner(0, errNoOwners), 200, 200},
 		{"foreign host name", host("localhost.example:4151"), 403, 200},
 		{"cross-site", header("Sec-Fetch-Site", "cross-site"), 403, 403},
 		{"another port", header("Sec-Fetch-Site", "same-site"), 403, 403},

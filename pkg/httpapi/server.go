@@ -81,13 +81,13 @@ type connections struct {
 // surplusKey marks the context of a connection that came past the limit.
 type surplusKey struct{}
 
-func (c *connections) admit(ctx context.Context, _ net.Conn) context.Context {
+func (c *connections) admit(ctx context.Context, conn net.Conn) context.Context {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.states) >= c.limit {
 		return context.WithValue(ctx, surplusKey{}, true)
 	}
-	return ctx
+	return withOwner(ctx, conn)
 }
 
 func (c *connections) guard(h http.Handler) http.Handler {

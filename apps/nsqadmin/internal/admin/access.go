@@ -46,9 +46,6 @@ func forbidden(format string, args ...any) error {
 // forAdmins adds nsqadmin's own conditions to those of a route's access class.
 func (s *Server) forAdmins(h httpapi.Handler) httpapi.Handler {
 	return func(w http.ResponseWriter, r *httpapi.Request) error {
-		if err := s.hosts.check(r.Request); err != nil {
-			return err
-		}
 		if err := s.checkUser(r.Request); err != nil {
 			return err
 		}
@@ -64,10 +61,6 @@ func (s *Server) checkUser(r *http.Request) error {
 	return nil
 }
 
-// localOnly has nothing set, so it admits just the callers that a daemon would
-// take for local.
-var localOnly httpapi.Guard
-
 // clientFor returns a client with the caller's access and no more. Without the
 // forwarding mark, a daemon beside nsqadmin would take every caller for local.
 func (s *Server) clientFor(r *httpapi.Request) *fleet.Client {
@@ -75,7 +68,7 @@ func (s *Server) clientFor(r *httpapi.Request) *fleet.Client {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		client = client.WithToken(strings.TrimSpace(token))
 	}
-	if _, err := localOnly.Check(r.Request, httpapi.Admin, "", ""); err != nil {
+	if !httpapi.Local(r.Request) {
 		peer, _, _ := net.SplitHostPort(r.RemoteAddr)
 		client = client.OnBehalfOf(peer)
 	}

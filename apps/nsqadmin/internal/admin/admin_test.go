@@ -1,43 +1,11 @@
 package admin
 
 import (
-	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
-
-func TestOtherSitesAreRefused(t *testing.T) {
-	known := hosts{"nsq.example.com"}
-	for _, tc := range []struct {
-		name, method, host, origin, site string
-		admitted                         bool
-	}{
-		{"own page", "POST", "10.0.0.1:4171", "http://10.0.0.1:4171", "", true},
-		{"own page on IPv6", "GET", "[::1]:4171", "", "same-origin", true},
-		{"service name", "POST", "nsqadmin:4171", "http://nsqadmin:4171", "", true},
-		{"allowed name", "POST", "NSQ.example.com:4171", "http://nsq.example.com:4171", "", true},
-		{"proxy replaces the host", "POST", "127.0.0.1:4171", "http://nsq.example.com", "", true},
-		{"proxy with TLS", "POST", "127.0.0.1:4171", "https://queues.example.org", "same-origin", true},
-		{"script under any name", "POST", "queues.example.org", "", "", true},
-		{"other site", "POST", "10.0.0.1:4171", "http://other.example", "", false},
-		{"other site with TLS", "POST", "10.0.0.1:4171", "https://other.example", "", false},
-		{"other port", "POST", "10.0.0.1:4171", "http://10.0.0.1:8080", "", false},
-		{"sandboxed frame", "POST", "10.0.0.1:4171", "null", "", false},
-		{"sibling site", "GET", "nsq.example.com", "", "same-site", false},
-		{"rebound name acts", "POST", "other.example:4171", "http://other.example:4171", "same-origin", false},
-		{"rebound name reads", "GET", "other.example:4171", "", "", false},
-		{"rebound name with a final dot", "GET", "localhost.other.example.", "", "", false},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			r := &http.Request{Method: tc.method, Host: tc.host, Header: http.Header{"Origin": {tc.origin}, "Sec-Fetch-Site": {tc.site}}}
-			if err := known.check(r); (err == nil) != tc.admitted {
-				t.Errorf("check = %v, want admitted = %v", err, tc.admitted)
-			}
-		})
-	}
-}
 
 func TestBadOptionsNameTheirFlag(t *testing.T) {
 	for flag, spoil := range map[string]func(*Options){

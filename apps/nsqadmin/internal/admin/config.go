@@ -37,9 +37,6 @@ func (s *Server) config() httpapi.Handler {
 		if err := s.checkNetwork(r); err != nil {
 			return err
 		}
-		if err := s.hosts.check(r.Request); err != nil {
-			return err
-		}
 		return serve(w, r)
 	}
 }

@@ -33,7 +33,6 @@ type Server struct {
 	client   *fleet.Client        // without a token; see clientFor
 	cert     *httpapi.Certificate // nil if it has none
 	guard    *httpapi.Guard
-	hosts    hosts
 	watcher  *watch.Watcher
 	notifier *notifier
 	graphite *graphite // nil if there is none
@@ -50,7 +49,7 @@ func New(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{o: o, cert: cert, hosts: newHosts(o.AllowedHosts)}
+	s := &Server{o: o, cert: cert}
 	s.seeds.Store(&o.Seeds)
 	s.client = fleet.New(fleet.Options{
 		ConnectTimeout: o.ConnectTimeout, RequestTimeout: o.RequestTimeout, TLS: tlsConfig, UserAgent: "nsqadmin/" + version.NSQ,
@@ -64,7 +63,8 @@ func New(o Options) (*Server, error) {
 	}}
 	s.notifier, s.graphite = newNotifier(o.NotificationURL, web, o.Logger), newGraphite(&o, web)
 
-	if s.guard, err = httpapi.NewGuard(httpapi.GuardOptions{TokenFile: o.TokenFile, Open: o.HTTPOpen}); err != nil {
+	rules := httpapi.GuardOptions{TokenFile: o.TokenFile, Open: o.HTTPOpen, ServesPages: true, AllowedHosts: o.AllowedHosts}
+	if s.guard, err = httpapi.NewGuard(rules); err != nil {
 		return nil, fmt.Errorf("--token-file: %w", err)
 	}
 	if s.site, err = ui.New(o.prefix(), o.StaticDir); err != nil {

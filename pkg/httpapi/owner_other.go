@@ -1,0 +1,7 @@
+//go:build !linux
+
+package httpapi
+
+import "net"
+
+func peerOwner(net.Conn) (uid int, err error) { return 0, errNoOwners }
