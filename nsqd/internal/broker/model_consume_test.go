@@ -56,6 +56,7 @@ func (m *model) receive(r *reader, n int) (received int) {
 
 func (m *model) check(r *reader, got *broker.Message) {
 	msg := m.lookup(got.Body, r.name == retrying)
+	m.seqs[got.ID] = got.Seq
 	m.identify(msg, got.ID)
 	if r.name != retrying || !msg.redriven {
 		if msg.id != 0 && msg.id != got.ID {
@@ -98,7 +99,7 @@ func (m *model) takeHeld(r *reader) protocol.ID {
 func (m *model) fin(r *reader) {
 	id := m.takeHeld(r)
 	if r.client.Finish([]protocol.ID{id}, nil) == nil {
-		m.note("%s finishes seq %d", r.name, id-m.base)
+		m.note("%s finishes seq %d", r.name, m.seqs[id])
 		r.excused[m.byID[id]] = true
 		m.bar(r, id, applied)
 		delete(r.delays, id)
@@ -110,7 +111,7 @@ func (m *model) req(r *reader) {
 	if !r.client.Requeue(id, wait) {
 		return
 	}
-	m.note("%s requeues seq %d for %s", r.name, id-m.base, wait)
+	m.note("%s requeues seq %d for %s", r.name, m.seqs[id], wait)
 	if r.name == plain { // elsewhere it may have been the last attempt
 		r.delays[id] = &delay{time.Now().Add(wait), applied}
 		m.fact(&r.delays[id].grade)
@@ -220,10 +221,10 @@ func (m *model) emptyChannel() {
 func (m *model) somewhere() (policy.Position, func(*message) bool) {
 	seq := uint64(1)
 	if id := m.recent().id; id != 0 {
-		seq = uint64(id - m.base)
+		seq = m.seqs[id]
 	}
 	return policy.Position{Kind: policy.AtSeq, Seq: seq}, func(msg *message) bool {
-		return msg.id == 0 || uint64(msg.id-m.base) < seq
+		return msg.id == 0 || m.seqs[msg.id] < seq
 	}
 }
 
@@ -240,7 +241,7 @@ func (m *model) seek() {
 		return
 	}
 	for id, g := range r.finished {
-		if err != nil || uint64(id-m.base) >= now {
+		if err != nil || m.seqs[id] >= now {
 			*g = unsure
 		}
 	}

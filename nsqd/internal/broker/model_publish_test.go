@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -26,6 +27,9 @@ func (m *model) identify(msg *message, id protocol.ID) {
 		m.t.Fatalf("id %s was that of %.6s, and is that of %.6s", id, old.body, msg.body)
 	}
 	m.byID[id] = msg
+	if m.seqs[id] == 0 {
+		_, m.seqs[id], _ = m.topic().Read(policy.Position{Kind: policy.AtID, ID: id}, 0) // a read of nothing touches no file
+	}
 }
 
 // acknowledge records a message that has just been appended.
@@ -58,7 +62,7 @@ func (m *model) publishSome() {
 		group, bodies = append(group, msg), append(bodies, msg.body)
 	}
 	p := m.publish("t", o, bodies...)
-	m.note("publish %d from %.6s: seq %d, %v", len(group), bodies[0], p.ID-m.base, p.Err)
+	m.note("publish %d from %.6s: id %s, %v", len(group), bodies[0], p.ID, p.Err)
 	for i, msg := range group {
 		if msg.refused = m.refusal(p.Err); m.ok(p.Err) {
 			m.acknowledge(msg, p.ID+protocol.ID(i))
@@ -74,7 +78,7 @@ func (m *model) publishOnce() {
 	}
 	msg, earlier := m.newMessage(), m.dedups[i]
 	p := m.publish("t", &broker.PublishOptions{Dedup: fmt.Sprint(i)}, msg.body)
-	m.note("dedup %d, %.6s: seq %d, duplicate %v, %v", i, msg.body, p.ID-m.base, p.Duplicate, p.Err)
+	m.note("dedup %d, %.6s: id %s, duplicate %v, %v", i, msg.body, p.ID, p.Duplicate, p.Err)
 	switch {
 	case !m.ok(p.Err):
 		if msg.refused = m.refusal(p.Err); !msg.refused {
@@ -142,7 +146,7 @@ func (m *model) prepare(tx *transaction) {
 func (m *model) commit(tx *transaction) {
 	msg := tx.msg
 	p := m.publish("t", &broker.PublishOptions{Commit: tx.token}, "-")
-	m.note("commit %.6s: seq %d, duplicate %v, %v", msg.body, p.ID-m.base, p.Duplicate, p.Err)
+	m.note("commit %.6s: id %s, duplicate %v, %v", msg.body, p.ID, p.Duplicate, p.Err)
 	switch {
 	case errors.Is(p.Err, broker.ErrNoTransaction):
 		if msg.stored != unsure || tx.prepared != unsure && !tx.abortTried {

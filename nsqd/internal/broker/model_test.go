@@ -96,7 +96,7 @@ type model struct {
 	messages []*message
 	byBody   map[string]*message
 	byID     map[protocol.ID]*message
-	base     protocol.ID // a message's id less its sequence
+	seqs     map[protocol.ID]uint64
 	paused   maybe
 	readers  []*reader
 	dedups   [][]*message // by dedup id, the publishes of which one may be stored
@@ -111,7 +111,7 @@ type model struct {
 func newModel(t *testing.T, seed uint64) *model {
 	m := &model{
 		node: newNode(t), rand: rand.New(rand.NewPCG(seed, 0)), promised: written,
-		byBody: map[string]*message{}, byID: map[protocol.ID]*message{},
+		byBody: map[string]*message{}, byID: map[protocol.ID]*message{}, seqs: map[protocol.ID]uint64{},
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -137,7 +137,6 @@ func newModel(t *testing.T, seed uint64) *model {
 	first := m.newMessage()
 	p := m.publish("t", nil, first.body)
 	must(t, p.Err)
-	m.base = p.ID - 1
 	m.acknowledge(first, p.ID)
 	m.connect()
 	return m

@@ -36,7 +36,7 @@ func (l *Log) Append(entries []Entry) (first uint64, err error) {
 		}
 	}
 	// Only Append changes the active segment's size, so it may read it unlocked.
-	if s == nil || s.size > 0 && s.size+int64(size) > l.segmentBytes {
+	if s == nil || s.first < l.epochs.current().first || s.size > 0 && s.size+int64(size) > l.segmentBytes {
 		if s, err = l.startSegment(seqs.first); err != nil {
 			return 0, fmt.Errorf("diskqueue: start a segment: %w", err)
 		}
@@ -62,10 +62,11 @@ func measure(entries []Entry) (size int, count uint64, err error) {
 		if err := e.validate(); err != nil {
 			return 0, 0, err
 		}
-		if e.recordLen() > MaxAppendBytes-size {
+		n := e.size()
+		if n > MaxAppendBytes-size {
 			return 0, 0, fmt.Errorf("diskqueue: an append is larger than the limit of %d bytes", MaxAppendBytes)
 		}
-		size, count = size+e.recordLen(), count+uint64(e.Count)
+		size, count = size+n, count+uint64(e.Count)
 	}
 	return size, count, nil
 }
@@ -73,9 +74,14 @@ func measure(entries []Entry) (size int, count uint64, err error) {
 func encodeAll(dst []byte, entries []Entry, p placement) {
 	for i := range entries {
 		e := &entries[i]
-		p.time, p.joined = max(p.time, e.Time), e.Joined && i < len(entries)-1
-		n := len(e.encode(dst, p))
-		dst, p.offset, p.first = dst[n:], p.offset+int64(n), p.first+uint64(e.Count)
+		p.time = max(p.time, e.Time)
+		whole := run{p.first, p.first + uint64(e.Count)}
+		for rest := *e; rest.Count > 0; {
+			part := rest.cut(whole)
+			p.joined = rest.Count > 0 || e.Joined && i < len(entries)-1
+			n := len(part.encode(dst, p))
+			dst, p.offset, p.first = dst[n:], p.offset+int64(n), p.first+uint64(part.Count)
+		}
 	}
 }
 
@@ -101,7 +107,7 @@ func (l *Log) write(s *segment, records []byte, offset int64) error {
 		return fmt.Errorf("diskqueue: append: %w", err)
 	}
 	if s.size == 0 {
-		_, err = f.WriteAt(segmentHeader{l.identity, s.first, s.edition}.append(nil), 0)
+		_, err = f.WriteAt(l.header(s).append(nil), 0)
 	}
 	if err == nil {
 		if _, err = f.WriteAt(records, offset); err == nil {

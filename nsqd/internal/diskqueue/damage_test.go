@@ -3,6 +3,7 @@ package diskqueue
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
 	"strings"
@@ -159,7 +160,7 @@ func TestSegmentRemovedWhileOpen(t *testing.T) {
 
 func TestBodyCannotPoseAsRecord(t *testing.T) {
 	r := newRig(t, 0)
-	e := Entry{Count: 1, Body: []byte("impostor")}
+	e := part{Entry: Entry{Count: 1, Body: []byte("impostor")}}
 	lookalike := e.encode(make([]byte, e.recordLen()), placement{salt: r.salt, offset: segmentHeaderLen, first: 1})
 	_, err := r.Append([]Entry{{Count: 1, Body: lookalike}})
 	r.must(err)
@@ -214,7 +215,7 @@ func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 		before := r.contents()
 		_, salvageErr := Salvage(r.disk, testDir)
 		for _, err := range []error{r.tryOpen(), salvageErr} {
-			if !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), name) || !strings.Contains(err.Error(), "version 2") {
+			if !errors.Is(err, ErrNewerFormat) || !strings.Contains(err.Error(), name) || !strings.Contains(err.Error(), fmt.Sprint("version ", formatVersion+1)) {
 				t.Errorf("%s: got %v", name, err)
 			}
 		}

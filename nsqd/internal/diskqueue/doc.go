@@ -8,6 +8,8 @@
 //   - What Append refused is never read, unless the error was [ErrFailed].
 //   - A log never hands out a sequence twice. Sequences rise, but not always by
 //     one: a start after a crash skips all that might have been handed out.
+//   - No id is given to two messages, even by copies of one directory, and a
+//     message keeps its id.
 //   - Bytes that come from a file are checked before they are returned. Damage
 //     costs only the records that it touches; it is logged once, counted, and
 //     its bytes are kept aside.

@@ -10,18 +10,23 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 
 	segmentMagic = "MILLRSEG"
 	indexMagic   = "MILLRIDX"
 	metaMagic    = "MILLRLOG"
+	epochsMagic  = "MILLREPO"
 
 	// Every file starts with a preamble: magic, version, and their checksum.
 	// Its layout never changes, so a flipped bit cannot pass for a new version.
 	preambleLen      = 16
-	segmentHeaderLen = preambleLen + 32
+	segmentHeaderLen = preambleLen + 40
+	// Version 1 had no id base but that of the log.
+	segmentHeaderLenV1 = segmentHeaderLen - 8
+	checksumLen        = 4
 
 	metaName      = "log.meta"
+	epochsName    = "log.epochs"
 	segmentSuffix = ".seg"
 	indexSuffix   = ".idx"
 	rewriteSuffix = ".seg.tmp"
@@ -43,7 +48,7 @@ func appendChecksum(b []byte, from int) []byte { return be.AppendUint32(b, check
 
 // intact reports whether b ends with the checksum of the rest of it.
 func intact(b []byte) bool {
-	n := len(b) - 4
+	n := len(b) - checksumLen
 	return n >= 0 && be.Uint32(b[n:]) == checksum(b[:n])
 }
 
@@ -64,16 +69,17 @@ func checkPreamble(b []byte, magic string) error {
 
 // An identity tells one log from every other, even one of the same name.
 type identity struct {
-	base uint64 // added to a sequence to make an id; below 2^63, so the sum never wraps
+	base uint64 // the id base of its first epoch
 	salt uint32 // seeds the checksums of record headers
 }
 
-func newIdentity() identity { return identity{base: rand.Uint64() >> 1, salt: rand.Uint32()} }
+func newIdentity() identity { return identity{base: newIDBase(), salt: rand.Uint32()} }
 
 type segmentHeader struct {
 	identity
 	first   uint64
 	edition uint64 // random, so that an index fits only the file that it was made for
+	idBase  uint64 // of its epoch
 }
 
 func (h segmentHeader) append(b []byte) []byte {
@@ -83,18 +89,25 @@ func (h segmentHeader) append(b []byte) []byte {
 	b = be.AppendUint32(b, h.salt)
 	b = be.AppendUint64(b, h.first)
 	b = be.AppendUint64(b, h.edition)
+	b = be.AppendUint64(b, h.idBase)
 	return appendChecksum(b, start)
 }
 
-func parseSegmentHeader(b []byte) (segmentHeader, error) {
+// parseSegmentHeader returns the header that starts b, and its size.
+func parseSegmentHeader(b []byte) (h segmentHeader, size int, err error) {
 	if err := checkPreamble(b, segmentMagic); err != nil {
-		return segmentHeader{}, err
-	}
-	if len(b) < segmentHeaderLen || !intact(b[:segmentHeaderLen]) {
-		return segmentHeader{}, errCorrupt
+		return segmentHeader{}, 0, err
 	}
 	d := decoder{rest: b[preambleLen:]}
-	return segmentHeader{identity{d.uint64(), d.uint32()}, d.uint64(), d.uint64()}, nil
+	h = segmentHeader{identity{d.uint64(), d.uint32()}, d.uint64(), d.uint64(), d.uint64()}
+	size = segmentHeaderLen
+	if version := be.Uint32(b[len(segmentMagic):]); version == 1 {
+		h.idBase, size = h.base, segmentHeaderLenV1
+	}
+	if len(b) < size || !intact(b[:size]) {
+		return segmentHeader{}, 0, errCorrupt
+	}
+	return h, size, nil
 }
 
 // nameDigits is the width of the sequence in a file's name, so that names sort.

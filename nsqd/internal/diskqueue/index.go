@@ -115,7 +115,7 @@ func parseSummary(b []byte, h segmentHeader) (summary, error) {
 		return summary{}, errCorrupt
 	}
 	s := summary{size: d.int64(), end: d.uint64(), oldest: d.int64(), newest: d.int64(), runs: d.runs()}
-	floor := point{seq: h.first, offset: segmentHeaderLen}
+	floor := point{seq: h.first, offset: segmentHeaderLenV1}
 	for n := d.uvarint(); n > 0 && !d.bad; n-- {
 		head, count := points(d.take(pointLen)).at(0), d.uvarint()
 		d.bad = d.bad || count == 0 || count > pagePoints || head.seq < floor.seq || head.offset < floor.offset

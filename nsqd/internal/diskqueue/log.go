@@ -27,6 +27,7 @@ type Log struct {
 	dir          string
 	segmentBytes int64
 	identity
+	epochs epochs // never change after Open
 
 	// Written under mu.
 	next, durable, damaged atomic.Uint64
@@ -50,16 +51,17 @@ type Log struct {
 	cutting  bool      // what Open cut off may not be gone from the disk yet
 	chores   bool      // Sync has indexes or metadata to write, even if nothing is appended
 
-	litter []string // files that could not be removed; guarded by tidying
-	shelf  shelf    // guarded by the store
+	epochUnsaved bool     // guarded by the turn to sync
+	litter       []string // files that could not be removed; guarded by tidying
+	shelf        shelf    // guarded by the store
 }
 
 func (l *Log) path(first uint64, suffix string) string {
 	return filepath.Join(l.dir, fileName(first, suffix))
 }
 
-// IDBase returns what is added to a sequence to make a message's id. It is
-// drawn at random for each log, and is on disk after the first Sync.
+// IDBase returns a number that tells this log from any other. It is on disk
+// after the first Sync. For the id of a message, see [Log.ID].
 func (l *Log) IDBase() uint64 { return l.base }
 
 // Next returns the sequence of the next message to be appended.

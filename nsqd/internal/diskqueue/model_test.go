@@ -44,6 +44,7 @@ func TestModel(t *testing.T) {
 // A fact is what the model knows of a message.
 type fact struct {
 	Message
+	id       uint64
 	group    uint64 // the first sequence of those that it is atomic with
 	durable  bool
 	optional bool // a failed Remove or Rewrite meant to drop it
@@ -210,10 +211,11 @@ func (m *model) append() error {
 		return err
 	}
 	for i, f := range facts {
-		if id := m.IDBase() + f.Seq; m.used[id] || f.Seq != first+uint64(i) {
+		if id := m.ID(f.Seq); m.used[id] || f.Seq != first+uint64(i) {
 			m.t.Fatalf("sequence %d is reused or out of place", f.Seq)
 		}
-		m.used[m.IDBase()+f.Seq], m.messages[f.Seq] = true, f
+		f.id = m.ID(f.Seq)
+		m.used[f.id], m.messages[f.Seq] = true, f
 	}
 	return nil
 }
@@ -227,7 +229,9 @@ func (m *model) check() {
 		}
 	}
 	for seq, f := range m.messages {
-		if _, held := slices.BinarySearch(seqs, seq); !held && !f.optional {
+		if _, held := slices.BinarySearch(seqs, seq); held && (m.ID(seq) != f.id || m.Seq(f.id) != seq) {
+			m.t.Fatalf("message %d had the id %x, and now has %x", seq, f.id, m.ID(seq))
+		} else if !held && !f.optional {
 			m.t.Fatalf("message %d is lost (durable: %v)", seq, f.durable)
 		}
 	}

@@ -66,6 +66,7 @@ func (l *Log) adopt(v *survey) error {
 			l.active = s.segment
 		}
 	}
+	l.startEpoch(v)
 	l.durable.Store(next)
 	if l.dirDirty {
 		l.durable.Store(max(v.durable, 1))
@@ -122,8 +123,8 @@ func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 	}
 	l.segments, l.newest, s.synced = append(l.segments, s.segment), max(l.newest, s.newest), s.size
 	if s.end > min(v.durable, s.vouched) || s.torn > 0 || v.cutting && s.end == v.durable {
-		// The last process may have been killed before it synced this.
-		s.synced, s.dirty, l.dirDirty = s.indexed, true, true
+		// The last process may have been killed before it synced this, or its sync may have failed.
+		s.synced, s.dirty, s.doubtful, l.dirDirty = s.indexed, true, true, true
 	}
 	if s.torn == 0 {
 		return nil

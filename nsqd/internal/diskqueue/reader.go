@@ -25,6 +25,7 @@ type Reader struct {
 	bodyAt   int    // where the size of message next is
 	next     uint64 // a sequence of the current record, or its end
 	stop     uint64 // from next to here, messages can be taken as they come
+	whole    run    // the sequences of the entry of the current record, if it has tags
 }
 
 // NewReader returns a Reader, which costs nothing until it is used.
@@ -77,13 +78,10 @@ func (r *Reader) seek(seq uint64) error {
 		return ErrMissing
 	}
 
-	tagsEnd := recordHeaderLen + int(rec.tagsLen())
-	r.msg.Time, r.msg.Tags = rec.time(), nil
-	if tagsEnd > recordHeaderLen {
-		r.msg.Tags = rec[recordHeaderLen:tagsEnd:tagsEnd]
-	}
+	r.msg.Time = rec.time()
+	r.msg.Tags, r.whole = rec.tags()
 	if !resume {
-		r.serial, r.recordAt, r.bodyAt, r.next = r.block.serial, at, at+tagsEnd, rec.first()
+		r.serial, r.recordAt, r.bodyAt, r.next = r.block.serial, at, at+recordHeaderLen+int(rec.tagsLen()), rec.first()
 	}
 	for r.stop = min(rec.end(), r.end); r.next < seq; {
 		r.skip()

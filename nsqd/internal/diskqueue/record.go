@@ -6,7 +6,8 @@ import (
 )
 
 // An Entry is one publish: messages that share a time and tags, and that are
-// stored as one record, so all of them or none.
+// stored all or none. A large one takes several joined records, so that reading
+// one message never means reading the whole publish.
 type Entry struct {
 	Time   int64  // raised, if need be, to that of the entry before it
 	Tags   []byte // opaque to the log
@@ -14,6 +15,12 @@ type Entry struct {
 	Bodies []byte // Count times a big-endian uint32 size and that many bytes, as in MPUB
 	Body   []byte // instead of Bodies, when Count is 1
 	Joined bool   // atomic with the next entry of the same Append, also across a crash
+}
+
+// A part is those of an entry's messages that share a record.
+type part struct {
+	Entry
+	whole run // the entry's sequences, if it has tags and other parts
 }
 
 // Offsets in a record's header. The tags follow it, and then the bodies.
@@ -36,6 +43,12 @@ const (
 	// which speeds the search for a header after damage.
 	kindMessages = 0xF5
 	flagJoined   = 1
+	flagPart     = 2 // the tags start with the first sequence and the count of the whole entry
+
+	wholeLen = 8 + 4
+
+	// Each part repeats its entry's tags, so it has tagsShare times as much in bodies.
+	tagsShare = 16
 
 	sizeLen = 4 // of the size before each body
 
@@ -49,12 +62,49 @@ const (
 
 func (e *Entry) single() bool { return e.Count == 1 && len(e.Bodies) == 0 }
 
-// recordLen returns the size of e's record.
-func (e *Entry) recordLen() int {
-	if e.single() {
-		return recordHeaderLen + len(e.Tags) + sizeLen + len(e.Body)
+// cut takes the messages of one record from the front of e, which is valid and
+// is what remains of an entry with the sequences whole.
+func (e *Entry) cut(whole run) part {
+	p := part{Entry: *e}
+	if least := max(pointSpacing, tagsShare*len(e.Tags)); len(e.Bodies) >= 2*least {
+		n := 0
+		for p.Count = 0; n < least; p.Count++ {
+			n += sizeLen + int(be.Uint32(e.Bodies[n:]))
+		}
+		p.Bodies = e.Bodies[:n]
 	}
-	return recordHeaderLen + len(e.Tags) + len(e.Bodies)
+	e.Count, e.Bodies = e.Count-p.Count, e.Bodies[len(p.Bodies):]
+	p.setWhole(whole)
+	return p
+}
+
+func (p *part) setWhole(whole run) {
+	if len(p.Tags) > 0 && uint64(p.Count) < whole.end-whole.first {
+		p.whole = whole
+	}
+}
+
+// size returns the size of a valid entry's records.
+func (e *Entry) size() (n int) {
+	for rest := *e; rest.Count > 0; {
+		p := rest.cut(run{0, uint64(e.Count)})
+		n += p.recordLen()
+	}
+	return n
+}
+
+func (p *part) tagsLen() int {
+	if p.whole == (run{}) {
+		return len(p.Tags)
+	}
+	return wholeLen + len(p.Tags)
+}
+
+func (p *part) recordLen() int {
+	if p.single() {
+		return recordHeaderLen + p.tagsLen() + sizeLen + len(p.Body)
+	}
+	return recordHeaderLen + p.tagsLen() + len(p.Bodies)
 }
 
 func (e *Entry) validate() error {
@@ -84,6 +134,21 @@ func (r record) time() int64    { return int64(be.Uint64(r[atTime:])) }
 func (r record) joined() bool   { return r[atFlags]&flagJoined != 0 }
 func (r record) tagsLen() int64 { return int64(be.Uint32(r[atTagsLen:])) }
 
+func (r record) isPart() bool { return r[atFlags]&flagPart != 0 }
+
+// tags returns the tags of r's entry, or nil, and that entry's sequences.
+func (r record) tags() (tags []byte, whole run) {
+	end := recordHeaderLen + r.tagsLen()
+	switch tags = r[recordHeaderLen:end:end]; {
+	case r.isPart():
+		first := be.Uint64(tags)
+		return tags[wholeLen:], run{first, first + uint64(be.Uint32(tags[8:]))}
+	case len(tags) == 0:
+		tags = nil
+	}
+	return tags, run{r.first(), r.end()}
+}
+
 // headerSum depends on the log's salt and on the record's place in its file, so
 // no body can pose as a record: not even one that holds a copy of this log.
 func (r record) headerSum(salt uint32, offset int64) uint32 {
@@ -92,7 +157,8 @@ func (r record) headerSum(salt uint32, offset int64) uint32 {
 
 func (r record) headerValid(salt uint32, offset int64) bool {
 	return r[atKind] == kindMessages && be.Uint32(r[atHeaderSum:]) == r.headerSum(salt, offset) &&
-		r.len() <= MaxAppendBytes && recordHeaderLen+r.tagsLen() <= r.len() && r.first() <= r.end()
+		r.len() <= MaxAppendBytes && recordHeaderLen+r.tagsLen() <= r.len() && r.first() <= r.end() &&
+		(!r.isPart() || r.tagsLen() > wholeLen)
 }
 
 // payloadValid checks a whole record whose header is valid.
@@ -110,14 +176,24 @@ type placement struct {
 	joined bool
 }
 
-// encode builds e's record at the start of dst, and returns it.
-func (e *Entry) encode(dst []byte, p placement) record {
-	r := record(dst[:e.recordLen()])
+// encode builds p's record at the start of dst, and returns it.
+func (p *part) encode(dst []byte, at placement) record {
+	r := record(dst[:p.recordLen()])
 	payload := r[recordHeaderLen:]
-	filled, rest := copy(payload, e.Tags), e.Bodies
-	if e.single() {
-		be.PutUint32(payload[filled:], uint32(len(e.Body)))
-		filled, rest = filled+sizeLen, e.Body
+	be.PutUint32(r[atKind:], kindMessages<<24)
+	if at.joined {
+		r[atFlags] |= flagJoined
+	}
+	filled, rest := p.tagsLen(), p.Bodies
+	if p.whole != (run{}) {
+		r[atFlags] |= flagPart
+		be.PutUint64(payload, p.whole.first)
+		be.PutUint32(payload[8:], uint32(p.whole.end-p.whole.first))
+	}
+	copy(payload[filled-len(p.Tags):], p.Tags)
+	if p.single() {
+		be.PutUint32(payload[filled:], uint32(len(p.Body)))
+		filled, rest = filled+sizeLen, p.Body
 	}
 	var sum uint32
 	for summed := 0; summed < len(payload); summed = filled {
@@ -126,16 +202,12 @@ func (e *Entry) encode(dst []byte, p placement) record {
 		sum = crc32.Update(sum, castagnoli, payload[summed:filled])
 	}
 
-	be.PutUint32(r[atKind:], kindMessages<<24)
-	if p.joined {
-		r[atFlags] = flagJoined
-	}
 	be.PutUint32(r[atLength:], uint32(len(payload)))
 	be.PutUint32(r[atPayloadSum:], sum)
-	be.PutUint64(r[atFirst:], p.first)
-	be.PutUint64(r[atTime:], uint64(p.time))
-	be.PutUint32(r[atCount:], uint32(e.Count))
-	be.PutUint32(r[atTagsLen:], uint32(len(e.Tags)))
-	be.PutUint32(r[atHeaderSum:], r.headerSum(p.salt, p.offset))
+	be.PutUint64(r[atFirst:], at.first)
+	be.PutUint64(r[atTime:], uint64(at.time))
+	be.PutUint32(r[atCount:], uint32(p.Count))
+	be.PutUint32(r[atTagsLen:], uint32(p.tagsLen()))
+	be.PutUint32(r[atHeaderSum:], r.headerSum(at.salt, at.offset))
 	return r
 }

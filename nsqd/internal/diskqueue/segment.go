@@ -31,6 +31,10 @@ type segment struct {
 
 	synced int64 // how many bytes are known to be on disk
 	dirty  bool  // the file has changed since it was last synced
+	// doubtful means that an earlier process wrote the unsynced bytes. If its
+	// sync failed, the kernel shows them but will never write them.
+	// It is guarded by the turn to sync.
+	doubtful bool
 
 	handle struct {
 		sync.Mutex
@@ -77,6 +81,10 @@ func (s *segment) describe(sealed bool) Segment {
 		First: s.first, End: s.end, Count: int(s.runs.count()),
 		Bytes: s.size, Oldest: s.oldest, Newest: s.newest, Sealed: sealed,
 	}
+}
+
+func (l *Log) header(s *segment) segmentHeader {
+	return segmentHeader{l.identity, s.first, s.edition, l.epochs.of(s.first).idBase}
 }
 
 var errRetired = errors.New("diskqueue: segment is being replaced")

@@ -34,6 +34,7 @@ type survey struct {
 	identified bool
 
 	segments []*surveyed
+	epochs   []epoch // those of the epochs file, and then one for each segment
 	damage   []Damage
 	litter   []string // leftovers of interrupted work
 	window   []byte   // shared by the scanners
@@ -69,6 +70,9 @@ func takeSurvey(fsys vfs.FS, dir string, thorough bool) (*survey, error) {
 	if err := v.identify(firsts); err != nil {
 		return nil, err
 	}
+	if err := v.readEpochs(); err != nil {
+		return nil, err
+	}
 	for i, first := range firsts {
 		bound := uint64(math.MaxUint64)
 		if i+1 < len(firsts) {
@@ -92,7 +96,7 @@ func (v *survey) isLitter(name string) bool {
 		return !v.has(fileName(first, segmentSuffix))
 	}
 	_, ok := parseFileName(name, rewriteSuffix)
-	return ok || name == metaName+vfs.TempSuffix
+	return ok || name == metaName+vfs.TempSuffix || name == epochsName+vfs.TempSuffix
 }
 
 // readStart returns up to n bytes from the start of a file.
@@ -147,7 +151,7 @@ func (v *survey) identify(firsts []uint64) error {
 		if err != nil {
 			return err
 		}
-		h, err := parseSegmentHeader(b)
+		h, _, err := parseSegmentHeader(b)
 		v.identity, v.identified = h.identity, err == nil
 	}
 	if !v.identified {
@@ -168,7 +172,7 @@ func (v *survey) readSegment(first, bound uint64) error {
 	if err != nil {
 		return err
 	}
-	h, err := parseSegmentHeader(b)
+	h, headerLen, err := parseSegmentHeader(b)
 	if errors.Is(err, ErrNewerFormat) {
 		return err
 	}
@@ -179,7 +183,7 @@ func (v *survey) readSegment(first, bound uint64) error {
 			v.damage = append(v.damage, Damage{Problem: ForeignSegment, File: name, Length: size})
 			return nil
 		}
-		s.size = segmentHeaderLen
+		s.size, v.epochs = int64(headerLen), append(v.epochs, epoch{first, h.idBase})
 	}
 	if err := v.readIndex(s, h, size); err != nil {
 		return err

@@ -113,6 +113,7 @@ func (l *Log) flush(closing bool) error {
 	for _, c := range checkpoints {
 		l.writeIndex(c)
 	}
+	l.saveEpochs()
 	return nil
 }
 
@@ -120,6 +121,9 @@ func (l *Log) syncFiles(files []dirtyFile) error {
 	for _, d := range files {
 		s := d.segment
 		f, err := l.file(s)
+		if err == nil && s.doubtful {
+			err = copyRange(f, s.synced, f, s.synced, d.size-s.synced)
+		}
 		if err == nil {
 			// Never retry: the kernel may have marked the pages clean.
 			if err = f.Sync(); err != nil && !vfs.OutOfDescriptors(err) {
@@ -130,7 +134,7 @@ func (l *Log) syncFiles(files []dirtyFile) error {
 			return fmt.Errorf("diskqueue: sync: %w", err)
 		}
 		l.mu.Lock()
-		s.synced, s.dirty = d.size, s.size > d.size
+		s.synced, s.dirty, s.doubtful = d.size, s.size > d.size, false
 		l.mu.Unlock()
 	}
 	return nil

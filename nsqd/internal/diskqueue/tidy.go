@@ -181,8 +181,9 @@ func (w *rewriter) copy(bounds run, keep func(seq uint64) bool) error {
 			for r.skip(); r.next < r.stop && keep(r.next); {
 				r.skip()
 			}
-			e := Entry{Time: r.msg.Time, Tags: r.msg.Tags, Count: int(r.next - seq), Bodies: r.data[start:r.bodyAt]}
-			if err := w.add(&e, seq); err != nil {
+			p := part{Entry: Entry{Time: r.msg.Time, Tags: r.msg.Tags, Count: int(r.next - seq), Bodies: r.data[start:r.bodyAt]}}
+			p.setWhole(r.whole)
+			if err := w.add(&p, seq); err != nil {
 				return err
 			}
 			seq = min(r.next, r.stop-1) // the last that keep was asked about
@@ -198,13 +199,13 @@ func (w *rewriter) copy(bounds run, keep func(seq uint64) bool) error {
 	return w.file.Sync()
 }
 
-func (w *rewriter) add(e *Entry, first uint64) error {
+func (w *rewriter) add(p *part, first uint64) error {
 	s := w.segment
 	if s.size == 0 {
-		w.buf, s.size = segmentHeader{w.log.identity, s.first, s.edition}.append(nil), segmentHeaderLen
+		w.buf, s.size = w.log.header(s).append(nil), segmentHeaderLen
 	}
-	w.buf = slices.Grow(w.buf, e.recordLen())
-	r := e.encode(w.buf[len(w.buf):], placement{salt: w.log.salt, offset: s.size, first: first, time: e.Time})
+	w.buf = slices.Grow(w.buf, p.recordLen())
+	r := p.encode(w.buf[len(w.buf):], placement{salt: w.log.salt, offset: s.size, first: first, time: p.Time})
 	w.buf = w.buf[:len(w.buf)+len(r)]
 	if s.add(r, s.size); len(w.buf) < maxBlockBytes {
 		return nil

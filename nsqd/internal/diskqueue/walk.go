@@ -9,6 +9,10 @@ import (
 type Span struct {
 	First, End uint64
 	Tags       []byte // nil if there are none; valid only during the visit
+
+	// With tags, the sequences of the whole [Entry] as it was appended. A large
+	// one comes as several spans, and damage may have taken any of them.
+	EntryFirst, EntryEnd uint64
 }
 
 // Walk visits, in order, what the log holds of [from, to): each record that has
@@ -100,7 +104,7 @@ func (w *walker) records(r run, visit func(Span) error) (uint64, error) {
 		if err != nil {
 			return 0, err
 		}
-		span := Span{r.first, min(w.reader.stop, r.end), w.reader.msg.Tags}
+		span := Span{r.first, min(w.reader.stop, r.end), w.reader.msg.Tags, w.reader.whole.first, w.reader.whole.end}
 		if span.Tags == nil {
 			err = w.plain(run{span.First, span.End}, visit)
 		} else if err = w.flush(visit); err == nil {

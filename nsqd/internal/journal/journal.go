@@ -65,6 +65,9 @@ type state struct {
 	size        int64
 	synced      int64
 	nameSynced  bool
+	// An earlier process wrote the bytes from synced to inherited. If its sync
+	// failed, the kernel shows them but will never write them.
+	inherited int64
 }
 
 // New returns a journal without a snapshot. It does no I/O until Replace.
@@ -159,6 +162,12 @@ func (f *File) Sync() error {
 	}
 	if s.file == nil {
 		return nil
+	}
+	if s.synced < s.inherited {
+		doubtful := io.NewSectionReader(s.file, s.synced, s.inherited-s.synced)
+		if _, err := io.CopyN(io.NewOffsetWriter(s.file, s.synced), doubtful, doubtful.Size()); err != nil {
+			return f.fail("sync", err)
+		}
 	}
 	if s.synced < s.size {
 		if err := s.file.Sync(); err != nil {

@@ -80,7 +80,7 @@ func (f *File) load(replay func([]byte) error) (Condition, error) {
 	// The cut is synced, or a crash could bring old frames back behind new
 	// ones. If it fails, a Replace does as well.
 	if s.offset == s.size || file.Truncate(s.offset) == nil && file.Sync() == nil {
-		f.state = state{file: file, snapshotEnd: s.snapshotEnd, size: s.offset, synced: s.snapshotEnd}
+		f.state = state{file: file, snapshotEnd: s.snapshotEnd, size: s.offset, synced: max(s.synced, s.snapshotEnd), inherited: s.offset}
 	}
 	return Whole, nil
 }
@@ -104,6 +104,7 @@ type scanner struct {
 	size        int64
 	snapshotEnd int64
 	offset      int64 // the end of the last good frame
+	synced      int64 // how much was durable when that frame was written
 }
 
 func (s *scanner) reader(from int64) *bufio.Reader {
@@ -152,7 +153,7 @@ func (s *scanner) scan(kind Kind, replay func([]byte) error) (Condition, error) 
 		if err := replay(buf); err != nil {
 			return Unreadable, fmt.Errorf("frame at byte %d: %w", s.offset, err)
 		}
-		s.offset = end
+		s.synced, s.offset = s.offset-h.unsynced, end
 	}
 	if s.offset < s.snapshotEnd {
 		return Unreadable, nil

@@ -116,13 +116,14 @@ func (l *Ledger) Load(names []string, now int64) error {
 	return l.loadStage(names, now)
 }
 
-// walk visits the tagged records of log from a sequence on. It looks up the
+// walk visits the tagged entries of log from a sequence on. It looks up the
 // time only of those that carry a mark.
 func walk(log *diskqueue.Log, from uint64, visit func(*meta.Meta, Stored, int64)) error {
 	reader := log.NewReader()
 	defer reader.Release()
+	var visited uint64 // the end of the last entry
 	return log.Walk(from, log.Next(), func(s diskqueue.Span) error {
-		if len(s.Tags) == 0 {
+		if len(s.Tags) == 0 || s.First < visited {
 			return nil
 		}
 		m, err := meta.Decode(s.Tags)
@@ -139,7 +140,8 @@ func walk(log *diskqueue.Log, from uint64, visit func(*meta.Meta, Stored, int64)
 			}
 			recordTime = first.Time
 		}
-		visit(&m, Stored{s.First, int(s.End - s.First)}, recordTime)
+		visited = s.EntryEnd
+		visit(&m, Stored{s.EntryFirst, int(s.EntryEnd - s.EntryFirst)}, recordTime)
 		return nil
 	})
 }
