@@ -106,3 +106,52 @@ func TestVerifyFindsWhatSalvageRemoves(t *testing.T) {
 		}
 	}
 }
+
+func TestAMissingFileIsDamage(t *testing.T) {
+	const topic = "topics/topic-+orders.d"
+	for _, tc := range []struct {
+		file     string
+		also     []string // files to remove with it, by their ends
+		channels int
+	}{
+		{file: topic + "/channel-mail.journal", channels: 1},
+		{file: topic + "/topic.journal", channels: 1},
+		{file: topic + "/ledger.journal", channels: 1},
+		{file: topic + "/staged", channels: 1},
+		{file: topic + "/log.meta", also: []string{".seg"}, channels: 1},
+		{file: topic},
+	} {
+		t.Run(filepath.Base(tc.file), func(t *testing.T) {
+			fsys := faultfs.New()
+			b := fill(t, fsys, "data")
+			must(t, b.PublishAtomic("Orders", []broker.Publish{{Count: 1, Body: []byte("a"), Options: &broker.PublishOptions{Dedup: "a"}}}))
+			b.Publish("Orders", []broker.Publish{{Count: 1, Body: []byte("b"), Options: &broker.PublishOptions{Prepare: "b"}}})
+			must(t, b.Close())
+			for _, name := range fsys.Files() {
+				for _, end := range tc.also {
+					if strings.HasSuffix(name, end) && !strings.Contains(name, "staged") {
+						must(t, fsys.Remove(name))
+					}
+				}
+			}
+			if path := filepath.Join("data", tc.file); fsys.Remove(path) != nil {
+				must(t, vfs.RemoveAll(fsys, path))
+			}
+			for _, m := range []method{verify, inspect, salvage} {
+				report, err := survey(t.Context(), fsys, "data", m)
+				if must(t, err); len(report.Damage) != 1 || filepath.ToSlash(report.Damage[0].File) != tc.file {
+					t.Fatalf("got %+v", report)
+				}
+			}
+			report, err := survey(t.Context(), fsys, "data", verify)
+			must(t, err)
+			channels := 0
+			for _, topic := range report.Topics {
+				channels += len(topic.Channels)
+			}
+			if len(report.Damage) > 0 || channels != tc.channels {
+				t.Errorf("after a salvage: got %+v", report)
+			}
+		})
+	}
+}

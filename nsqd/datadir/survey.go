@@ -104,11 +104,16 @@ func (s *surveyor) checkLog(topic, path string) error {
 	return err
 }
 
-func (s *surveyor) checkJournal(topic, path string) error {
-	kind, cost := journal.Topic, "pauses, emptied messages or dedup ids may be forgotten"
+// journalKind returns the kind of the journal at path, and what damage to it costs.
+func journalKind(path string) (kind journal.Kind, cost string) {
 	if _, ok := broker.ChannelOfFile(filepath.Base(path)); ok {
-		kind, cost = journal.Channel, "finished messages may be delivered again"
+		return journal.Channel, "finished messages may be delivered again"
 	}
+	return journal.Topic, "pauses, emptied messages or dedup ids may be forgotten"
+}
+
+func (s *surveyor) checkJournal(topic, path string) error {
+	kind, cost := journalKind(path)
 	fsys := s.fs
 	if !s.repairs {
 		fsys = vfs.Overlay(fsys) // opening a journal tidies it
@@ -135,7 +140,7 @@ func (s *surveyor) checkJournal(topic, path string) error {
 	return errors.Join(err, file.Close())
 }
 
-// count rehearses a start, to report what that would find.
+// count rehearses a start, to report what that would find, and miss.
 func (s *surveyor) count() error {
 	o := broker.DefaultOptions()
 	o.FS, o.Dir, o.Offline = vfs.Overlay(s.fs), s.dir, true
@@ -153,5 +158,28 @@ func (s *surveyor) count() error {
 		}
 		s.report.Topics = append(s.report.Topics, topic)
 	}
-	return errors.Join(b.Health(), b.Close())
+	errs := []error{b.Health(), b.Close()}
+	missing := b.MissingFiles()
+	slices.SortFunc(missing, func(x, y broker.MissingFile) int { return strings.Compare(x.Path, y.Path) })
+	for _, m := range missing {
+		s.report.Damage = append(s.report.Damage, Damage{m.Topic, m.Path, "missing: " + m.Cost})
+		if s.repairs {
+			errs = append(errs, s.acceptLoss(m))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// acceptLoss puts an empty journal in the place of a missing one. For any other
+// file it removes the topic's marker, which the next start makes afresh.
+func (s *surveyor) acceptLoss(m broker.MissingFile) error {
+	if !strings.HasSuffix(m.Path, ".journal") {
+		if err := s.fs.Remove(filepath.Join(s.dir, broker.MarkerPath(m.Topic))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return s.fs.SyncDir(filepath.Join(s.dir, broker.TopicsDir))
+	}
+	kind, _ := journalKind(m.Path)
+	file := journal.New(s.fs, filepath.Join(s.dir, m.Path), kind)
+	return errors.Join(file.Replace(slices.Values([][]byte(nil))), file.Close())
 }

@@ -76,10 +76,11 @@ type Broker struct {
 	draining atomic.Bool
 	holderID atomic.Uint64
 
-	mu     sync.RWMutex
-	topics map[string]*Topic
-	making map[string]bool // topics that count against MaxTopics, but are not yet listed
-	closed bool
+	mu      sync.RWMutex
+	topics  map[string]*Topic
+	making  map[string]bool // topics that count against MaxTopics, but are not yet listed
+	missing []MissingFile
+	closed  bool
 }
 
 // Open recovers the topics in o.Dir, which must exist.
@@ -131,15 +132,20 @@ func (b *Broker) restore() error {
 	if err != nil {
 		return err
 	}
-	return each(files, func(file string) error {
-		if strings.HasPrefix(file, deletedPrefix) {
-			return vfs.RemoveAll(b.fs, filepath.Join(b.dir, file))
+	marked := make(map[string]bool) // has every topic
+	for _, file := range files {
+		if name, ok := markerFiles.name(file); ok {
+			marked[name] = true
+		} else if name, ok := topicDirs.name(file); ok && !marked[name] {
+			marked[name] = false
+		} else if strings.HasPrefix(file, deletedPrefix) {
+			if err := vfs.RemoveAll(b.fs, filepath.Join(b.dir, file)); err != nil {
+				return err
+			}
 		}
-		name, ok := topicDirs.name(file)
-		if !ok {
-			return nil
-		}
-		if err := b.restoreTopic(name); err != nil {
+	}
+	return each(slices.Sorted(maps.Keys(marked)), func(name string) error {
+		if err := b.restoreTopic(name, marked[name]); err != nil {
 			return fmt.Errorf("topic %s: %w", name, err)
 		}
 		return nil
@@ -304,7 +310,7 @@ func (b *Broker) deleteTopicIf(name string, doomed func(*Topic) bool) error {
 	if trash == "" && err != nil {
 		// Its files are all still there, so it stays. If they can't be opened
 		// either, it stays closed, for the deletion to be repeated.
-		if restoreErr := b.restoreTopic(name); restoreErr != nil {
+		if restoreErr := b.restoreTopic(name, false); restoreErr != nil {
 			return errors.Join(err, restoreErr)
 		}
 		b.forget(t)

@@ -48,10 +48,10 @@ func (t *Topic) loadChannel(name string) (*Channel, error) {
 	switch {
 	case condition == journal.Unreadable || head == nil:
 		t.logger.Error("the channel's journal is damaged: it restarts at the oldest message", "channel", name, "file", c.journalPath())
-		c.adopt(queue.New(t.log.First()), t.channelPolicy(name).Bind)
+		c.startOver(t.channelPolicy(name).Bind)
 	case head.Log != t.idBase || q.Cursor() > t.log.Next():
 		t.logger.Error("the channel's journal belongs to a log that is gone: it restarts at the oldest message", "channel", name)
-		c.adopt(queue.New(t.log.First()), head.Bind)
+		c.startOver(head.Bind)
 		c.queue.SetPaused(q.Paused())
 	default:
 		if condition == journal.Truncated {
@@ -61,11 +61,14 @@ func (t *Topic) loadChannel(name string) (*Channel, error) {
 		c.hold.intake = head.Held
 		c.dropMissing()
 	}
-	if c.queue != q {
-		c.hold.intake = t.waiting && len(c.bind) > 0
-	}
-	c.rewrite = c.queue != q || condition != journal.Whole
+	c.rewrite = c.rewrite || condition != journal.Whole
 	return c, nil
+}
+
+// startOver puts a channel whose progress is lost at the oldest message.
+func (c *Channel) startOver(bind []string) {
+	c.adopt(queue.New(c.topic.log.First()), bind)
+	c.rewrite, c.hold.intake = true, c.topic.waiting && len(bind) > 0
 }
 
 // dropMissing forgets the messages that the log no longer holds. Unless the log

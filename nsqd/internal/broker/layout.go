@@ -23,6 +23,7 @@ type nameForm struct{ prefix, suffix string }
 var (
 	topicDirs    = nameForm{"topic-", ".d"}
 	channelFiles = nameForm{"channel-", ".journal"}
+	markerFiles  = nameForm{"marker-", ".empty"}
 )
 
 // TopicOfDir returns the topic that a directory in [TopicsDir] holds.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -23,12 +24,16 @@ import (
 // failed calls, and holds it to the promises in docs/durability.md.
 // MILLRACE_MODEL_RUNS sets the number of seeds.
 func TestModel(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) { newModel(t, seed).run(200) })
+}
+
+func eachSeed(t *testing.T, run func(t *testing.T, seed uint64)) {
 	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_MODEL_RUNS"), "12"))
 	must(t, err)
 	for seed := range uint64(runs) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
-			synctest.Test(t, func(t *testing.T) { newModel(t, seed).run(200) })
+			synctest.Test(t, func(t *testing.T) { run(t, seed) })
 		})
 	}
 }
@@ -92,6 +97,7 @@ type model struct {
 	rand     *rand.Rand
 	promised grade // by an answer
 	trace    []string
+	settings string // the fields of the topic's policy
 
 	messages []*message
 	byBody   map[string]*message
@@ -124,7 +130,8 @@ func newModel(t *testing.T, seed uint64) *model {
 	}
 	m.opts.SegmentBytes = pick[int64](m, 600, 3000, 20000)
 	m.opts.MsgTimeout = 4 * time.Second
-	m.setPolicy("t", "", fmt.Sprintf(`{"sync":%q,"retention":%q,"segment_age":"20s","dedup_window":"99h"}`, mode, pick(m, "0s", "0s", "30s")))
+	m.settings = fmt.Sprintf(`"sync":%q,"retention":%q,"segment_age":"20s","dedup_window":"99h"`, mode, pick(m, "0s", "0s", "30s"))
+	m.setPolicy("t", "", "{"+m.settings+"}")
 	m.setPolicy("t", retrying, fmt.Sprintf(`{"max_attempts":%d}`, modelAttempts))
 	m.setPolicy("t", plain, fmt.Sprintf(`{"order":%q}`, pick(m, "none", "none", "key")))
 	m.setPolicy("t", atMostOnce, `{"delivery":"at_most_once"}`)
@@ -153,7 +160,7 @@ func (m *model) run(steps int) {
 		slices.Repeat([]func(){m.publishSome, m.deliver, m.answer, m.wait}, 10),
 		slices.Repeat([]func(){m.publishOnce, m.transact, m.armCut}, 4),
 		slices.Repeat([]func(){m.confirm, m.redrive}, 2),
-		[]func(){m.restart, m.armGlitch, m.pauseTopic, m.pauseChannel, m.emptyTopic, m.emptyChannel, m.seek, m.trim},
+		[]func(){m.restart, m.restartStale, m.armGlitch, m.pauseTopic, m.pauseChannel, m.emptyTopic, m.emptyChannel, m.seek, m.trim},
 	)
 	for range steps {
 		pick(m, menu...)()
@@ -263,6 +270,33 @@ func (m *model) restart() {
 		}
 	}
 	m.crash()
+}
+
+// restartStale starts the node with policies that were lifted while it was down,
+// and tells it so after a while. Nothing that they would drop may be gone.
+func (m *model) restartStale() {
+	current := slices.Clone(m.policies)
+	m.note("restart with stale policies")
+	if !m.ok(m.Close()) || m.isCut() || m.shaken() {
+		m.crash()
+		return
+	}
+	m.promote(synced)
+	m.Broker = nil
+	m.setPolicy("t", "", pick(m, `{"max_age":"1s"}`, `{"max_bytes":1000,"on_full":"drop_oldest"}`, `{"prepare_ttl":"1s","dedup_window":"1s"}`))
+	m.setPolicy("t", plain, pick(m, `{"max_depth":1}`, `{"max_attempts":1}`, `{"forward_to":"u"}`, `{"bind":["j"]}`))
+	m.cluster.unsettled = true
+	started := m.ok(m.start())
+	m.policies, m.cluster.unsettled = current, false
+	if started {
+		sleep(pick(m, 0, 2*time.Second, 20*time.Minute))
+		m.SetPolicies(policy.NewSet(current, nil))
+		m.Settle()
+		synctest.Wait()
+	}
+	if !started || m.isCut() || m.shaken() || !m.audit() || !m.connect() {
+		m.crash()
+	}
 }
 
 // reopen starts the broker and audits it. It reports false if a fault prevents that.

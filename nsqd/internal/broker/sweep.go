@@ -42,7 +42,9 @@ func (t *Topic) sweep() error {
 		}
 		wall := t.broker.wall()
 		errs := []error{t.settle(), t.applyPolicies(), t.release(arrivals), t.expire(wall), t.sweepLedger(wall)}
-		if t.stateStale {
+		if err := t.saveInventory(); err != nil {
+			errs = append(errs, err)
+		} else if t.stateStale {
 			errs = append(errs, t.saveState())
 		}
 		abandoned = t.ephemeral && len(t.channels) == 0

@@ -59,6 +59,7 @@ type Topic struct {
 	stateFile *journal.File
 	applied   *policy.Set // what refresh last put in force, if inForce
 	inForce   bool
+	marked    bool                          // it has a marker; see inventory.go
 	rooted    bool                          // the log has been synced at least once
 	sparse    map[uint64]int64              // segment → since when it has been mostly finished
 	savings   map[uint64]*diskqueue.Savings // by segment, once space has been short
@@ -172,20 +173,23 @@ func (t *Topic) addExpected() error {
 	return t.addChannels(names, false)
 }
 
-func (b *Broker) restoreTopic(name string) error {
+// restoreTopic opens a topic that has a directory or a marker, or both.
+func (b *Broker) restoreTopic(name string, marked bool) error {
 	files, err := b.fs.List(b.topicDir(name))
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if !slices.ContainsFunc(files, func(file string) bool { return !strings.HasSuffix(file, vfs.TempSuffix) }) {
-		// A crash came before anything was promised. The next use makes the
-		// topic afresh, with the cluster's channels.
-		return vfs.RemoveAll(b.fs, b.topicDir(name))
+		// Unless it is marked, a crash came before anything was promised. The
+		// next use makes the topic afresh, with the cluster's channels.
+		b.reportMissing(name, inventory{}.missing(nil, marked, true))
+		return errors.Join(b.removeMarker(name), vfs.RemoveAll(b.fs, b.topicDir(name)))
 	}
 	t, err := b.openTopic(name)
 	if err != nil {
 		return err
 	}
+	t.marked = marked
 	if err := t.restore(files); err != nil {
 		t.discard()
 		return err
@@ -200,6 +204,9 @@ func (t *Topic) restore(files []string) error {
 	if err := t.loadState(files); err != nil {
 		return err
 	}
+	missing := t.state.missing(files, t.marked, t.state.Log == 0 || t.state.Log == t.idBase)
+	t.broker.reportMissing(t.name, missing)
+	t.stateStale = t.stateStale || len(missing) > 0
 	t.setPolicy(t.broker.currentPolicies())
 	kept := windows(t.policy)
 	if t.waiting {
@@ -219,12 +226,20 @@ func (t *Topic) restore(files []string) error {
 			t.state.Mark = max(t.state.Mark, c.queue.Cursor())
 		}
 	}
+	for _, m := range missing {
+		if name, ok := channelFiles.name(m.Path); ok {
+			c := t.newChannel(name)
+			c.startOver(t.channelPolicy(name).Bind)
+			t.channels = withChannel(t.channels, c)
+		}
+	}
 	// A failure from here on is no reason to withhold the backlog.
 	if err := errors.Join(t.addExpected(), t.release(reload), t.applyPolicies()); err != nil {
 		t.broker.failed(err)
 		t.sweepJob.within(retryDelay)
 	}
-	if t.log.First() < t.log.Next() || len(files) > len(t.channels)+1 {
+	if t.log.First() < t.log.Next() || t.stateStale || !t.marked || len(t.state.Files) > 0 ||
+		!t.inventory().equal(t.state.inventory) {
 		t.sweepJob.within(sweepDelay)
 	}
 	// A process that was killed has left its last writes unsynced.
@@ -278,7 +293,10 @@ func (t *Topic) close() error {
 			return nil
 		}
 		t.shut()
-		errs := []error{t.recoverLog()}
+		errs := []error{t.recoverLog(), t.ledger.Checkpoint()}
+		if err := t.saveInventory(); !vfs.OutOfSpace(err) { // else the next start does
+			errs = append(errs, err)
+		}
 		if t.stateStale || slices.ContainsFunc(t.channels, func(c *Channel) bool { return c.ephemeral }) {
 			errs = append(errs, t.saveState())
 		}
@@ -309,6 +327,9 @@ func (t *Topic) discard() {
 func (t *Topic) unlink() (trash string, err error) {
 	if t.ephemeral {
 		return "", nil
+	}
+	if err := t.broker.removeMarker(t.name); err != nil {
+		return "", err
 	}
 	trash = filepath.Join(t.broker.dir, fmt.Sprintf("%s%016x", deletedPrefix, rand.Uint64()))
 	if err := t.fs.Rename(t.dir, trash); err != nil {

@@ -156,14 +156,20 @@ func (t *Topic) deleteChannelIf(name string, doomed func(*Channel) bool) error {
 		}
 		// The mark may stop here, so it is saved before the journal goes.
 		// If there is no room for that, the journal's going makes some.
-		saved := c.ephemeral || t.saveState() == nil
-		if err := c.removeJournal(); err != nil {
+		saved, err := true, error(nil)
+		if !c.ephemeral {
+			saved, err = t.unlistChannels()
+		}
+		if err == nil {
+			err = c.removeJournal()
+		}
+		if err != nil {
 			return errors.Join(err, t.reinstate(c))
 		}
 		c.shut()
 		t.broker.opts.Directory.Removed(t.name, name)
 		t.logger.Info("channel deleted", "channel", name)
-		if saved {
+		if saved || t.releasing() {
 			return nil
 		}
 		return t.saveState()

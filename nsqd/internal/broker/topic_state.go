@@ -12,8 +12,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/vfs"
 )
 
-// topicState is what a topic's journal holds. A topic that has never needed
-// more than the zero value has no journal.
+// topicState is what a topic's journal holds.
 type topicState struct {
 	// Log is the id base of the log that the sequences below belong to.
 	Log uint64 `json:"log"`
@@ -29,6 +28,8 @@ type topicState struct {
 	// Expected names the channels that the topic is being made with, so that
 	// a start after a crash makes the rest.
 	Expected []string `json:"expected,omitempty"`
+	// The inventory is as it was last saved. The first release wrote none.
+	inventory
 }
 
 // voids is a sorted list of runs [first, end). It is replaced, never changed.
@@ -60,7 +61,11 @@ func (v voids) around(first, end uint64) iter.Seq2[uint64, uint64] {
 }
 
 func (t *Topic) loadState(files []string) error {
+	// If the state is lost, so is the word that these are dead letters, which no
+	// glob may drop.
+	dead := slices.Contains(files, channelFiles.file(HeldChannel))
 	if !slices.Contains(files, topicStateName) {
+		t.state.Dead = dead && t.marked
 		return nil
 	}
 	var state topicState
@@ -76,11 +81,14 @@ func (t *Topic) loadState(files []string) error {
 	switch condition {
 	case journal.Unreadable:
 		t.logger.Error("the topic's state is damaged: it is unpaused, and emptied messages may be back", "file", path)
-		t.stateStale = true
+		t.state.Dead, t.stateStale = dead, true
 		return nil
 	case journal.Truncated:
 		t.logger.Error("the topic's state is damaged: an earlier one is used", "file", path)
 		t.stateStale = true
+	}
+	if state.Log == 0 { // a salvage has left the journal empty
+		state.Dead = dead
 	}
 	if state.Log != t.idBase || state.Mark > t.log.Next() {
 		state.Mark, state.Void = t.state.Mark, nil
@@ -99,8 +107,11 @@ func (t *Topic) saveState() error {
 	if t.ephemeral {
 		return nil
 	}
-	state.Log = t.idBase
+	state.Log, state.inventory = t.idBase, t.inventory()
 	frame, err := json.Marshal(state)
+	if err == nil && !slices.Equal(state.Files, t.state.Files) {
+		err = t.fs.SyncDir(t.dir) // the files that it names go first
+	}
 	if err == nil {
 		err = t.withRoom(func() error { return t.writeState(frame) })
 	}
@@ -108,6 +119,9 @@ func (t *Topic) saveState() error {
 		t.saveStateLater()
 		return fmt.Errorf("save topic %s: %w", t.name, err)
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.state.inventory = state.inventory
 	return nil
 }
 

@@ -156,6 +156,9 @@ func (a *audit) resend(b *batch) {
 	}
 }
 
+// fedBy says whose messages wait in a channel on their way to another.
+var fedBy = map[route]route{deadLetters: mail, {"events", "copy"}: archive}
+
 // checkIdle expects a healthy broker with nothing left to deliver.
 func (a *audit) checkIdle() {
 	a.t.Helper()

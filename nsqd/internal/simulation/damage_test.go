@@ -146,12 +146,6 @@ func (r remnant) audit(t *testing.T, victim string, h harm) {
 		harmed := route{topic, channel}
 		a.forgetProgress(func(on route) bool { return on == harmed })
 		delete(a.facts, paused(harmed))
-		if h.edit == nil {
-			// The journal is the channel: to remove one is to delete the other.
-			delete(a.facts, exists(harmed))
-			a.waive(harmed)
-			a.waive(fedBy[harmed])
-		}
 	case "topic.journal":
 		a.forgetProgress(inTopic)
 		delete(a.facts, paused(topic))
@@ -160,13 +154,13 @@ func (r remnant) audit(t *testing.T, victim string, h harm) {
 		a.forgetProgress(inTopic)
 	}
 	a.run()
+	if h.edit == nil && strings.HasSuffix(victim, ".journal") && !a.log.hasError() {
+		a.failf("a journal is missing, and no error says so")
+	}
 	if a.lost > 0 && !a.log.hasError() {
 		a.failf("messages were lost, and no error says so")
 	}
 }
-
-// fedBy says whose messages wait in a channel on their way to another.
-var fedBy = map[route]route{deadLetters: mail, {"events", "copy"}: archive}
 
 // touches reports whether the harm reaches a record of a batch in a segment.
 func (h harm) touches(segment []byte, b *batch) bool {
