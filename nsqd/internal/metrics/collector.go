@@ -1,91 +1,100 @@
 package metrics
 
 import (
+	"slices"
 	"strconv"
 
-	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/millrace/millrace/nsqd/internal/stats"
 )
 
-// A collector turns a report into series. It is unchecked, in Prometheus's
-// terms: it describes nothing in advance.
-type collector struct {
-	source   *stats.Source
-	node     family[stats.Report]
-	topics   family[stats.Topic]
-	channels family[stats.Channel]
-
-	info, free, latency *prometheus.Desc
-}
-
-func newCollector(source *stats.Source) *collector {
-	return &collector{
-		source:   source,
-		node:     nodeFamily(),
-		topics:   topicFamily(),
-		channels: channelFamily(),
-		info: prometheus.NewDesc("nsq_build_info", "Always 1; the labels give the versions.",
-			[]string{"version", "millrace_version"}, nil),
-		free: prometheus.NewDesc("nsq_free_bytes", "Free space on the data directory's volume.", nil, nil),
-		latency: prometheus.NewDesc("nsq_channel_e2e_processing_latency_seconds", "Recent time from publish to finish.",
-			[]string{"topic", "channel", "quantile"}, nil),
-	}
-}
-
-func (*collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c *collector) Collect(out chan<- prometheus.Metric) {
-	r := c.source.Report(stats.Filter{})
-	out <- prometheus.MustNewConstMetric(c.info, prometheus.GaugeValue, 1, r.Version, r.MillraceVersion)
+// gather turns a report into series. It does not go through a registry, whose
+// checks of each series cost several times as much as the rest of a scrape. The
+// series are distinct because a report's topics and channels are.
+func gather(r *stats.Report) []*dto.MetricFamily {
+	node := []subject[stats.Report]{{of: r}}
+	build := []subject[stats.Report]{{r, labels{label("millrace_version", r.MillraceVersion), label("version", r.Version)}}}
+	var volume []subject[stats.Report]
 	if r.FreeBytes >= 0 {
-		out <- prometheus.MustNewConstMetric(c.free, prometheus.GaugeValue, float64(r.FreeBytes))
+		volume = node
 	}
-	c.node.collect(out, r)
-	for _, t := range r.Topics {
-		c.topics.collect(out, &t, t.Name)
-		for _, ch := range t.Channels {
-			c.channels.collect(out, &ch, t.Name, ch.Name)
-			c.collectLatency(out, t.Name, &ch)
+	var (
+		topics    []subject[stats.Topic]
+		channels  []subject[stats.Channel]
+		quantiles []subject[stats.Percentile]
+	)
+	for i := range r.Topics {
+		t := &r.Topics[i]
+		topic := label("topic", t.Name)
+		topics = append(topics, subject[stats.Topic]{t, labels{topic}})
+		for j := range t.Channels {
+			c := &t.Channels[j]
+			channel := label("channel", c.Name)
+			channels = append(channels, subject[stats.Channel]{c, labels{channel, topic}})
+			for k, p := range c.Latency.Percentiles {
+				if slices.Contains(c.Latency.Percentiles[:k], p) {
+					continue // the flag may repeat a quantile
+				}
+				quantile := label("quantile", strconv.FormatFloat(p.Quantile, 'f', -1, 64))
+				quantiles = append(quantiles, subject[stats.Percentile]{&p, labels{channel, quantile, topic}})
+			}
 		}
 	}
+	return slices.Concat(
+		nodeFamily().gather(node), buildFamily().gather(build), volumeFamily().gather(volume),
+		topicFamily().gather(topics), channelFamily().gather(channels), latencyFamily().gather(quantiles),
+	)
 }
 
-func (c *collector) collectLatency(out chan<- prometheus.Metric, topic string, ch *stats.Channel) {
-	seen := make(map[float64]bool) // the flag may repeat a quantile, and a repeated series fails the scrape
-	for _, p := range ch.Latency.Percentiles {
-		if !seen[p.Quantile] {
-			seen[p.Quantile] = true
-			out <- prometheus.MustNewConstMetric(c.latency, prometheus.GaugeValue, p.Value.Seconds(),
-				topic, ch.Name, strconv.FormatFloat(p.Quantile, 'f', -1, 64))
-		}
-	}
+// labels are in the order of their names.
+type labels []*dto.LabelPair
+
+func label(name, value string) *dto.LabelPair { return &dto.LabelPair{Name: &name, Value: &value} }
+
+// A subject is a T, with the labels that all its series share.
+type subject[T any] struct {
+	of     *T
+	labels labels
 }
 
-// A family is the series that each T has, which share a prefix and labels.
+// A family is the series that each T has, whose names share a prefix.
 type family[T any] struct {
 	prefix string
-	labels []string
 	series []series[T]
 }
 
 type series[T any] struct {
-	desc  *prometheus.Desc
-	kind  prometheus.ValueType
-	value func(*T) float64
+	name, help string
+	kind       dto.MetricType
+	value      func(*T) float64
 }
 
 func (f *family[T]) gauge(name, help string, value func(*T) float64) {
-	f.series = append(f.series, series[T]{prometheus.NewDesc(f.prefix+name, help, f.labels, nil), prometheus.GaugeValue, value})
+	f.series = append(f.series, series[T]{f.prefix + name, help, dto.MetricType_GAUGE, value})
 }
 
 func (f *family[T]) counter(name, help string, value func(*T) uint64) {
-	f.series = append(f.series, series[T]{prometheus.NewDesc(f.prefix+name+"_total", help, f.labels, nil), prometheus.CounterValue,
+	f.series = append(f.series, series[T]{f.prefix + name + "_total", help, dto.MetricType_COUNTER,
 		func(t *T) float64 { return float64(value(t)) }})
 }
 
-func (f *family[T]) collect(out chan<- prometheus.Metric, of *T, labels ...string) {
-	for _, s := range f.series {
-		out <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(of), labels...)
+func (f *family[T]) gather(subjects []subject[T]) (out []*dto.MetricFamily) {
+	if len(subjects) == 0 {
+		return nil // the encoder refuses a name that has no series
 	}
+	for _, s := range f.series {
+		metrics := make([]*dto.Metric, len(subjects))
+		for i, subject := range subjects {
+			value := s.value(subject.of)
+			metrics[i] = &dto.Metric{Label: subject.labels}
+			if s.kind == dto.MetricType_COUNTER {
+				metrics[i].Counter = &dto.Counter{Value: &value}
+			} else {
+				metrics[i].Gauge = &dto.Gauge{Value: &value}
+			}
+		}
+		out = append(out, &dto.MetricFamily{Name: &s.name, Help: &s.help, Type: &s.kind, Metric: metrics})
+	}
+	return out
 }
