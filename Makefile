@@ -39,7 +39,7 @@ chaos: build
 	go run ./bench/chaos -bin $(BIN) $(CHAOSFLAGS)
 
 # One archive of static programs for each platform, and their checksums.
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 freebsd/amd64 windows/amd64
 SHA256SUM := $(if $(shell command -v sha256sum),sha256sum,shasum -a 256)
 
 dist:
@@ -47,7 +47,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=millrace-$(VERSION)-$$os-$$arch; \
 		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -ldflags '$(LDFLAGS)' -o dist/$$name/bin/ ./apps/...; \
-		cp -R $(wildcard README.md LICENSE) docs contrib dist/$$name; \
+		cp -R $(wildcard README.md CHANGELOG.md LICENSE) docs contrib dist/$$name; \
 		rm -r dist/$$name/contrib/demo; \
 		if [ $$os = windows ]; then (cd dist && zip -qr $$name.zip $$name); else tar -czf dist/$$name.tar.gz -C dist $$name; fi; \
 		rm -r dist/$$name; \

@@ -17,6 +17,7 @@ x-daemon: &daemon
   # Not "always": a drained node exits with status 0, and must stay down.
   restart: on-failure
   stop_grace_period: 1m
+  user: "65532:65532"
   read_only: true
   cap_drop: [ALL]
 
