@@ -40,7 +40,6 @@ type tail struct {
 func main() {
 	p := tool.New("nsq_tail", about)
 	t := &tail{source: p.SourceFlags(), out: os.Stdout}
-	t.source.Config.MaxAttempts = 0 // or go-nsq would finish a much-retried message unprinted
 	p.Flags.Var(&t.topics, "topic", "`name` of a topic to print; required, repeatable")
 	p.Flags.StringVar(&t.channel, "channel", "", "`name` of the channel to consume (default a new ephemeral one)")
 	p.Flags.IntVar(&t.limit, "n", 0, "exit once this many messages of any one topic are printed; 0 for never")

@@ -31,6 +31,8 @@ finishes it once it is on the disk. SIGHUP closes the files.
 
   nsq_to_file --lookupd-http-address=localhost:4161 --topic=orders --output-dir=/var/archive --gzip`
 
+const defaultRefresh = time.Minute
+
 type archiver struct {
 	program      *tool.Program
 	source       *tool.Source
@@ -49,11 +51,10 @@ func main() {
 	p.RefuseArguments = true
 	p.LogFlags()
 	a := &archiver{program: p, source: p.SourceFlags(), timeouts: p.TimeoutFlags(fleet.DefaultRequestTimeout)}
-	a.source.Config.MaxAttempts = 0 // no message is too bad to be written
 	f, l := p.Flags, &a.layout
 	f.Var(&a.topics, "topic", "`name` of a topic to archive; repeatable")
 	f.StringVar(&a.pattern, "topic-pattern", "", "archive only topics that this `regexp` matches; with no --topic, all that the lookupds list")
-	f.DurationVar(&a.refresh, "topic-refresh", time.Minute, "time between looks for new topics")
+	f.DurationVar(&a.refresh, "topic-refresh", defaultRefresh, "time between looks for new topics")
 	f.StringVar(&a.channel, "channel", "nsq_to_file", "`name` of the channel to consume")
 	f.DurationVar(&a.syncInterval, "sync-interval", 30*time.Second, "longest time between fsyncs")
 	f.BoolVar(&a.skipEmpty, "skip-empty-files", false, "open a file only when there is a message for it")
@@ -78,19 +79,26 @@ func (a *archiver) check() error {
 		return errors.New("--topic-pattern needs --lookupd-http-address or --topic")
 	case level < gzip.BestSpeed || level > gzip.BestCompression:
 		return fmt.Errorf("--gzip-level must be from 1 to 9, not %d", level)
-	case len(a.topics) > 0:
-		if err := tool.Names("topic", a.topics...); err != nil {
-			return err
+	case len(a.topics) > 0 && !slices.ContainsFunc(a.topics, protocol.ValidName):
+		return tool.Names("topic", a.topics...)
+	}
+	log := a.program.Log
+	for _, topic := range a.topics {
+		if !protocol.ValidName(topic) {
+			log.Warn("ignoring a --topic that is not a name", "topic", topic)
 		}
 	}
+	if a.refresh <= 0 {
+		log.Warn(fmt.Sprintf("--topic-refresh is %v: using %v", a.refresh, defaultRefresh))
+		a.refresh = defaultRefresh
+	}
+	tool.ZeroIfNegative(log, "rotate-size", &a.layout.rotateSize)
+	tool.ZeroIfNegative(log, "rotate-interval", &a.layout.rotateInterval)
 	return cmp.Or(
 		tool.Names("channel", a.channel),
 		a.source.Check(),
 		a.timeouts.Check(),
-		tool.Positive("topic-refresh", a.refresh),
 		tool.Positive("sync-interval", a.syncInterval),
-		tool.NotNegative("rotate-size", a.layout.rotateSize),
-		tool.NotNegative("rotate-interval", a.layout.rotateInterval),
 	)
 }
 

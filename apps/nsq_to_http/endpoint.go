@@ -34,7 +34,7 @@ func newEndpoint(method, address string, header http.Header) (endpoint, error) {
 		if strings.Count(address, placeholder) != 1 {
 			return endpoint{}, fmt.Errorf("--get %q must hold exactly one %s", address, placeholder)
 		}
-		example = strings.Replace(address, placeholder, "MESSAGE", 1)
+		example = fill(address, "MESSAGE")
 	}
 	u, err := url.Parse(example)
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
@@ -43,11 +43,16 @@ func newEndpoint(method, address string, header http.Header) (endpoint, error) {
 	return endpoint{method: method, url: address, name: u.Scheme + "://" + u.Host + u.EscapedPath(), header: header}, nil
 }
 
+// fill puts a message in a GET's URL. To NSQ that is a printf format, so %% is %.
+func fill(address, message string) string {
+	return strings.NewReplacer("%%", "%", placeholder, url.QueryEscape(message)).Replace(address)
+}
+
 // send delivers a message. A GET succeeds with 200, and a POST with any 2xx.
 func (e endpoint) send(client *http.Client, message []byte) error {
 	address, body := e.url, message
 	if e.method == http.MethodGet {
-		address, body = strings.Replace(e.url, placeholder, url.QueryEscape(string(message)), 1), nil
+		address, body = fill(e.url, string(message)), nil
 	}
 	req, err := http.NewRequest(e.method, address, bytes.NewReader(body))
 	if err != nil {
@@ -86,8 +91,8 @@ func keepMethod(req *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// headerLine is a token, a colon, and a value with no control character.
-var headerLine = regexp.MustCompile("^ *([-!#$%&'*+.^_`|~0-9A-Za-z]+) *:[ \t]*([^\\x00-\\x20\\x7f][^\\x00-\\x1f\\x7f]*)$")
+// headerLine is a token, a colon, and a value with no control character but tab.
+var headerLine = regexp.MustCompile("^ *([-!#$%&'*+.^_`|~0-9A-Za-z]+) *:[ \t]*([^\\x00-\\x20\\x7f][^\\x00-\\x08\\x0a-\\x1f\\x7f]*)$")
 
 // parseHeaders returns the built-in headers, overridden by "Name: value" lines.
 func parseHeaders(builtIn http.Header, lines []string) (http.Header, error) {

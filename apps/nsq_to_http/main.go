@@ -72,14 +72,15 @@ func (f *forwarder) check() error {
 	case !(f.sample >= 0 && f.sample <= 1):
 		return fmt.Errorf("--sample must be from 0 to 1, not %v", f.sample)
 	}
+	tool.ZeroIfNegative(f.program.Log, "status-every", &f.relay.StatusEvery)
+	tool.ZeroIfNegative(f.program.Log, "http-client-connect-timeout", &f.timeouts.Connect)
+	tool.ZeroIfNegative(f.program.Log, "http-client-request-timeout", &f.timeouts.Request)
 	return cmp.Or(
 		tool.Names("topic", f.topic),
 		tool.Names("channel", f.channel),
 		f.source.Check(),
 		tool.OneOf("get", f.gets, "post", f.posts),
 		tool.Positive("n", f.workers),
-		tool.NotNegative("status-every", f.relay.StatusEvery),
-		f.timeouts.Check(),
 	)
 }
 
@@ -98,12 +99,15 @@ func (f *forwarder) run(ctx context.Context) error {
 		return err
 	}
 	var names []string
-	for _, url := range urls {
-		e, err := newEndpoint(method, url, header)
-		if err != nil {
+	for i, url := range urls {
+		switch e, err := newEndpoint(method, url, header); {
+		case err == nil:
+			f.endpoints, names = append(f.endpoints, e), append(names, e.name)
+		case f.relay.Mode.Known() && (len(names) > 0 || i < len(urls)-1): // another can take its share
+			f.program.Log.Warn("ignoring an endpoint", "error", err)
+		default:
 			return err
 		}
-		f.endpoints, names = append(f.endpoints, e), append(names, e.name)
 	}
 	if mode := f.relay.Mode; !mode.Known() && mode != everyEndpoint {
 		f.program.Log.Warn("unknown --mode: every endpoint gets every message", "mode", string(mode))

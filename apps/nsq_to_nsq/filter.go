@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
 	"strconv"
 	"strings"
 
@@ -27,10 +26,7 @@ func (f filter) apply(body []byte) ([]byte, error) {
 		return nil, nil
 	}
 	if f.field != "" {
-		switch raw, present := object[f.field]; {
-		case !present && f.value != "":
-			return nil, fmt.Errorf("no field %q to compare", f.field)
-		case !present, f.value != "" && !equal(raw, f.value):
+		if raw, present := object[f.field]; !present || f.value != "" && !equal(raw, f.value) {
 			return nil, nil
 		}
 	}

@@ -12,20 +12,19 @@ func TestFilter(t *testing.T) {
 		name       string
 		filter     filter
 		body, want string
-		retry      bool
 	}{
-		{"no filter passes anything", filter{}, "\xff", "\xff", false},
-		{"null is no object", filter{field: "a"}, `null`, "", false},
-		{"the bytes are kept", filter{field: "a"}, `{ "a": null }`, `{ "a": null }`, false},
-		{"an absent field is dropped", filter{field: "a"}, `{}`, "", false},
-		{"but retried if a value is wanted", filter{field: "a", value: "1"}, `{}`, "", true},
-		{"numbers compare as numbers", filter{field: "a", value: "1.0"}, `{"a": 1}`, `{"a": 1}`, false},
-		{"strings compare as strings", filter{field: "a", value: "1.0"}, `{"a":"1"}`, "", false},
-		{"a boolean equals nothing", filter{field: "a", value: "true"}, `{"a":true}`, "", false},
-		{"large integers are exact", filter{keep: tool.List{"b", "a"}}, `{"b":9007199254740993,"a":1e3,"c":0}`, `{"a":1000,"b":9007199254740993}`, false},
+		{"no filter passes anything", filter{}, "\xff", "\xff"},
+		{"null is no object", filter{field: "a"}, `null`, ""},
+		{"the bytes are kept", filter{field: "a"}, `{ "a": null }`, `{ "a": null }`},
+		{"an absent field is dropped", filter{field: "a"}, `{}`, ""},
+		{"also if a value is wanted", filter{field: "a", value: "1"}, `{}`, ""},
+		{"numbers compare as numbers", filter{field: "a", value: "1.0"}, `{"a": 1}`, `{"a": 1}`},
+		{"strings compare as strings", filter{field: "a", value: "1.0"}, `{"a":"1"}`, ""},
+		{"a boolean equals nothing", filter{field: "a", value: "true"}, `{"a":true}`, ""},
+		{"large integers are exact", filter{keep: tool.List{"b", "a"}}, `{"b":9007199254740993,"a":1e3,"c":0}`, `{"a":1000,"b":9007199254740993}`},
 	} {
 		got, err := tc.filter.apply([]byte(tc.body))
-		if string(got) != tc.want || (err != nil) != tc.retry {
+		if string(got) != tc.want || err != nil {
 			t.Errorf("%s: got %q, %v", tc.name, got, err)
 		}
 	}

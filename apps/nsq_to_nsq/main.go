@@ -64,6 +64,7 @@ func (b *bridge) check() error {
 	if !b.relay.Mode.Known() {
 		b.program.Log.Warn("unknown --mode: using round-robin", "mode", string(b.relay.Mode))
 	}
+	tool.ZeroIfNegative(b.program.Log, "status-every", &b.relay.StatusEvery)
 	if err := tool.Names("topic", b.topics...); err != nil {
 		return err
 	}
@@ -71,7 +72,6 @@ func (b *bridge) check() error {
 		tool.Names("channel", b.channel),
 		tool.Names("destination-topic", cmp.Or(b.destinationTopic, b.topics[0])),
 		b.source.Check(),
-		tool.NotNegative("status-every", b.relay.StatusEvery),
 	)
 }
 

@@ -5,7 +5,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +26,7 @@ const about = `Publishes each line of standard input, in order, to every nsqd gi
 const maxRecord = 256 << 20
 
 type publisher struct {
+	program   *tool.Program
 	sink      *tool.Sink
 	topic     string
 	delimiter string
@@ -35,7 +35,7 @@ type publisher struct {
 
 func main() {
 	p := tool.New("to_nsq", about)
-	pub := &publisher{sink: p.SinkFlags("nsqd-tcp-address", "`host:port` of an nsqd that gets every record; required, repeatable")}
+	pub := &publisher{program: p, sink: p.SinkFlags("nsqd-tcp-address", "`host:port` of an nsqd that gets every record; required, repeatable")}
 	p.Flags.StringVar(&pub.topic, "topic", "", "`name` of the topic, with any publish options, as in orders?key=eu; required")
 	p.Flags.StringVar(&pub.delimiter, "delimiter", "\n", "the `byte` that ends a record")
 	p.Flags.IntVar(&pub.rate, "rate", 0, "most records per second; 0 for no limit")
@@ -44,7 +44,7 @@ func main() {
 
 func (p *publisher) run(ctx context.Context) error {
 	name, _, _ := strings.Cut(p.topic, "?")
-	if err := cmp.Or(tool.Names("topic", name), tool.NotNegative("rate", p.rate)); err != nil {
+	if err := tool.Names("topic", name); err != nil {
 		return err
 	}
 	if len(p.delimiter) != 1 {
@@ -55,6 +55,7 @@ func (p *publisher) run(ctx context.Context) error {
 		return err
 	}
 	defer producers.Stop()
+	tool.ZeroIfNegative(p.program.Log, "rate", &p.rate)
 	limiter := rate.NewLimiter(rate.Inf, 0)
 	if p.rate > 0 {
 		// A hundredth of a second's burst makes up for timers that fire late.

@@ -23,10 +23,8 @@ func TestMain(m *testing.M) {
 	rig.Main(m)
 }
 
-// retryAtOnce makes a consuming tool retry a failed message without delay or end.
-var retryAtOnce = []string{
-	"--consumer-opt=default_requeue_delay,0s", "--consumer-opt=max_backoff_duration,0s", "--consumer-opt=max_attempts,0",
-}
+// retryAtOnce makes a consuming tool retry a failed message without delay.
+var retryAtOnce = []string{"--consumer-opt=default_requeue_delay,0s", "--consumer-opt=max_backoff_duration,0s"}
 
 // patience returns flags that lift a tool's short time limits, for a slow machine.
 func patience(program string) (flags []string) {

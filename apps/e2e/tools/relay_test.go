@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -77,8 +78,8 @@ func TestToHTTPPosts(t *testing.T) {
 func TestToHTTPGets(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		e := newEndpoint(t, func(r *http.Request, _ string) string { return r.URL.RequestURI() }, http.StatusNoContent)
-		relay(t, kit, "nsq_to_http", []string{"a b&c=/"}, "--get", e.url+"/in?m=%s")
-		e.expect(t, "/in?m=a+b%26c%3D%2F")
+		relay(t, kit, "nsq_to_http", []string{"a b&c=/"}, "--get", e.url+"/i%%20n?m=%s")
+		e.expect(t, "/i%20n?m=a+b%26c%3D%2F")
 	})
 }
 
@@ -118,11 +119,45 @@ func TestToNSQBridgeFilters(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		node, out := sharedNode(t), rig.Name(t)
 		relay(t, kit, "nsq_to_nsq", []string{
-			`{"z":2.0,"kind":"7","secret":1,"a":"x"}`, `not JSON`, `{"kind":"8"}`, `{"kind":7,"z":0.5}`,
+			`{"z":2.0,"kind":"7","secret":1,"a":"x"}`, `not JSON`, `{"kind":"8"}`, `{"a":"no kind"}`, `{"kind":7,"z":0.5}`,
 		}, "--destination-nsqd-tcp-address", node.TCP, "--destination-topic", out,
 			"--require-json-field=kind", "--require-json-value=7", "--whitelist-json-field=z", "--whitelist-json-field=a")
 		node.Get(t, "/topic/messages?topic="+out).JSON().Expect(t, rig.Object{"messages": []rig.Object{
 			{"body": `{"a":"x","z":2}`}, {"body": `{"z":0.5}`},
 		}})
 	})
+}
+
+func TestToHTTPOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	outage := slices.Repeat([]int{http.StatusServiceUnavailable}, 20)
+	e := newEndpoint(t, justBody, outage...)
+	relay(t, rig.Millrace, "nsq_to_http", []string{"a"}, "--post", e.url)
+	e.expect(t, "a")
+
+	e = newEndpoint(t, justBody, outage...)
+	_, log := relay(t, rig.Millrace, "nsq_to_http", []string{"a"}, "--post", e.url, "--consumer-opt=max_attempts,2")
+	e.expect(t)
+	expect(t, rig.Result{Stderr: log}, 0, "giving up")
+}
+
+func TestToNSQBridgeOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	node, far, topic := sharedNode(t), rig.Millrace.NSQD(t, "--max-msg-size=1"), rig.Name(t)
+	node.Publish(t, topic, "too long")
+	start(t, rig.Millrace, "nsq_to_nsq", slices.Concat(retryAtOnce,
+		[]string{"--nsqd-tcp-address", node.TCP, "--topic", topic, "--destination-nsqd-tcp-address", far.TCP})...)
+	node.AwaitChannel(t, topic, "nsq_to_nsq", rig.Object{"client_count": 1})
+	rig.Eventually(t, func() error {
+		var channel struct {
+			Requeued int `json:"requeue_count"`
+		}
+		rig.Must(t, json.Unmarshal([]byte(node.Channel(t, topic, "nsq_to_nsq").String()), &channel))
+		if channel.Requeued < 20 {
+			return fmt.Errorf("requeued %d times", channel.Requeued)
+		}
+		return nil
+	})
+	far.Restart(t, "--max-msg-size=100")
+	rig.ExpectSame(t, far.Subscribe(t, topic, "c", 1).Drain(1), []string{"too long"})
 }

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -87,12 +88,12 @@ func Positive[N quantity](flag string, n N) error {
 	return nil
 }
 
-// NotNegative checks that a flag's value is zero or more.
-func NotNegative[N quantity](flag string, n N) error {
-	if n < 0 {
-		return fmt.Errorf("--%s must not be negative, as %v is", flag, n)
+// ZeroIfNegative replaces a negative value, which NSQ's tools accept, and warns.
+func ZeroIfNegative[N quantity](log *slog.Logger, flag string, n *N) {
+	if *n < 0 {
+		log.Warn(fmt.Sprintf("--%s is %v: using 0", flag, *n))
+		*n = 0
 	}
-	return nil
 }
 
 // Timeouts limit a tool's HTTP requests.

@@ -2,6 +2,7 @@ package tool
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -14,6 +15,8 @@ import (
 // configFlag defines a repeatable flag that sets go-nsq's options.
 func (p *Program) configFlag(name string) *nsq.Config {
 	config := nsq.NewConfig()
+	config.MaxAttempts = 0                                       // go-nsq's own default throws a message away after 5 tries
+	config.TlsConfig = &tls.Config{MinVersion: tls.VersionTLS12} // and its own is TLS 1.0 to 1.2
 	p.Flags.Var(&nsq.ConfigFlag{Config: config}, name, "a go-nsq option, as `key,value`, or as key alone for true; repeatable")
 	return config
 }

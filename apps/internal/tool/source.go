@@ -19,17 +19,16 @@ import (
 type Source struct {
 	NSQDs, Lookupds List
 	MaxInFlight     int // for each topic
-	// Config holds go-nsq's options. What is set before Main is their default.
-	Config *nsq.Config
 
 	program  *Program
+	config   *nsq.Config
 	timeouts Timeouts     // of queries to lookupds; zero leaves the defaults
 	lookups  *http.Client // nil leaves go-nsq its own
 }
 
 // SourceFlags defines the flags that all consuming tools have.
 func (p *Program) SourceFlags() *Source {
-	s := &Source{program: p, Config: p.configFlag("consumer-opt")}
+	s := &Source{program: p, config: p.configFlag("consumer-opt")}
 	p.Flags.Var(&s.NSQDs, "nsqd-tcp-address", "`host:port` of an nsqd to consume from; repeatable")
 	p.Flags.Var(&s.Lookupds, "lookupd-http-address", "`host:port` or URL of an nsqlookupd that finds the nsqds; repeatable")
 	p.Flags.IntVar(&s.MaxInFlight, "max-in-flight", 200, "most unfinished messages to hold for each topic")
@@ -38,7 +37,7 @@ func (p *Program) SourceFlags() *Source {
 
 // Check says what is wrong with the flags, if anything.
 func (s *Source) Check() error {
-	if err := s.Config.Validate(); err != nil {
+	if err := s.config.Validate(); err != nil {
 		return fmt.Errorf("--consumer-opt: %w", err)
 	}
 	for _, addr := range slices.Concat(s.NSQDs, s.Lookupds) {
@@ -86,7 +85,7 @@ func (s *Source) Consume(ctx context.Context, subscriptions ...Subscription) err
 }
 
 func (s *Source) consume(ctx context.Context, sub Subscription, lookupds []string) error {
-	config := s.program.identified(s.Config)
+	config := s.program.identified(s.config)
 	config.MaxInFlight = 0 // a start that fails halfway must spend no message's attempts
 	consumer, err := nsq.NewConsumer(sub.Topic, sub.Channel, config)
 	if err != nil {
