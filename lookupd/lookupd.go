@@ -42,6 +42,10 @@ func New(o Options) (*Daemon, error) {
 		return nil, err
 	}
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.TombstoneLifetime < 0 {
+		o.Logger.Warn("--tombstone-lifetime is negative; using 0")
+		o.TombstoneLifetime = 0
+	}
 	d := &Daemon{opts: o}
 	if err := d.open(); err != nil {
 		d.closeListeners()

@@ -298,7 +298,6 @@ func TestBadOptions(t *testing.T) {
 	taken := start(t, loopback())
 	for want, set := range map[string]func(*Options){
 		"--inactive-producer-timeout": func(o *Options) { o.InactiveProducerTimeout = 0 },
-		"--tombstone-lifetime":        func(o *Options) { o.TombstoneLifetime = -1 },
 		"go together":                 func(o *Options) { o.TLSCert = "cert.pem" },
 		"--http-address is empty":     func(o *Options) { o.HTTPAddress = "" },
 		"--tcp-address 127.0.0.1:":    func(o *Options) { o.TCPAddress = taken.TCPAddr().String() },

@@ -59,8 +59,6 @@ func (o *Options) check() error {
 	switch {
 	case o.InactiveProducerTimeout <= 0:
 		return fmt.Errorf("--inactive-producer-timeout must be positive, not %v", o.InactiveProducerTimeout)
-	case o.TombstoneLifetime < 0:
-		return fmt.Errorf("--tombstone-lifetime must not be negative, as %v is", o.TombstoneLifetime)
 	case (o.TLSCert == "") != (o.TLSKey == ""):
 		return errors.New("--tls-cert and --tls-key go together")
 	case o.HTTPAddress == "" && (o.HTTPSAddress == "" || o.TLSCert == ""):

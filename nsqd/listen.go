@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 )
@@ -23,9 +22,6 @@ func listen(flag, address string) (l net.Listener, err error) {
 		return nil, nil
 	case notHostPort == nil:
 		l, err = net.Listen("tcp", address)
-	case strings.Trim(address, "0123456789.") == "", net.ParseIP(address) != nil, address == "localhost":
-		// Nobody wants a socket file named 4150.
-		return nil, fmt.Errorf("--%s is %q: want host:port or the path of a unix socket", flag, address)
 	default:
 		removeStaleSocket(address)
 		l, err = net.Listen("unix", address)

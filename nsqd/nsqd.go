@@ -102,6 +102,7 @@ func (d *Daemon) loadCredentials() (err error) {
 		ConnectTimeout: d.o.HTTPClientConnectTimeout,
 		RequestTimeout: d.o.HTTPClientRequestTimeout,
 		RootCAs:        d.security.roots,
+		MinTLSVersion:  d.o.TLSMinVersion,
 	})
 	if err != nil {
 		return fmt.Errorf("--auth-http-address: %w", err)

@@ -199,7 +199,7 @@ func TestConfig(t *testing.T) {
 	n := start(t, o)
 	port, _ := json.Marshal(portOf(n.tcp, 0))
 	for key, want := range map[string]string{
-		"msg_timeout": "60000000000", "max_defer_timeout": "3600000000000000", "tls_min_version": "769", "tls_required": "0",
+		"msg_timeout": "60000000000", "max_defer_timeout": "3600000000000000", "tls_min_version": "771", "tls_required": "0",
 		"statsd_prefix": "nsq.%s", "log_prefix": "[x] ", "nsqlookupd_tcp_addresses": "[]", "broadcast_tcp_port": string(port), "cluster_name": "",
 	} {
 		if status, got := n.call("GET /config/" + key); status != 200 || got != want {

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace/pkg/policy"
 )
 
-// Options configure a [Daemon]. Start from [DefaultOptions]: most zero values
+// Options configure a [Daemon]. Start from [DefaultOptions]: many zero values
 // are refused. Each tagged field is one of nsqd's flags, all described in
 // docs/configuration.md, and errors call it by that name. Its tag is its key in
 // the config file and at /config. A daemon keeps the slices and maps that it is
@@ -158,7 +158,7 @@ func DefaultOptions() Options {
 		Snappy:          true,
 		Deflate:         true,
 		MaxDeflateLevel: 6,
-		TLSMinVersion:   tls.VersionTLS10,
+		TLSMinVersion:   tls.VersionTLS12,
 
 		AuthHTTPRequestMethod:    "get",
 		HTTPClientConnectTimeout: 2 * time.Second,

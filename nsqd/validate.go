@@ -7,9 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
-	"net"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/policy"
@@ -30,9 +27,13 @@ const (
 	topologyExperiment = "topology-aware-consumption"
 )
 
-// validate returns the first fault in o, in one line that names its flag.
+// validate returns the first fault in o, in one line that names its flag. Of
+// NSQ's flags it refuses only what NSQ cannot work with: see [Options.correct].
 func (o *Options) validate() error {
-	return cmp.Or(o.validateRanges(), o.validateAddresses(), o.validateTLS(), o.validatePolicies())
+	if o.TCPAddress == "" {
+		return errors.New("--tcp-address is empty: want host:port or the path of a unix socket")
+	}
+	return cmp.Or(o.validateRanges(), o.validateTLS(), o.validatePolicies())
 }
 
 func (o *Options) validateRanges() error {
@@ -44,41 +45,20 @@ func (o *Options) validateRanges() error {
 	if m := o.AuthHTTPRequestMethod; m != "get" && m != "post" {
 		return fmt.Errorf("--auth-http-request-method is %q: want get or post", m)
 	}
-	const ms = time.Millisecond
 	return cmp.Or(
 		within("node-id", o.NodeID, 0, maxNodeID),
-		within("broadcast-tcp-port", o.BroadcastTCPPort, 0, maxPort),
-		within("broadcast-http-port", o.BroadcastHTTPPort, 0, maxPort),
 		within("weight", o.Weight, 1, maxWeight),
 		within("mem-queue-size", o.MemQueueSize, 0, unbounded),
-		within("max-bytes-per-file", o.MaxBytesPerFile, 1, unbounded),
 		within("min-free-bytes", o.MinFreeBytes, 0, unbounded),
-		within("sync-every", o.SyncEvery, 0, unbounded),
-		within("sync-timeout", o.SyncTimeout, ms, maxDuration),
-		within("msg-timeout", o.MsgTimeout, ms, maxDuration),
-		within("max-msg-timeout", o.MaxMsgTimeout, ms, maxDuration),
-		within("max-req-timeout", o.MaxReqTimeout, 0, maxDuration),
 		within("max-defer-timeout", o.MaxDeferTimeout, 0, maxDuration),
-		within("max-msg-size", o.MaxMsgSize, 1, maxSize),
-		within("max-body-size", o.MaxBodySize, 1, maxSize),
+		within("max-msg-size", o.MaxMsgSize, 1, unbounded),
+		within("max-body-size", o.MaxBodySize, 1, unbounded),
 		within("max-connections", o.MaxConnections, 0, unbounded),
 		within("max-topics", o.MaxTopics, 0, unbounded),
 		within("max-channels", o.MaxChannels, 0, unbounded),
 		within("max-channel-consumers", o.MaxChannelConsumers, 0, unbounded),
-		within("max-rdy-count", o.MaxRdyCount, 1, math.MaxInt32),
-		within("max-heartbeat-interval", o.MaxHeartbeatInterval, ms, maxDuration),
-		within("max-output-buffer-size", o.MaxOutputBufferSize, 0, maxSize),
+		within("max-rdy-count", o.MaxRdyCount, 1, unbounded),
 		within("max-deflate-level", o.MaxDeflateLevel, 1, 9),
-		within("http-client-connect-timeout", o.HTTPClientConnectTimeout, 0, maxDuration),
-		within("http-client-request-timeout", o.HTTPClientRequestTimeout, 0, maxDuration),
-		within("statsd-interval", o.StatsdInterval, ms, maxDuration),
-		within("statsd-udp-packet-size", o.StatsdUDPPacketSize, 1, maxUDPPayload),
-		within("e2e-processing-latency-window-time", o.LatencyWindow, ms, maxDuration),
-		within("queue-scan-selection-count", o.QueueScanSelectionCount, 0, unbounded),
-		within("queue-scan-worker-pool-max", o.QueueScanWorkerPoolMax, 0, unbounded),
-		within("output-buffer-timeout", o.OutputBufferTimeout, 0, maxDuration),
-		within("min-output-buffer-timeout", o.MinOutputBufferTimeout, 0, maxDuration),
-		within("max-output-buffer-timeout", o.MaxOutputBufferTimeout, 0, maxDuration),
 	)
 }
 
@@ -90,35 +70,6 @@ func within[T int | int64 | time.Duration](flag string, v, least, most T) error 
 		return fmt.Errorf("--%s is %v: want at least %v", flag, v, least)
 	}
 	return fmt.Errorf("--%s is %v: want %v to %v", flag, v, least, most)
-}
-
-func (o *Options) validateAddresses() error {
-	if o.TCPAddress == "" {
-		return errors.New("--tcp-address is empty: want host:port or the path of a unix socket")
-	}
-	if o.BroadcastAddress == "" || strings.ContainsAny(o.BroadcastAddress, " /\t\r\n") {
-		return fmt.Errorf("--broadcast-address is %q: want the host name or IP address at which clients reach this node", o.BroadcastAddress)
-	}
-	for _, address := range o.LookupdAddresses {
-		if err := hostPort("lookupd-tcp-address", address); err != nil {
-			return err
-		}
-	}
-	if o.StatsdAddress != "" {
-		return hostPort("statsd-address", o.StatsdAddress)
-	}
-	return nil
-}
-
-func hostPort(flag, address string) error {
-	_, port, err := net.SplitHostPort(address)
-	if err == nil {
-		_, err = strconv.ParseUint(port, 10, 16)
-	}
-	if err != nil {
-		return fmt.Errorf("--%s is %q: want host:port", flag, address)
-	}
-	return nil
 }
 
 func (o *Options) validateTLS() error {
@@ -146,9 +97,10 @@ func (o *Options) validatePolicies() error {
 	return policy.NewSet(nil, o.Policies).CheckLoops()
 }
 
-// complete fills in the options whose values follow from others.
+// complete fills in the options whose values follow from others, or are unusable.
 func (o *Options) complete() {
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	o.correct()
 	o.MaxDeferTimeout = cmp.Or(o.MaxDeferTimeout, max(defaultMaxDefer, o.MaxReqTimeout))
 	if o.TLSClientAuthPolicy != "" && o.TLSRequired == TLSOptional {
 		o.TLSRequired = TLSRequiredOnAll

@@ -46,7 +46,7 @@ func storage(s *config.Set, o *nsqd.Options) {
 	s.String(&o.DataPath, "data-path", "`directory` for the data, which must exist (default the working directory)")
 	s.Int(&o.MemQueueSize, "mem-queue-size", "most messages waiting in an ephemeral topic or channel; the part of a depth that backend_depth leaves out")
 	s.Size(&o.MaxBytesPerFile, "max-bytes-per-file", "size at which a topic starts a new segment file")
-	s.Size(&o.MinFreeBytes, "min-free-bytes", "free disk space below which publishes are refused")
+	s.Size(&o.MinFreeBytes, "min-free-bytes", "free disk space below which publishes are refused; 0 turns the check off")
 	s.Int(&o.SyncEvery, "sync-every", "fsync a topic once this many messages wait; 1 answers publishes only after fsync; 0 goes by time alone")
 	s.Duration(&o.SyncTimeout, "sync-timeout", "longest that a written message waits for fsync")
 	s.Policies(&o.Policies)
@@ -74,7 +74,7 @@ func security(s *config.Set, o *nsqd.Options) {
 	s.String(&o.TLSRootCAFile, "tls-root-ca-file", "`path` of the PEM authorities that sign clients' and auth servers' certificates")
 	s.String(&o.TLSClientAuthPolicy, "tls-client-auth-policy", "`policy` on client certificates: require or require-verify; implies --tls-required")
 	config.BoolFunc(s, &o.TLSRequired, "tls-required", "refuse clients without TLS: true, false, or tcp-https to leave plain HTTP open", parseTLSRequired, formatTLSRequired)
-	config.Func(s, &o.TLSMinVersion, "tls-min-version", "oldest TLS `version` to accept: tls1.0 to tls1.3", parseTLSVersion, formatTLSVersion)
+	config.Func(s, &o.TLSMinVersion, "tls-min-version", "oldest TLS `version` for clients and auth servers: tls1.0 to tls1.3", parseTLSVersion, formatTLSVersion)
 	s.Strings(&o.AuthHTTPAddresses, "auth-http-address", "`host:port` or URL of an auth server; makes TCP clients AUTH").Key = "auth_http_addresses"
 	s.String(&o.AuthHTTPRequestMethod, "auth-http-request-method", "`method` with which to ask auth servers: get or post")
 }
@@ -127,7 +127,7 @@ var tlsVersions = []string{"tls1.0", "tls1.1", "tls1.2", "tls1.3"}
 
 func parseTLSVersion(text string) (uint16, error) {
 	if text == "" {
-		return tls.VersionTLS10, nil
+		return nsqd.DefaultOptions().TLSMinVersion, nil
 	}
 	i := slices.Index(tlsVersions, strings.ToLower(text))
 	if i < 0 {

@@ -52,7 +52,7 @@ func TestTLSFlags(t *testing.T) {
 			t.Errorf("%s does not give %d", arg, want)
 		}
 	}
-	for arg, want := range map[string]uint16{"--tls-min-version=": tls.VersionTLS10, "--tls-min-version=TLS1.2": tls.VersionTLS12} {
+	for arg, want := range map[string]uint16{"--tls-min-version=": tls.VersionTLS12, "--tls-min-version=TLS1.0": tls.VersionTLS10} {
 		if o := parse(arg); o == nil || o.TLSMinVersion != want {
 			t.Errorf("%s does not give %d", arg, want)
 		}

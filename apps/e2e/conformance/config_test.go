@@ -45,7 +45,7 @@ var settings = []setting{
 	{"statsd-exclude-ephemeral", "false", "true", "true"},
 	{"statsd-udp-packet-size", "508", "1400", "1400"},
 	{"e2e-processing-latency-window-time", "600000000000", `"1m"`, "60000000000"},
-	{"tls-min-version", "769", `"tls1.2"`, "771"},
+	{"tls-min-version", "", `"tls1.3"`, "772"},
 	{"deflate", "true", "false", "false"},
 	{"snappy", "true", "false", "false"},
 	{"max-deflate-level", "6", "9", "9"},
@@ -69,7 +69,7 @@ func TestSettings(t *testing.T) {
 		for _, s := range settings {
 			flags = append(flags, "--"+s.flag+"="+strings.Trim(s.value, `"`))
 			toml += s.key() + " = " + s.value + "\n"
-			if s.standard != "" { // the others depend on the daemon's address
+			if s.standard != "" { // the others depend on the daemon's address, or differ from NSQ's
 				expectConfig(t, plain(t, kit), s.key(), s.standard)
 			}
 		}

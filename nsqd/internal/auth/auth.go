@@ -45,6 +45,7 @@ type Config struct {
 	ConnectTimeout time.Duration  // 0 means 2s
 	RequestTimeout time.Duration  // for each server; 0 means 5s
 	RootCAs        *x509.CertPool // nil means the system's
+	MinTLSVersion  uint16         // a constant of crypto/tls; 0 means TLS 1.2
 }
 
 // A Client queries auth servers. It is safe for concurrent use.
@@ -69,23 +70,32 @@ func New(cfg Config) (*Client, error) {
 			Timeout: cmp.Or(cfg.RequestTimeout, defaultRequestTimeout),
 			Transport: &http.Transport{
 				DialContext:     dialer.DialContext,
-				TLSClientConfig: &tls.Config{RootCAs: cfg.RootCAs},
+				TLSClientConfig: &tls.Config{RootCAs: cfg.RootCAs, MinVersion: cfg.MinTLSVersion},
 				IdleConnTimeout: idleTimeout,
 			},
 		},
 	}
 	for _, address := range cfg.Addresses {
-		endpoint := address
-		if !strings.Contains(address, "://") {
-			endpoint = "http://" + address + "/auth"
-		}
-		u, err := url.Parse(endpoint)
-		if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
-			return nil, fmt.Errorf("auth server address %q must be host:port, or an http or https URL", address)
+		u, err := ParseAddress(address)
+		if err != nil {
+			return nil, err
 		}
 		c.servers = append(c.servers, u)
 	}
 	return c, nil
+}
+
+// ParseAddress returns the URL that one of [Config.Addresses] stands for.
+func ParseAddress(address string) (*url.URL, error) {
+	endpoint := address
+	if !strings.Contains(address, "://") {
+		endpoint = "http://" + address + "/auth"
+	}
+	u, err := url.Parse(endpoint)
+	if err != nil || u.Host == "" || (u.Scheme != "http" && u.Scheme != "https") {
+		return nil, fmt.Errorf("auth server address %q must be host:port, or an http or https URL", address)
+	}
+	return u, nil
 }
 
 // Close drops the idle connections to the servers.

@@ -9,14 +9,13 @@ import (
 
 func TestBadOptionsNameTheirFlag(t *testing.T) {
 	for flag, spoil := range map[string]func(*Options){
-		"is required":                  func(o *Options) { o.Lookupds = nil },
-		"not both":                     func(o *Options) { o.NSQDs = o.Lookupds },
-		"--lookupd-http-address:":      func(o *Options) { o.Lookupds = []string{"lookupd"} },
-		"--base-path":                  func(o *Options) { o.BasePath = `/"a"` },
-		"--allow-config-from-cidr":     func(o *Options) { o.ConfigCIDR = "everyone" },
-		"--http-client-tls-key":        func(o *Options) { o.TLSCert = "cert.pem" },
-		"--poll-interval":              func(o *Options) { o.PollInterval = 0 },
-		"--notification-http-endpoint": func(o *Options) { o.NotificationURL = "hooks/nsq" },
+		"is required":              func(o *Options) { o.Lookupds = nil },
+		"not both":                 func(o *Options) { o.NSQDs = o.Lookupds },
+		"--lookupd-http-address:":  func(o *Options) { o.Lookupds = []string{"lookupd"} },
+		"--base-path":              func(o *Options) { o.BasePath = `/"a"` },
+		"--allow-config-from-cidr": func(o *Options) { o.ConfigCIDR = "everyone" },
+		"--http-client-tls-key":    func(o *Options) { o.TLSCert = "cert.pem" },
+		"--poll-interval":          func(o *Options) { o.PollInterval = 0 },
 	} {
 		o := DefaultOptions()
 		o.Lookupds = []string{"lookupd:4161"}

@@ -78,6 +78,6 @@ func (s *Server) setLookupds(value []byte) error {
 
 // redacted hides a URL's password.
 func redacted(text string) string {
-	u, _ := url.Parse(text) // validate has refused a bad one
+	u, _ := url.Parse(text) // correct has removed a bad one
 	return u.Redacted()
 }

@@ -35,7 +35,7 @@ type graphiteConfig struct {
 
 func newGraphite(o *Options, client *http.Client) *graphite {
 	u, err := url.Parse(o.GraphiteURL)
-	if o.GraphiteURL == "" || err != nil { // validate has refused a bad one
+	if o.GraphiteURL == "" || err != nil { // correct has removed a bad one
 		return nil
 	}
 	return &graphite{o, u.JoinPath("render"), client}

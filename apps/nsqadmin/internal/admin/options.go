@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,7 +64,7 @@ func DefaultOptions() Options {
 	}
 }
 
-var plainPath = regexp.MustCompile(`^[\w./~-]*$`)
+var plainPath = regexp.MustCompile(`^[\w./~@+,=!$-]*$`)
 
 func (o *Options) validate() error {
 	_, cidrErr := netip.ParsePrefix(o.ConfigCIDR)
@@ -73,7 +74,7 @@ func (o *Options) validate() error {
 	case len(o.Lookupds) > 0 && len(o.NSQDs) > 0:
 		return errors.New("use --nsqd-http-address or --lookupd-http-address, not both")
 	case !plainPath.MatchString(o.BasePath):
-		return fmt.Errorf("--base-path %q may hold only letters, digits and . _ ~ - /", o.BasePath)
+		return fmt.Errorf("--base-path %q may hold only letters, digits and . _ ~ @ + , = ! $ - /", o.BasePath)
 	case o.ConfigCIDR != "" && cidrErr != nil:
 		return fmt.Errorf("--allow-config-from-cidr %q is not a network such as 10.0.0.0/8", o.ConfigCIDR)
 	case (o.TLSCert == "") != (o.TLSKey == ""):
@@ -82,24 +83,49 @@ func (o *Options) validate() error {
 		return fmt.Errorf("--poll-interval must be at least %v", minPollInterval)
 	case o.StuckAfter <= 0:
 		return errors.New("--stuck-after must be positive")
-	case o.StatsdInterval < time.Second:
-		return errors.New("--statsd-interval must be at least 1s")
-	case o.ConnectTimeout <= 0 || o.RequestTimeout <= 0:
-		return errors.New("--http-client-connect-timeout and --http-client-request-timeout must be positive")
-	case o.ProxyGraphite && o.GraphiteURL == "":
-		return errors.New("--proxy-graphite needs --graphite-url")
 	}
 	for flag, addresses := range map[string][]string{"--lookupd-http-address": o.Lookupds, "--nsqd-http-address": o.NSQDs} {
 		if err := checkAddresses(addresses); err != nil {
 			return fmt.Errorf("%s: %w", flag, err)
 		}
 	}
-	for flag, text := range map[string]string{"--graphite-url": o.GraphiteURL, "--notification-http-endpoint": o.NotificationURL} {
-		if u, err := url.Parse(text); text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-			return fmt.Errorf("%s is not an http:// or https:// URL", flag)
+	return nil
+}
+
+// correct replaces the values that NSQ's nsqadmin starts and works with, but
+// that are of no use here, and warns of each.
+func (o *Options) correct() {
+	warn := func(format string, args ...any) { o.Logger.Warn(fmt.Sprintf(format, args...)) }
+	atLeast := func(flag string, d *time.Duration, least, otherwise time.Duration) {
+		if *d < least {
+			warn("%s is %v; using %v", flag, *d, otherwise)
+			*d = otherwise
 		}
 	}
-	return nil
+	defaults := DefaultOptions()
+	atLeast("--statsd-interval", &o.StatsdInterval, time.Second, defaults.StatsdInterval)
+	atLeast("--http-client-connect-timeout", &o.ConnectTimeout, 1, defaults.ConnectTimeout)
+	atLeast("--http-client-request-timeout", &o.RequestTimeout, 1, defaults.RequestTimeout)
+	for flag, addresses := range map[string]*[]string{"--lookupd-http-address": &o.Lookupds, "--nsqd-http-address": &o.NSQDs} {
+		if slices.Contains(*addresses, "") {
+			warn("ignoring an empty %s", flag)
+			*addresses = slices.DeleteFunc(slices.Clone(*addresses), func(address string) bool { return address == "" })
+		}
+	}
+	for flag, text := range map[string]*string{"--graphite-url": &o.GraphiteURL, "--notification-http-endpoint": &o.NotificationURL} {
+		if u, err := url.Parse(*text); *text != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+			warn("ignoring %s, which is not an http:// or https:// URL", flag)
+			*text = ""
+		}
+	}
+	if o.ProxyGraphite && o.GraphiteURL == "" {
+		warn("ignoring --proxy-graphite, which needs --graphite-url")
+		o.ProxyGraphite = false
+	}
+	if _, err := os.Stat(o.StaticDir); o.StaticDir != "" && err != nil {
+		warn("ignoring --dev-static-dir: %v", err)
+		o.StaticDir = ""
+	}
 }
 
 func checkAddresses(addresses []string) error {

@@ -42,6 +42,7 @@ type Server struct {
 
 // New checks the options and binds the port.
 func New(o Options) (*Server, error) {
+	o.correct()
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
