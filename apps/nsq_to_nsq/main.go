@@ -5,7 +5,10 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/relay"
 	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/client"
 )
 
 const about = `Publishes each message of one or more topics to one of the destinations.
@@ -29,6 +33,7 @@ type bridge struct {
 	topics           tool.List
 	channel          string
 	destinationTopic string
+	bodiesOnly       bool
 
 	producers tool.Producers
 	pool      *relay.Pool
@@ -54,6 +59,7 @@ func main() {
 	p.Flags.StringVar(&b.filter.field, "require-json-field", "", "pass only JSON objects that have this `key`")
 	p.Flags.StringVar(&b.filter.value, "require-json-value", "", "pass only those where that key holds this string or number")
 	p.Flags.Var(&b.filter.keep, "whitelist-json-field", "pass only JSON objects, cut down to this `key`; repeatable")
+	p.Flags.BoolVar(&b.bodiesOnly, "bodies-only", false, "leave out keys and headers, which a stock NSQ destination refuses")
 	p.Main(b.run)
 }
 
@@ -96,26 +102,31 @@ func (b *bridge) run(ctx context.Context) (err error) {
 		settling.Wait()
 	}()
 
+	b.source.Metadata = !b.bodiesOnly
 	var subscriptions []tool.Subscription
 	for _, topic := range b.topics {
+		forward := client.HandlerFunc(func(m *client.Message) error { return b.forward(cmp.Or(b.destinationTopic, topic), m) })
 		subscriptions = append(subscriptions, tool.Subscription{
 			Topic: topic, Channel: b.channel,
 			Workers: len(b.producers), // so a single destination gets messages in order
-			Handle:  func(_ *nsq.Consumer, m *nsq.Message) error { return b.forward(cmp.Or(b.destinationTopic, topic), m) },
+			Handle:  func(_ *nsq.Consumer, m *nsq.Message) error { return forward.HandleMessage(m) },
 		})
 	}
 	return b.source.Consume(ctx, subscriptions...)
 }
 
 // forward starts a publish without waiting for its answer.
-func (b *bridge) forward(topic string, m *nsq.Message) error {
+func (b *bridge) forward(topic string, m *client.Message) error {
 	body, err := b.filter.apply(m.Body)
 	if body == nil {
 		return err
 	}
 	m.DisableAutoResponse()
 	now := time.Now()
-	t := transfer{message: m, destination: b.pool.Pick(now), start: now}
+	// nsqd's own headers describe the message's past on its node, and no client may set them.
+	maps.DeleteFunc(m.Headers, func(name string, _ []string) bool { return strings.HasPrefix(name, "millrace-") })
+	topic = client.Options{Keys: m.Keys, Headers: m.Headers}.Topic(topic)
+	t := transfer{message: m.Message, destination: b.pool.Pick(now), start: now}
 	if err := b.producers[t.destination].PublishAsync(topic, body, b.answers, t); err != nil {
 		b.settle(t, err)
 	}
@@ -127,6 +138,9 @@ func (b *bridge) settle(t transfer, err error) {
 	if err == nil {
 		t.message.Finish()
 		return
+	}
+	if refusal, ok := errors.AsType[nsq.ErrProtocol](err); ok && strings.HasPrefix(refusal.Reason, "E_BAD_TOPIC") {
+		err = fmt.Errorf("%w (stock NSQ takes no keys or headers: see --bodies-only)", err)
 	}
 	b.program.Log.Error(fmt.Sprintf("requeueing message %s", t.message.ID), "destination", b.sink.Addresses[t.destination], "error", err)
 	t.message.Requeue(-1)

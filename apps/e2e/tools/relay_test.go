@@ -161,3 +161,19 @@ func TestToNSQBridgeOutlastsAnOutage(t *testing.T) {
 	far.Restart(t, "--max-msg-size=100")
 	rig.ExpectSame(t, far.Subscribe(t, topic, "c", 1).Drain(1), []string{"too long"})
 }
+
+func TestToNSQBridgeCarriesKeysAndHeaders(t *testing.T) {
+	t.Parallel()
+	node := sharedNode(t)
+	for flag, want := range map[string]string{
+		"--bodies-only=false": `"keys":["eu","a b"],"headers":{"team":["red"]},"body":"x"`,
+		"--bodies-only":       `"keys":[],"headers":{},"body":"x"`,
+	} {
+		in, out := rig.Name(t), rig.Name(t)
+		node.Post(t, "/pub?key=eu&key=a+b&h.team=red&reply_to=answers&topic="+in, "x").Is("OK")
+		start(t, rig.Millrace, "nsq_to_nsq", flag, "--nsqd-tcp-address", node.TCP, "--topic", in,
+			"--destination-nsqd-tcp-address", node.TCP, "--destination-topic", out)
+		node.AwaitTopic(t, out, rig.Object{"depth": 1})
+		expect(t, rig.Result{Stdout: node.Get(t, "/topic/messages?topic="+out).Body}, 0, want)
+	}
+}

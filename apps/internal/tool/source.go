@@ -13,12 +13,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/client"
 )
 
 // A Source is where a tool consumes from.
 type Source struct {
 	NSQDs, Lookupds List
 	MaxInFlight     int // for each topic
+	// Metadata asks for the prefix on each body that a [client.HandlerFunc] reads.
+	Metadata bool
 
 	program  *Program
 	config   *nsq.Config
@@ -87,6 +90,9 @@ func (s *Source) Consume(ctx context.Context, subscriptions ...Subscription) err
 func (s *Source) consume(ctx context.Context, sub Subscription, lookupds []string) error {
 	config := s.program.identified(s.config)
 	config.MaxInFlight = 0 // a start that fails halfway must spend no message's attempts
+	if s.Metadata {
+		client.EnableMetadata(config)
+	}
 	consumer, err := nsq.NewConsumer(sub.Topic, sub.Channel, config)
 	if err != nil {
 		return fmt.Errorf("consume %s: %w", sub.Topic, err)
@@ -122,11 +128,11 @@ func (s *Source) liveLookupdsFirst(ctx context.Context) []string {
 	if len(s.Lookupds) < 2 {
 		return s.Lookupds
 	}
-	client := s.program.Fleet(s.timeouts)
-	defer client.Close()
+	daemons := s.program.Fleet(s.timeouts)
+	defer daemons.Close()
 	var live, silent []string
 	for _, r := range fleet.Each(ctx, fleet.At(s.Lookupds...), func(ctx context.Context, n fleet.Node) (fleet.Info, error) {
-		return client.Info(ctx, n.Address)
+		return daemons.Info(ctx, n.Address)
 	}) {
 		if r.Err == nil {
 			live = append(live, r.Node.Address)
