@@ -38,13 +38,21 @@ const (
 	acceptPause = 100 * time.Millisecond
 )
 
-// A refusal is a V1 error reply, after which the connection is closed.
-type refusal string
+// A refusal is a V1 error reply, after which the connection is closed. Where
+// nsqlookupd has the same error, the reply has its very bytes.
+type refusal struct {
+	reply string
+	cause error // for the log alone; may be nil
+}
 
-func (r refusal) Error() string { return string(r) }
+func (r refusal) Error() string { return r.reply }
 
-func refuse(code, format string, args ...any) error {
-	return refusal(code + " " + fmt.Sprintf(format, args...))
+func refuse(code, format string, args ...any) refusal {
+	return refusal{reply: code + " " + fmt.Sprintf(format, args...)}
+}
+
+func badIdentify(sentence string, cause error) refusal {
+	return refusal{protocol.CodeBadBody + " IDENTIFY " + sentence, cause}
 }
 
 // A v1Server takes registrations from nsqd.
@@ -129,8 +137,12 @@ func (s *v1Server) serveConn(conn net.Conn) {
 		s.log.Info("TCP: node disconnected", "remote_address", c.remote)
 	}
 	if r, ok := errors.AsType[refusal](err); ok {
-		s.log.Warn("TCP: refused a command", "remote_address", c.remote, "err", r)
-		if c.reply([]byte(r)) == nil {
+		logged := fmt.Sprintf("%.200s", r.reply) // it may repeat a whole line
+		if r.cause != nil {
+			logged += ": " + r.cause.Error()
+		}
+		s.log.Warn("TCP: refused a command", "remote_address", c.remote, "err", logged)
+		if c.reply([]byte(r.reply)) == nil {
 			c.linger()
 		}
 	}
@@ -143,7 +155,7 @@ func (c *session) converse() error {
 		return err
 	}
 	if string(magic) != protocol.MagicV1 {
-		return refusal(protocol.CodeBadProtocol)
+		return refusal{reply: protocol.CodeBadProtocol}
 	}
 	for {
 		words, err := c.readCommand()
@@ -200,7 +212,7 @@ func (c *session) execute(words []string) ([]byte, error) {
 	case "REGISTER", "UNREGISTER":
 		return []byte(protocol.OK), c.register(command, words[1:])
 	default:
-		return nil, refuse(protocol.CodeInvalid, "invalid command %.64q", command)
+		return nil, refuse(protocol.CodeInvalid, "invalid command %s", command)
 	}
 }
 
@@ -228,13 +240,16 @@ func (c *session) identify() ([]byte, error) {
 	if c.node != nil {
 		return nil, refuse(protocol.CodeInvalid, "cannot IDENTIFY again")
 	}
+	if _, err := c.in.Peek(4); err != nil {
+		return nil, badIdentify("failed to read body size", err)
+	}
 	body, err := protocol.ReadSized(c.in, maxIdentifyBytes)
 	if err != nil {
-		return nil, refuse(protocol.CodeBadBody, "IDENTIFY failed to read body: %v", err)
+		return nil, badIdentify("failed to read body", err)
 	}
 	node, err := parseNode(body)
 	if err != nil {
-		return nil, refuse(protocol.CodeBadBody, "IDENTIFY %v", err)
+		return nil, err
 	}
 	node.RemoteAddress = c.remote
 	if c.node, err = c.member.Register(node); err != nil {
@@ -250,19 +265,19 @@ func (c *session) identify() ([]byte, error) {
 func parseNode(body []byte) (cluster.Node, error) {
 	n := cluster.Node{Weight: 1}
 	if err := json.Unmarshal(body, &n); err != nil {
-		return n, fmt.Errorf("failed to decode JSON body: %w", err)
+		return n, badIdentify("failed to decode JSON body", err)
 	}
 	switch {
 	case n.BroadcastAddress == "" || n.Version == "" || n.TCPPort == 0 || n.HTTPPort == 0:
-		return n, errors.New("missing fields: it needs broadcast_address, tcp_port, http_port and version")
+		return n, badIdentify("missing fields", errors.New("it needs broadcast_address, tcp_port, http_port and version"))
 	case min(n.TCPPort, n.HTTPPort) < 0 || max(n.TCPPort, n.HTTPPort) > 65535:
-		return n, errors.New("has a port outside 1 to 65535")
+		return n, badIdentify("has a port outside 1 to 65535", nil)
 	case n.Weight < 0:
-		return n, errors.New("has a negative weight")
+		return n, badIdentify("has a negative weight", nil)
 	}
 	for _, text := range []string{n.BroadcastAddress, n.Hostname, n.Version, n.MillraceVersion, n.TopologyRegion, n.TopologyZone} {
 		if len(text) > maxTextBytes {
-			return n, fmt.Errorf("has a field of more than %d bytes", maxTextBytes)
+			return n, refuse(protocol.CodeBadBody, "IDENTIFY has a field of more than %d bytes", maxTextBytes)
 		}
 	}
 	return n, nil
@@ -282,9 +297,9 @@ func (c *session) register(command string, args []string) error {
 	}
 	switch {
 	case !protocol.ValidName(topic):
-		return refuse(protocol.CodeBadTopic, "%s topic name %.80q is not valid", command, topic)
+		return refuse(protocol.CodeBadTopic, "%s topic name '%s' is not valid", command, topic)
 	case channel != "" && !protocol.ValidName(channel):
-		return refuse(protocol.CodeBadChannel, "%s channel name %.80q is not valid", command, channel)
+		return refuse(protocol.CodeBadChannel, "%s channel name '%s' is not valid", command, channel)
 	case command == "UNREGISTER":
 		c.node.Remove(topic, channel)
 	default:

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +36,8 @@ type PoolConfig struct {
 	// Lookupds are the HTTP addresses or URLs of nsqlookupds, or of nsqds that
 	// gossip. Their answers are merged.
 	Lookupds []string
-	// NSQ configures the connections. Nil means [nsq.NewConfig].
+	// NSQ configures the connections. Nil means [nsq.NewConfig]. The pool adds
+	// go-nsq's name to a UserAgent that lacks it.
 	NSQ *nsq.Config
 	// Refresh is how often the lookupds are asked. Zero means 5 seconds.
 	Refresh time.Duration
@@ -87,6 +89,10 @@ func NewPool(ctx context.Context, c PoolConfig) (*Pool, error) {
 		return nil, fmt.Errorf("client: %w", err)
 	}
 	c.NSQ, c.Lookupds = new(*c.NSQ), slices.Clone(c.Lookupds)
+	if !strings.Contains(c.NSQ.UserAgent, protocol.GoNSQAgent) {
+		// Without it, one caller's refusal would close a connection that others are using.
+		c.NSQ.UserAgent = strings.TrimSpace(c.NSQ.UserAgent + " " + protocol.GoNSQAgent + nsq.VERSION)
+	}
 	c.Refresh, c.Timeout = cmp.Or(c.Refresh, defaultRefresh), cmp.Or(c.Timeout, defaultTimeout)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 

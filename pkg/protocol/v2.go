@@ -55,7 +55,12 @@ const (
 	CodeTouchFailed    = "E_TOUCH_FAILED"
 )
 
-// The error codes that Millrace adds. They leave the connection open.
+// GoNSQAgent, anywhere in a user agent, marks a client that is built on go-nsq,
+// which gives each answer to its own publish even after an error.
+const GoNSQAgent = "go-nsq/"
+
+// The error codes that Millrace adds. They refuse one publish, and close the
+// connection unless its IDENTIFY had "keep_open" or a [GoNSQAgent].
 const (
 	CodeBadOption     = "E_BAD_OPTION"
 	CodeNoRoute       = "E_NO_ROUTE"

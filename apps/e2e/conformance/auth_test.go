@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"fmt"
 	"net"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -63,13 +65,16 @@ func TestAuth(t *testing.T) {
 		again := node.Dial(t)
 		again.Auth(secret)
 		again.SendBody("AUTH", secret)
-		again.ExpectFatal("E_INVALID")
+		expectFatal(t, again, "E_INVALID AUTH already set")
 
 		for _, command := range guardedCommands("t") {
 			c := node.Dial(t)
 			c.Write(command)
-			c.ExpectFatal("E_AUTH_FIRST")
+			expectFatal(t, c, "E_AUTH_FIRST AUTH required before "+strings.Fields(command)[0])
 		}
+		early := node.Dial(t)
+		early.Send("MPUB t")
+		expectFatal(t, early, "E_AUTH_FIRST AUTH required before MPUB")
 		node.Publish(t, "t", "HTTP is not guarded")
 
 		config := rig.Config()
@@ -137,7 +142,8 @@ func TestAuthMatching(t *testing.T) {
 					if i == 0 && tc.subscribe || i > 0 && tc.publish {
 						c.Expect("OK")
 					} else {
-						c.ExpectFatal("E_UNAUTHORIZED")
+						expectFatal(t, c, fmt.Sprintf(`E_UNAUTHORIZED AUTH failed for %s on "orders" %q`,
+							strings.Fields(command)[0], either(i == 0, "billing", "")))
 					}
 				}
 			})

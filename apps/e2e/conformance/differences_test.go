@@ -19,7 +19,7 @@ const notRun = "not run"
 
 var differences = map[string][]difference{
 	"mended quirks": {
-		{"MPUB longer than its messages", probeLongBatch, "OK", "E_BAD_BODY"},
+		{"MPUB over max-body-size that claims less", probeUnderstatedBatch, "OK", "E_BAD_BODY"},
 		{"topic of a bad MPUB", probeTopicOfBadBatch, "created", "absent"},
 		{"second IDENTIFY", probeSecondIdentify, "first applies", "second applies"},
 		{"sample_rate 1", probeSampleRate, "2%", "1%"},

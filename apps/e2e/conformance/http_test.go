@@ -190,6 +190,8 @@ func TestPublishOverHTTP(t *testing.T) {
 		{"binary false", "/mpub?binary=false&", "a\nb\n", []string{"a", "b"}},
 		{"binary 0", "/mpub?binary=0&", "a\nb\n", []string{"a", "b"}},
 		{"binary", "/mpub?binary=true&", rig.Batch("a\n", "b"), []string{"a\n", "b"}},
+		{"binary and a newline", "/mpub?binary=true&", rig.Batch("a") + "\r\n", []string{"a"}},
+		{"binary and padding", "/mpub?binary=true&", rig.Batch("a") + strings.Repeat("\x00", 9), []string{"a"}},
 		{"binary empty", "/mpub?binary=&", rig.Batch("a"), []string{"a"}},
 		{"binary anything", "/mpub?binary=no&", rig.Batch("a"), []string{"a"}},
 	}

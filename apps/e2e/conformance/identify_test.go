@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,19 +44,20 @@ func TestIdentifyRanges(t *testing.T) {
 					}
 				}
 				for _, value := range tc.bad {
-					expectIdentifyFails(t, node, rig.Object{tc.field: value}, "E_BAD_BODY")
+					expectIdentifyFails(t, node, rig.Object{tc.field: value},
+						fmt.Sprintf("E_BAD_BODY IDENTIFY %s (%d) is invalid", strings.ReplaceAll(tc.field, "_", " "), value))
 				}
-				expectIdentifyFails(t, node, rig.Object{tc.field: "text"}, "E_BAD_BODY")
+				expectIdentifyFails(t, node, rig.Object{tc.field: "text"}, "E_BAD_BODY IDENTIFY failed to decode JSON body")
 			})
 		}
 	})
 }
 
-func expectIdentifyFails(t *testing.T, node *rig.Daemon, fields rig.Object, code string) {
+func expectIdentifyFails(t *testing.T, node *rig.Daemon, fields rig.Object, want string) {
 	t.Helper()
 	c := node.Dial(t)
 	c.SendBody("IDENTIFY", fields.String())
-	c.ExpectFatal(code)
+	expectFatal(t, c, want)
 }
 
 func TestIdentifyNegotiation(t *testing.T) {
@@ -79,7 +81,7 @@ func TestIdentifyNegotiation(t *testing.T) {
 		for _, tc := range cases {
 			t.Run(tc.name, func(t *testing.T) { tc.node(t, kit).Dial(t).Identify(tc.ask).Expect(t, tc.want) })
 		}
-		expectIdentifyFails(t, plain(t, kit), rig.Object{"feature_negotiation": true, "snappy": true, "deflate": true}, "E_IDENTIFY_FAILED")
+		expectIdentifyFails(t, plain(t, kit), rig.Object{"feature_negotiation": true, "snappy": true, "deflate": true}, "E_IDENTIFY_FAILED cannot enable both deflate and snappy compression")
 	})
 }
 
@@ -143,7 +145,7 @@ func TestHeartbeatsOff(t *testing.T) {
 		c.Identify(rig.Object{"heartbeat_interval": -1})
 		c.Pub(topic, "publishing is allowed")
 		c.Send("SUB " + topic + " c")
-		c.ExpectFatal("E_INVALID")
+		expectFatal(t, c, "E_INVALID cannot SUB with heartbeats disabled")
 	})
 }
 

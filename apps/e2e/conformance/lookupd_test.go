@@ -53,9 +53,11 @@ func (p peer) do(command string) {
 	}
 }
 
-func (p peer) expectFatal(code string) {
+func (p peer) expectFatal(want string) {
 	p.t.Helper()
-	expectMatch(p.t, p.Packet(), "^"+code+"( |$)")
+	if got := p.Packet(); got != want {
+		p.t.Errorf("got %q, want %q", got, want)
+	}
 	p.ExpectClosed()
 }
 
@@ -76,20 +78,20 @@ func TestV1Errors(t *testing.T) {
 	cases := []struct {
 		name       string
 		identified bool
-		send, code string
+		send, want string
 	}{
-		{"unknown command", false, "NOP\n", "E_INVALID"},
-		{"empty command", false, "\n", "E_INVALID"},
-		{"IDENTIFY not JSON", false, withBody("IDENTIFY", "{"), "E_BAD_BODY"},
-		{"IDENTIFY twice", true, withBody("IDENTIFY", "{}"), "E_INVALID"},
-		{"REGISTER first", false, "REGISTER t\n", "E_INVALID"},
-		{"REGISTER nothing", true, "REGISTER\n", "E_INVALID"},
-		{"REGISTER bad topic", true, "REGISTER ! !\n", "E_BAD_TOPIC"},
-		{"REGISTER bad channel", true, "REGISTER t !\n", "E_BAD_CHANNEL"},
-		{"UNREGISTER first", false, "UNREGISTER t\n", "E_INVALID"},
-		{"UNREGISTER nothing", true, "UNREGISTER\n", "E_INVALID"},
-		{"UNREGISTER bad topic", true, "UNREGISTER !\n", "E_BAD_TOPIC"},
-		{"UNREGISTER bad channel", true, "UNREGISTER t !\n", "E_BAD_CHANNEL"},
+		{"unknown command", false, "NOP\n", "E_INVALID invalid command NOP"},
+		{"empty command", false, "\n", "E_INVALID invalid command "},
+		{"IDENTIFY not JSON", false, withBody("IDENTIFY", "{"), "E_BAD_BODY IDENTIFY failed to decode JSON body"},
+		{"IDENTIFY twice", true, withBody("IDENTIFY", "{}"), "E_INVALID cannot IDENTIFY again"},
+		{"REGISTER first", false, "REGISTER t\n", "E_INVALID client must IDENTIFY"},
+		{"REGISTER nothing", true, "REGISTER\n", "E_INVALID REGISTER insufficient number of params"},
+		{"REGISTER bad topic", true, "REGISTER ! !\n", "E_BAD_TOPIC REGISTER topic name '!' is not valid"},
+		{"REGISTER bad channel", true, "REGISTER t !\n", "E_BAD_CHANNEL REGISTER channel name '!' is not valid"},
+		{"UNREGISTER first", false, "UNREGISTER t\n", "E_INVALID client must IDENTIFY"},
+		{"UNREGISTER nothing", true, "UNREGISTER\n", "E_INVALID UNREGISTER insufficient number of params"},
+		{"UNREGISTER bad topic", true, "UNREGISTER !\n", "E_BAD_TOPIC UNREGISTER topic name '!' is not valid"},
+		{"UNREGISTER bad channel", true, "UNREGISTER t !\n", "E_BAD_CHANNEL UNREGISTER channel name '!' is not valid"},
 	}
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		d := lookupd(t, kit)
@@ -100,7 +102,7 @@ func TestV1Errors(t *testing.T) {
 					p.identify(p.identity())
 				}
 				p.Write(tc.send)
-				p.expectFatal(tc.code)
+				p.expectFatal(tc.want)
 			})
 		}
 		for _, field := range []string{"broadcast_address", "tcp_port", "http_port", "version"} {
@@ -109,14 +111,16 @@ func TestV1Errors(t *testing.T) {
 				identity := p.identity()
 				delete(identity, field)
 				p.SendBody("IDENTIFY", identity.String())
-				p.expectFatal("E_BAD_BODY")
+				p.expectFatal("E_BAD_BODY IDENTIFY missing fields")
 			})
 		}
 
-		cut := dialV1(t, d)
-		cut.Write("IDENTIFY\n" + rig.Int32(10) + "{")
-		cut.CloseWrite()
-		cut.expectFatal("E_BAD_BODY")
+		for sent, missing := range map[string]string{"\x00": "body size", rig.Int32(10) + "{": "body"} {
+			cut := dialV1(t, d)
+			cut.Write("IDENTIFY\n" + sent)
+			cut.CloseWrite()
+			cut.expectFatal("E_BAD_BODY IDENTIFY failed to read " + missing)
+		}
 
 		v2 := peer{Wire: rig.DialWire(t, d.TCP), t: t}
 		v2.Write("  V2")

@@ -42,6 +42,7 @@ func strict(t *testing.T, kit rig.Kit) *rig.Daemon {
 		fmt.Sprint("--max-body-size=", maxBodySize),
 		fmt.Sprint("--max-rdy-count=", maxRdyCount),
 		fmt.Sprint("--max-channel-consumers=", maxConsumers),
+		"--max-req-timeout=720h", // so that both kits allow a DPUB the same delay
 		"--mem-queue-size=5", "--snappy=false", "--deflate=false")
 }
 
@@ -90,6 +91,21 @@ func expectMatch(t *testing.T, text, pattern string) {
 	if !regexp.MustCompile(pattern).MatchString(text) {
 		t.Errorf("no match for %s in:\n%s", pattern, text)
 	}
+}
+
+// expectError expects an error frame that has exactly these bytes.
+func expectError(t *testing.T, c *rig.Conn, want string) {
+	t.Helper()
+	if f := c.Reply(); f.Type != rig.FrameError || f.Data != want {
+		t.Fatalf("got %+v, want error %q", f, want)
+	}
+}
+
+// expectFatal is expectError, and then expects the connection's end.
+func expectFatal(t *testing.T, c *rig.Conn, want string) {
+	t.Helper()
+	expectError(t, c, want)
+	c.ExpectClosed()
 }
 
 func hostname(t *testing.T) string {

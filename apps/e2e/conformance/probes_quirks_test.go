@@ -13,8 +13,10 @@ import (
 	"github.com/millrace/millrace/apps/internal/rig"
 )
 
-func probeLongBatch(t *testing.T, kit rig.Kit) string {
-	return answer(t, plain(t, kit), "MPUB "+rig.Name(t), rig.Batch("m")+"NOP\n")
+func probeUnderstatedBatch(t *testing.T, kit rig.Kit) string {
+	c := strict(t, kit).Dial(t)
+	c.Write("MPUB " + rig.Name(t) + "\n" + rig.Int32(1) + rig.Batch(slices.Repeat([]string{bytesOf(maxMsgSize)}, 5)...))
+	return c.Reply().Code()
 }
 
 func probeTopicOfBadBatch(t *testing.T, kit rig.Kit) string {

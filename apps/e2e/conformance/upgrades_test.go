@@ -101,7 +101,7 @@ func expectTCPNeedsTLS(t *testing.T, node *rig.Daemon) {
 		c := node.Dial(t)
 		c.Identify(nil)
 		c.Write(command)
-		c.ExpectFatal("E_INVALID")
+		expectFatal(t, c, "E_INVALID cannot "+strings.Fields(command)[0]+" in current state (TLS required)")
 	}
 }
 

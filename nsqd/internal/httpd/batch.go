@@ -57,8 +57,9 @@ func checkBinary(body []byte, maxMsgSize, maxBodySize int64) (framed []byte, cou
 		}
 		rest = rest[size:]
 	}
-	if len(rest) > 0 {
+	// NSQ drops whatever follows. That is harmless for a newline or padding, but not for a message.
+	if len(bytes.Trim(rest, "\x00\r\n ")) > 0 {
 		return nil, 0, tooLarge("BAD_BODY", "the message count is %d, but %d bytes follow the last message", claimed, len(rest))
 	}
-	return body[sizeLength:], int(claimed), nil
+	return body[sizeLength : len(body)-len(rest)], int(claimed), nil
 }

@@ -11,19 +11,19 @@ import (
 
 func (c *conn) auth(args arguments, tail []byte) (int, error) {
 	if c.info.State != stateInit {
-		return 0, c.wrongState("AUTH")
+		return 0, wrongState("AUTH")
 	}
 	if args.more {
-		return 0, fail(protocol.CodeInvalid, "AUTH takes no arguments")
+		return 0, fail(protocol.CodeInvalid, "AUTH invalid number of parameters")
 	}
-	secret, n, err := c.body("AUTH", tail, c.server.cfg.MaxBodySize, protocol.CodeBadBody)
+	secret, n, err := c.body("AUTH", &commandBody, tail, c.server.cfg.MaxBodySize)
 	switch {
 	case err != nil || n > len(tail):
 		return n, err
 	case c.grant != nil:
-		return n, fail(protocol.CodeInvalid, "AUTH has already succeeded")
+		return n, fail(protocol.CodeInvalid, "AUTH already set")
 	case c.server.cfg.Auth == nil:
-		return n, fail(protocol.CodeAuthDisabled, "AUTH is disabled")
+		return n, fail(protocol.CodeAuthDisabled, "AUTH disabled")
 	}
 
 	// Clients take the next frame for the reply, so keep heartbeats out.
@@ -35,7 +35,7 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 		return n, err
 	}
 	if c.grant.Len() == 0 {
-		return n, fail(protocol.CodeUnauthorized, "AUTH found no authorizations")
+		return n, fail(protocol.CodeUnauthorized, "AUTH no authorizations found")
 	}
 	reply, err := json.Marshal(struct {
 		Identity        string `json:"identity"`
@@ -43,7 +43,7 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 		PermissionCount int    `json:"permission_count"`
 	}{c.grant.Identity, c.grant.IdentityURL, c.grant.Len()})
 	if err != nil {
-		return n, fail(protocol.CodeAuthError, "AUTH reply: %v", err)
+		return n, fail(protocol.CodeAuthError, "AUTH error %v", err)
 	}
 	c.reply(string(reply))
 	c.flushRepliesLocked()
@@ -74,12 +74,16 @@ func (c *conn) queryAuth() error {
 // renewGrant makes sure that the connection has a grant that has not expired.
 func (c *conn) renewGrant(command string) error {
 	if c.grant == nil {
-		return fail(protocol.CodeAuthFirst, "AUTH is required before %s", command)
+		return fail(protocol.CodeAuthFirst, "AUTH required before %s", command)
 	}
 	if c.grant.Expired(time.Now()) {
 		return c.queryAuth()
 	}
 	return nil
+}
+
+func unauthorized(command, topic, channel string) error {
+	return fail(protocol.CodeUnauthorized, "AUTH failed for %s on %q %q", command, topic, channel)
 }
 
 func (c *conn) authorizeSubscribe(topic, channel string) error {
@@ -90,7 +94,7 @@ func (c *conn) authorizeSubscribe(topic, channel string) error {
 		return err
 	}
 	if !c.grant.CanSubscribe(topic, channel) {
-		return fail(protocol.CodeUnauthorized, "AUTH does not allow SUB to topic %q, channel %q", topic, channel)
+		return unauthorized("SUB", topic, channel)
 	}
 	return nil
 }
@@ -106,7 +110,7 @@ func (c *conn) authorizePublish(v *verb) error {
 		return err
 	}
 	if !c.grant.CanPublish(t.topic) {
-		return fail(protocol.CodeUnauthorized, "AUTH does not allow %s to topic %q", v.name, t.topic)
+		return unauthorized(v.name, t.topic, "")
 	}
 	// The broker would publish the reply there on this client's behalf.
 	if t.options != nil && t.options.ReplyTo != "" && !c.grant.CanPublish(t.options.ReplyTo) {

@@ -3,7 +3,6 @@ package tcp
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
 	"math"
 	"sync"
 	"time"
@@ -12,12 +11,8 @@ import (
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
-const (
-	// sizeLength is the length of the size in front of a body.
-	sizeLength = 4
-	// maxReplies is how many bytes of answers may wait for the end of a read.
-	maxReplies = 64 << 10
-)
+// maxReplies is how many bytes of answers may wait for the end of a read.
+const maxReplies = 64 << 10
 
 // A workspace holds the work of one read that is yet to be done. At most one
 // of publishes and fins has any, so doing it later changes no order.
@@ -73,25 +68,23 @@ func (c *conn) awaitCommand(since time.Duration) {
 }
 
 // execute carries out the whole commands in data. It returns how many bytes
-// they took, and the least length of the command that follows them.
+// they took, and the likely length of the command that follows them.
 func (c *conn) execute(data []byte) (used, need int, err error) {
 	for used < len(data) {
-		c.cutShort = ""
 		rest := data[used:]
 		n, err := c.command(rest)
 		if err == nil && n > len(rest) {
 			return used, n, nil
 		}
 		used += min(n, len(rest))
+		c.missing = missingPart{}
 		if err != nil {
-			c.cutShort = ""
 			return used, 0, err
 		}
 		if len(c.work.replies) >= maxReplies {
 			c.flushReplies()
 		}
 	}
-	c.cutShort = ""
 	return used, 0, nil
 }
 
@@ -126,7 +119,7 @@ func (c *conn) greet(data []byte) (int, error) {
 		return n, nil
 	}
 	if string(data[:n]) != protocol.MagicV2 {
-		return n, failure(protocol.CodeBadProtocol)
+		return n, failure{frame: protocol.CodeBadProtocol}
 	}
 	c.greeted = true
 	c.watchdog.restart(c.settings.heartbeat)
@@ -136,7 +129,7 @@ func (c *conn) greet(data []byte) (int, error) {
 // dispatch returns how much of tail, the bytes after the line, the command takes.
 func (c *conn) dispatch(name []byte, args arguments, tail []byte) (int, error) {
 	if c.server.cfg.TLSRequired && c.info.TLS == nil && string(name) != "IDENTIFY" {
-		return 0, fail(protocol.CodeInvalid, "cannot %.32q: TLS is required", name)
+		return 0, fail(protocol.CodeInvalid, "cannot %s in current state (TLS required)", name)
 	}
 	switch string(name) {
 	case "PUB":
@@ -169,7 +162,7 @@ func (c *conn) dispatch(name []byte, args arguments, tail []byte) (int, error) {
 	case "AUTH":
 		return c.auth(args, tail)
 	}
-	return 0, fail(protocol.CodeInvalid, "invalid command %.32q", name)
+	return 0, fail(protocol.CodeInvalid, "invalid command %s", name)
 }
 
 // settle hands the publishes or FINs gathered so far to the broker.
@@ -203,34 +196,6 @@ func (c *conn) flushRepliesLocked() bool {
 	return err == nil
 }
 
-// body reads the size at the start of tail, and returns as much of the body as
-// has arrived, and the length n of both. If n is beyond tail, more must come.
-func (c *conn) body(command string, tail []byte, limit int, code string) (body []byte, n int, err error) {
-	c.cutShort = code
-	if len(tail) < sizeLength {
-		return nil, sizeLength, nil
-	}
-	size := readSize(tail)
-	if size <= 0 || size > limit {
-		return nil, 0, fail(code, "%s body size %d is out of range 1-%d", command, size, limit)
-	}
-	n = sizeLength + size
-	return tail[sizeLength:min(n, len(tail))], n, nil
-}
-
-func readSize(b []byte) int { return int(int32(binary.BigEndian.Uint32(b))) }
-
-func (c *conn) wrongState(command string) error {
-	state := "before SUB"
-	switch c.info.State {
-	case stateSubscribed:
-		state = "after SUB"
-	case stateClosing:
-		state = "after CLS"
-	}
-	return fail(protocol.CodeInvalid, "cannot %s in current state (%s)", command, state)
-}
-
 // arguments yields the words of a command line, split on single spaces.
 type arguments struct {
 	rest []byte
@@ -261,5 +226,8 @@ func parseNumber(word []byte) (n int64, ok bool) {
 	}
 	return n, true
 }
+
+// significant returns the digits of a number above 0 as a number prints.
+func significant(digits []byte) []byte { return bytes.TrimLeft(digits, "0") }
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }

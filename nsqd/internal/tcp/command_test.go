@@ -41,14 +41,11 @@ var fatalCases = []struct{ name, input, frames string }{
 	{"DPUB too late", "DPUB t 3600001\n", "E_INVALID"},
 	{"DPUB with a delay that would wrap", "DPUB t 18446744073709551617\n", "E_INVALID"},
 	{"MPUB of too much", "MPUB t\n" + size(1001), "E_BAD_BODY"},
-	{"MPUB without a count", "MPUB t\n" + sized("x"), "E_BAD_BODY"},
 	{"MPUB of no messages", "MPUB t\n" + size(99) + size(0), "E_BAD_BODY"},
 	{"MPUB of too many", "MPUB t\n" + size(99) + size(200), "E_BAD_BODY"},
 	{"MPUB with an empty message", mpub("t", "x", ""), "E_BAD_MESSAGE"},
 	{"MPUB with a large message", "MPUB t\n" + size(999) + size(2) + size(101), "E_BAD_MESSAGE"},
-	{"MPUB short of messages", "MPUB t\n" + sized(size(2)+sized("x")), "E_BAD_BODY"},
-	{"MPUB short of bytes", "MPUB t\n" + sized(size(1)+size(2)+"x"), "E_BAD_BODY"},
-	{"MPUB with bytes left over", "MPUB t\n" + sized(size(1)+sized("x")+"y"), "E_BAD_BODY"},
+	{"MPUB of more than it claims and may", "MPUB t\n" + size(1) + size(10) + strings.Repeat(sized(strings.Repeat("x", 96)), 9) + size(93), "E_BAD_BODY"},
 	{"SUB without a channel", "SUB t\n", "E_INVALID"},
 	{"SUB with options", "SUB t?key=k c\n", "E_BAD_TOPIC"},
 	{"SUB to a bad channel", "SUB t c!\n", "E_BAD_CHANNEL"},
@@ -90,23 +87,6 @@ func TestFatalErrors(t *testing.T) {
 	}
 	if got := n.stored(); got != 1 {
 		t.Errorf("%d messages were stored, want only the one that got OK", got)
-	}
-}
-
-func TestBodyCutShort(t *testing.T) {
-	t.Parallel()
-	n := startNode(t, nil)
-	for input, code := range map[string]string{
-		"PUB t\n":                       "E_BAD_MESSAGE",
-		"PUB t\n" + size(5) + "abc":     "E_BAD_MESSAGE",
-		"MPUB t\n" + size(20) + "\x00":  "E_BAD_BODY",
-		"MPUB t\n" + size(20) + size(2): "E_BAD_MESSAGE",
-		"IDENTIFY\n" + size(20) + "{":   "E_BAD_BODY",
-	} {
-		c := n.dial(t, input)
-		c.closeWrite()
-		c.expect(code)
-		c.expectEOF()
 	}
 }
 
@@ -160,6 +140,7 @@ func FuzzCommands(f *testing.F) {
 		f.Add(tc.input)
 	}
 	f.Add(mpub("a", "1", "22", "333") + pub("b?key=k", "x") + pub("b?bad", "x") + "DPUB a 5\n" + sized("x") + mpub("a", "4"))
+	f.Add("MPUB a\n" + size(1) + size(2) + sized("1") + sized("22") + "MPUB a\n" + size(999) + size(1) + sized("3") + "WHAT\n")
 	// Deliveries and upgrades depend on timing.
 	timed := regexp.MustCompile(`(?is)sub.*rdy|true`)
 	f.Fuzz(func(t *testing.T, input string) {

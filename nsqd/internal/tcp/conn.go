@@ -40,9 +40,9 @@ type conn struct {
 
 	// These belong to the reading goroutine.
 	inbox    inbox
-	work     *workspace // only while a read is being processed
-	greeted  bool       // the magic has arrived
-	cutShort string     // the error code, if input ends in the current command's body
+	work     *workspace  // only while a read is being processed
+	greeted  bool        // the magic has arrived
+	missing  missingPart // zero unless the current command lacks some of its body
 	target   target
 	mpub     mpubCheck
 	settings settings
@@ -91,8 +91,8 @@ func (c *conn) serve() error {
 			err = context.Cause(c.ctx)
 		}
 		ended := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, errReadTimeout)
-		if ended && c.cutShort != "" {
-			return fail(c.cutShort, "the body was cut short: %v", err)
+		if part := c.missing; ended && part.code != "" {
+			return fail(part.code, "%s failed to read %s", part.command, part.name).because("%v", err)
 		}
 		return err
 	}
@@ -109,10 +109,10 @@ func (c *conn) close(reason error) {
 	}
 	c.logClose(reason)
 
-	frame, failed := errors.AsType[failure](reason)
+	f, failed := errors.AsType[failure](reason)
 	c.writeMu.Lock()
 	if failed {
-		_ = c.writeLocked(protocol.AppendFrame(nil, protocol.FrameError, frame), nil) // there is nobody left to tell
+		_ = c.writeLocked(protocol.AppendFrame(nil, protocol.FrameError, f.frame), nil) // there is nobody left to tell
 	}
 	if c.writeErr == nil {
 		c.watchdog.beginWrite()

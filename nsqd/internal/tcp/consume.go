@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -12,7 +13,7 @@ const finLength = len("FIN ") + protocol.IDLength + len("\n")
 
 func (c *conn) sub(args arguments) error {
 	if c.info.State != stateInit {
-		return c.wrongState("SUB")
+		return wrongState("SUB")
 	}
 	if c.settings.heartbeat == 0 {
 		return fail(protocol.CodeInvalid, "cannot SUB with heartbeats disabled")
@@ -38,8 +39,10 @@ func (c *conn) sub(args arguments) error {
 		SampleRate:    c.info.SampleRate,
 		Locality:      c.locality(),
 	})
-	if err != nil {
-		return fail(protocol.CodeSubFailed, "SUB failed: %v", err)
+	if full, ok := errors.AsType[broker.ConsumerLimitError](err); ok {
+		return fail(protocol.CodeSubFailed, "SUB failed consumers for %s:%s exceeds limit of %d", topic, channel, full.Limit)
+	} else if err != nil {
+		return brokerFailure(protocol.CodeSubFailed, "SUB", err)
 	}
 	c.mu.Lock()
 	c.consumer, c.info.State = consumer, stateSubscribed
@@ -63,15 +66,18 @@ func (c *conn) locality() broker.Locality {
 func (c *conn) rdy(args arguments) error {
 	switch c.info.State {
 	case stateInit:
-		return c.wrongState("RDY")
+		return wrongState("RDY")
 	case stateClosing:
 		return nil
 	}
 	count := int64(1)
 	if word, given := args.next(); given {
 		var ok bool
-		if count, ok = parseNumber(word); !ok || count > int64(c.server.cfg.MaxRdyCount) {
-			return fail(protocol.CodeInvalid, "RDY count %.32q is out of range 0-%d", word, c.server.cfg.MaxRdyCount)
+		if count, ok = parseNumber(word); !ok {
+			return fail(protocol.CodeInvalid, "RDY could not parse count %s", word)
+		}
+		if limit := c.server.cfg.MaxRdyCount; count > int64(limit) {
+			return fail(protocol.CodeInvalid, "RDY count %s out of range 0-%d", significant(word), limit)
 		}
 	}
 	c.consumer.SetReady(int(count))
@@ -80,7 +86,7 @@ func (c *conn) rdy(args arguments) error {
 
 func (c *conn) cls() error {
 	if c.info.State != stateSubscribed {
-		return c.wrongState("CLS")
+		return wrongState("CLS")
 	}
 	c.consumer.SetReady(0)
 	c.mu.Lock()
@@ -112,7 +118,7 @@ func (c *conn) settleFins() {
 	}
 	w.failed = c.consumer.Finish(w.fins, w.failed[:0])
 	for _, i := range w.failed {
-		c.notInFlight(protocol.CodeFinFailed, "FIN", w.fins[i].String())
+		c.notHeld(protocol.CodeFinFailed, "FIN", protocol.AppendID(nil, w.fins[i]))
 		if len(w.replies) >= maxReplies {
 			c.flushReplies()
 		}
@@ -129,7 +135,7 @@ func (c *conn) fin(args arguments) error {
 	if id, ok := protocol.ParseID(word); ok {
 		c.work.fins = append(c.work.fins, id)
 	} else {
-		c.notInFlight(protocol.CodeFinFailed, "FIN", string(word))
+		c.notHeld(protocol.CodeFinFailed, "FIN", word)
 	}
 	return nil
 }
@@ -139,16 +145,13 @@ func (c *conn) req(args arguments) error {
 	if err != nil {
 		return err
 	}
-	delay, ok := args.next()
-	if !ok {
-		return tooFewArguments("REQ")
-	}
+	delay, _ := args.next()
 	ms, ok := parseNumber(delay)
 	if !ok {
-		return fail(protocol.CodeInvalid, "REQ delay %.32q is not a number", delay)
+		return fail(protocol.CodeInvalid, "REQ could not parse timeout %s", delay)
 	}
 	if id, ok := protocol.ParseID(word); !ok || !c.consumer.Requeue(id, millis(ms)) {
-		c.notInFlight(protocol.CodeReqFailed, "REQ", string(word))
+		c.notHeld(protocol.CodeReqFailed, "REQ", word)
 	}
 	return nil
 }
@@ -159,7 +162,7 @@ func (c *conn) touch(args arguments) error {
 		return err
 	}
 	if id, ok := protocol.ParseID(word); !ok || !c.consumer.Touch(id) {
-		c.notInFlight(protocol.CodeTouchFailed, "TOUCH", string(word))
+		c.notHeld(protocol.CodeTouchFailed, "TOUCH", word)
 	}
 	return nil
 }
@@ -168,18 +171,23 @@ func (c *conn) touch(args arguments) error {
 // are opaque, so one of the right length is at worst not in flight.
 func (c *conn) idArgument(command string, args *arguments) ([]byte, error) {
 	if c.info.State == stateInit {
-		return nil, c.wrongState(command)
+		return nil, wrongState(command)
 	}
 	word, ok := args.next()
-	if !ok {
+	if !ok || command == "REQ" && !args.more {
 		return nil, tooFewArguments(command)
 	}
 	if len(word) != protocol.IDLength {
-		return nil, fail(protocol.CodeInvalid, "%s message id %.32q is not %d bytes long", command, word, protocol.IDLength)
+		return nil, fail(protocol.CodeInvalid, "invalid message ID").because("%s %q: want %d bytes", command, word, protocol.IDLength)
 	}
 	return word, nil
 }
 
-func (c *conn) notInFlight(code, command, id string) {
-	c.refuse(code, fmt.Sprintf("%s %q failed: the message is not in flight on this connection", command, id))
+// notHeld answers a command that names a message which this client does not hold.
+func (c *conn) notHeld(code, command string, word []byte) {
+	reason := "ID not in flight"
+	if id, ok := protocol.ParseID(word); ok && c.consumer.InFlight(id) {
+		reason = "client does not own message"
+	}
+	c.refuse(code, fmt.Sprintf("%s %s failed %s", command, word, reason))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -20,20 +21,54 @@ var (
 // IDENTIFY can put another in its place.
 var errUpgrade = errors.New("upgrade requested")
 
-// A failure ends a connection with an error frame, whose data it is: a code,
-// then a space and a sentence.
-type failure string
+// A failure ends a connection with an error frame. Where NSQ has the same
+// error, the frame has NSQ's very bytes, since clients compare them.
+type failure struct {
+	frame  string // a code, then a space and a sentence
+	detail string // what only the log is told
+}
 
-func (f failure) Error() string { return string(f) }
+// Error shortens the frame, which may repeat a whole line from the client.
+func (f failure) Error() string {
+	if f.detail == "" {
+		return fmt.Sprintf("%.200s", f.frame)
+	}
+	return fmt.Sprintf("%.200s: %.200s", f.frame, f.detail)
+}
 
-func fail(code, format string, args ...any) error {
-	return failure(code + " " + fmt.Sprintf(format, args...))
+func fail(code, format string, args ...any) failure {
+	return failure{frame: code + " " + fmt.Sprintf(format, args...)}
+}
+
+// because adds the detail for the log.
+func (f failure) because(format string, args ...any) failure {
+	f.detail = fmt.Sprintf(format, args...)
+	return f
+}
+
+func wrongState(command string) error {
+	return fail(protocol.CodeInvalid, "cannot %s in current state", command)
 }
 
 func tooFewArguments(command string) error {
-	return fail(protocol.CodeInvalid, "%s has too few arguments", command)
+	switch command {
+	case "FIN", "REQ", "TOUCH":
+		return fail(protocol.CodeInvalid, "%s insufficient number of params", command)
+	}
+	return fail(protocol.CodeInvalid, "%s insufficient number of parameters", command)
 }
 
 func badName(code, command, kind, name string) error {
-	return fail(code, "%s %s name %.80q is not valid: use %s", command, kind, name, protocol.NameRule)
+	if command == "MPUB" {
+		command = code + " MPUB" // NSQ says the code twice
+	}
+	return fail(code, "%s %s name %q is not valid", command, kind, name).because("use %s", protocol.NameRule)
+}
+
+// brokerFailure is the failure of a command that the broker refused.
+func brokerFailure(code, command string, err error) error {
+	if errors.Is(err, broker.ErrClosed) {
+		return fail(code, "%s failed exiting", command).because("%v", err)
+	}
+	return fail(code, "%s failed %v", command, err)
 }

@@ -36,6 +36,7 @@ type settings struct {
 	bufferSize    int64
 	bufferTimeout time.Duration
 	metadata      bool
+	keepOpen      bool           // after a publish is refused with one of Millrace's own codes
 	upgrade       *identifyReply // granted, and about to be carried out
 }
 
@@ -52,7 +53,7 @@ type identifyRequest struct {
 	OutputBufferSize    int64  `json:"output_buffer_size"`
 	OutputBufferTimeout int64  `json:"output_buffer_timeout"`
 	MsgTimeout          int64  `json:"msg_timeout"`
-	SampleRate          int64  `json:"sample_rate"`
+	SampleRate          int32  `json:"sample_rate"`
 	TLS                 bool   `json:"tls_v1"`
 	Snappy              bool   `json:"snappy"`
 	Deflate             bool   `json:"deflate"`
@@ -60,6 +61,7 @@ type identifyRequest struct {
 	Region              string `json:"topology_region"`
 	Zone                string `json:"topology_zone"`
 	Metadata            bool   `json:"metadata"`
+	KeepOpen            bool   `json:"keep_open"`
 }
 
 type identifyReply struct {
@@ -72,7 +74,7 @@ type identifyReply struct {
 	DeflateLevel        int    `json:"deflate_level"`
 	MaxDeflateLevel     int    `json:"max_deflate_level"`
 	Snappy              bool   `json:"snappy"`
-	SampleRate          int64  `json:"sample_rate"`
+	SampleRate          int32  `json:"sample_rate"`
 	AuthRequired        bool   `json:"auth_required"`
 	OutputBufferSize    int64  `json:"output_buffer_size"`
 	OutputBufferTimeout int64  `json:"output_buffer_timeout"`
@@ -80,19 +82,20 @@ type identifyReply struct {
 	Zone                string `json:"topology_zone"`
 	MillraceVersion     string `json:"millrace_version"`
 	Metadata            bool   `json:"metadata"`
+	KeepOpen            bool   `json:"keep_open"`
 }
 
 func (c *conn) identify(tail []byte) (int, error) {
 	if c.info.State != stateInit {
-		return 0, c.wrongState("IDENTIFY")
+		return 0, wrongState("IDENTIFY")
 	}
-	body, n, err := c.body("IDENTIFY", tail, c.server.cfg.MaxBodySize, protocol.CodeBadBody)
+	body, n, err := c.body("IDENTIFY", &commandBody, tail, c.server.cfg.MaxBodySize)
 	if err != nil || n > len(tail) {
 		return n, err
 	}
 	var req identifyRequest
 	if err := json.Unmarshal(body, &req); err != nil {
-		return n, fail(protocol.CodeBadBody, "IDENTIFY body is not valid: %.200s", err)
+		return n, fail(protocol.CodeBadBody, "IDENTIFY failed to decode JSON body").because("%v", err)
 	}
 	if err := req.check(&c.server.cfg); err != nil {
 		return n, err
@@ -125,15 +128,16 @@ func (r *identifyRequest) check(cfg *Config) error {
 		value, min, max int64
 		mayBeOff        bool
 	}{
-		{"heartbeat_interval", r.HeartbeatInterval, minTimeout.Milliseconds(), cfg.MaxHeartbeatInterval.Milliseconds(), true},
-		{"output_buffer_size", r.OutputBufferSize, minBufferSize, int64(cfg.MaxOutputBufferSize), true},
-		{"output_buffer_timeout", r.OutputBufferTimeout, cfg.MinOutputBufferTimeout.Milliseconds(), cfg.MaxOutputBufferTimeout.Milliseconds(), true},
-		{"msg_timeout", r.MsgTimeout, minTimeout.Milliseconds(), cfg.MaxMsgTimeout.Milliseconds(), false},
-		{"sample_rate", r.SampleRate, 0, maxSampleRate, false},
+		{"heartbeat interval", r.HeartbeatInterval, minTimeout.Milliseconds(), cfg.MaxHeartbeatInterval.Milliseconds(), true},
+		{"output buffer timeout", r.OutputBufferTimeout, cfg.MinOutputBufferTimeout.Milliseconds(), cfg.MaxOutputBufferTimeout.Milliseconds(), true},
+		{"output buffer size", r.OutputBufferSize, minBufferSize, int64(cfg.MaxOutputBufferSize), true},
+		{"sample rate", int64(r.SampleRate), 0, maxSampleRate, false},
+		{"msg timeout", r.MsgTimeout, minTimeout.Milliseconds(), cfg.MaxMsgTimeout.Milliseconds(), false},
 	} {
 		special := field.value == 0 || field.value == off && field.mayBeOff
 		if !special && (field.value < field.min || field.value > field.max) {
-			return fail(protocol.CodeBadBody, "IDENTIFY %s %d is out of range %d-%d", field.name, field.value, field.min, field.max)
+			return fail(protocol.CodeBadBody, "IDENTIFY %s (%d) is invalid", field.name, field.value).
+				because("want %d to %d", field.min, field.max)
 		}
 	}
 	return nil
@@ -150,6 +154,7 @@ func (c *conn) apply(r *identifyRequest) {
 	}
 	s.msgTimeout = cmp.Or(millis(r.MsgTimeout), s.msgTimeout)
 	s.metadata = r.Metadata || strings.Contains(r.UserAgent, "+metadata")
+	s.keepOpen = r.KeepOpen || strings.Contains(r.UserAgent, protocol.GoNSQAgent)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -188,6 +193,7 @@ func (c *conn) negotiate(r *identifyRequest) *identifyReply {
 		Zone:                cfg.Zone,
 		MillraceVersion:     version.Millrace,
 		Metadata:            c.settings.metadata,
+		KeepOpen:            c.settings.keepOpen,
 	}
 	if reply.Deflate && r.DeflateLevel > 0 {
 		reply.DeflateLevel = r.DeflateLevel
@@ -241,7 +247,7 @@ func (c *conn) startTLSLocked(s *stream, early []byte) error {
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
 	if err := s.startTLS(ctx, c.server.cfg.TLS, early); err != nil {
-		return fail(protocol.CodeIdentifyFailed, "TLS handshake failed: %v", err)
+		return fail(protocol.CodeIdentifyFailed, "IDENTIFY failed %v", err)
 	}
 	state := s.tls.ConnectionState()
 	c.mu.Lock()
@@ -255,7 +261,7 @@ func (c *conn) startCompressionLocked(s *stream, reply *identifyReply, early []b
 	if reply.Snappy {
 		s.startSnappy(r)
 	} else if err := s.startDeflate(r, reply.DeflateLevel); err != nil {
-		return fail(protocol.CodeIdentifyFailed, "deflate failed: %v", err)
+		return fail(protocol.CodeIdentifyFailed, "IDENTIFY failed %v", err)
 	}
 	c.mu.Lock()
 	c.info.Snappy, c.info.Deflate = reply.Snappy, reply.Deflate

@@ -3,9 +3,13 @@ package tcp
 import (
 	"bytes"
 	"crypto/tls"
+	"encoding/binary"
 	"encoding/json"
+	"hash/crc32"
 	"io"
 	"log"
+	"math/bits"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -102,6 +106,24 @@ func TestTLSRequired(t *testing.T) {
 	if got := n.stored(); got != 1 {
 		t.Errorf("%d messages were stored, want only the one sent inside TLS", got)
 	}
+}
+
+// Some encoders compress a block even if that makes it longer.
+func TestSnappyChunkMayOutgrowItsBlock(t *testing.T) {
+	t.Parallel()
+	body := strings.Repeat("x", snappyBlock-len(pub("t", "")))
+	block := []byte(pub("t", body))
+	checksum := bits.RotateLeft32(crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)), -15) + 0xa282ead8
+	chunk := binary.AppendUvarint(binary.LittleEndian.AppendUint32(nil, checksum), snappyBlock)
+	for literal := range slices.Chunk(block, 6) { // a tag for every 6 bytes is snappy's worst case
+		chunk = append(append(chunk, byte(len(literal)-1)<<2), literal...)
+	}
+	header := binary.LittleEndian.AppendUint32([]byte("\xff\x06\x00\x00sNaPpY"), uint32(len(chunk))<<8)
+
+	c := startNode(t, nil).dial(t, identify(`{"feature_negotiation":true,"snappy":true}`), string(header), string(chunk))
+	c.expect("{")
+	c.Conn = readFrom{c.Conn, s2.NewReader(c.Conn)}
+	c.expect("OK", "OK")
 }
 
 // pynsq starts a new snappy stream for each command.

@@ -14,7 +14,7 @@ const (
 type inbox struct {
 	buf      *buffer
 	len      int
-	need     int   // the length of the first command, as far as it is known
+	need     int   // the likely length of the first command, which is more than len
 	usual    int   // a size that suits this client's recent traffic
 	received int64 // over the connection's life
 }
@@ -57,8 +57,7 @@ func (in *inbox) add(n int) {
 	}
 }
 
-// consume drops the first n bytes. The command after them is need bytes long,
-// or longer.
+// consume drops the first n bytes. The command after them is about need bytes long.
 func (in *inbox) consume(n, need int) {
 	in.need = need
 	if n > 0 {

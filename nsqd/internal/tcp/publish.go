@@ -2,7 +2,6 @@ package tcp
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -49,24 +48,28 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 	}
 	p := broker.Publish{Count: 1}
 	var n int
+	if v != verbMPub {
+		if p.Body, n, err = c.body(v.name, &messageBody, tail, c.server.cfg.MaxMsgSize); err != nil || n > len(tail) {
+			return n, err
+		}
+	}
+	// As in NSQ, an MPUB is authorized before its body is read, and the others after.
+	if c.mpub == (mpubCheck{}) {
+		if err := c.authorizePublish(v); err != nil {
+			return n, err
+		}
+	}
 	if v == verbMPub {
-		p.Count, p.Bodies, n, err = c.mpubBody(tail)
-	} else {
-		p.Body, n, err = c.body(v.name, tail, c.server.cfg.MaxMsgSize, protocol.CodeBadMessage)
-	}
-	if err != nil || n > len(tail) {
-		return n, err
-	}
-	if err := c.authorizePublish(v); err != nil {
-		return n, err
+		if p.Count, p.Bodies, n, err = c.mpubBody(tail); err != nil || n > len(tail) {
+			return n, err
+		}
 	}
 	c.settleFins()
 	if p.Options, err = c.target.optionsWith(delay); err != nil {
 		if earlier := c.settlePublishes(); earlier != nil {
 			return n, earlier
 		}
-		c.refuse(protocol.CodeBadOption, err.Error())
-		return n, nil
+		return n, c.refusePublish(protocol.CodeBadOption, err)
 	}
 	c.work.publishes = append(c.work.publishes, p)
 	c.work.verbs = append(c.work.verbs, v)
@@ -92,8 +95,11 @@ func (c *conn) publishArguments(v *verb, args arguments) (time.Duration, error) 
 	}
 	word, _ := args.next()
 	ms, ok := parseNumber(word)
-	if limit := c.server.cfg.MaxDeferTimeout.Milliseconds(); !ok || ms > limit {
-		return 0, fail(protocol.CodeInvalid, "DPUB delay %.32q is out of range 0-%d", word, limit)
+	if !ok {
+		return 0, fail(protocol.CodeInvalid, "DPUB could not parse timeout %s", word)
+	}
+	if limit := c.server.cfg.MaxDeferTimeout.Milliseconds(); ms > limit {
+		return 0, fail(protocol.CodeInvalid, "DPUB timeout %s out of range 0-%d", significant(word), limit)
 	}
 	return millis(ms), nil
 }
@@ -139,93 +145,59 @@ func (t *target) optionsWith(delay time.Duration) (*broker.PublishOptions, error
 	return t.deferred, nil
 }
 
-// An mpubCheck is how far the body of an incomplete MPUB has been checked, so
-// that a fault is reported when it arrives and no byte is checked twice.
-type mpubCheck struct{ offset, messages int }
-
-// mpubBody is [conn.body] for MPUB. It returns the messages without their count.
-func (c *conn) mpubBody(tail []byte) (count int, bodies []byte, n int, err error) {
-	cfg := &c.server.cfg
-	body, n, err := c.body("MPUB", tail, cfg.MaxBodySize, protocol.CodeBadBody)
-	if err != nil || len(body) < sizeLength && n > len(tail) {
-		return 0, nil, n, err
-	}
-	if len(body) < sizeLength {
-		return 0, nil, n, fail(protocol.CodeBadBody, "MPUB body is too short to hold a message count")
-	}
-	count = readSize(body)
-	if limit := (cfg.MaxBodySize - sizeLength) / (sizeLength + 1); count <= 0 || count > limit {
-		return 0, nil, n, fail(protocol.CodeBadBody, "MPUB message count %d is out of range 1-%d", count, limit)
-	}
-	c.cutShort = protocol.CodeBadMessage
-	bodies, total := body[sizeLength:], n-2*sizeLength
-	at := c.mpub
-	for at.messages < count && at.offset+sizeLength <= len(bodies) {
-		size := readSize(bodies[at.offset:])
-		if size <= 0 || size > cfg.MaxMsgSize {
-			return 0, nil, n, fail(protocol.CodeBadMessage,
-				"MPUB message %d has size %d, out of range 1-%d", at.messages, size, cfg.MaxMsgSize)
-		}
-		at.offset += sizeLength + size
-		at.messages++
-	}
-	switch {
-	case at.offset > total || at.messages < count && at.offset+sizeLength > total:
-		err = fail(protocol.CodeBadBody, "MPUB body of %d bytes is too short for its %d messages", total+sizeLength, count)
-	case at.messages == count && at.offset < total:
-		err = fail(protocol.CodeBadBody, "MPUB body has %d bytes after its last message", total-at.offset)
-	case n > len(tail):
-		c.mpub = at
-	default:
-		c.mpub = mpubCheck{}
-	}
-	return count, bodies, n, err
-}
-
-// settlePublishes stores the batch and answers it.
+// settlePublishes stores the batch and answers it, both only as far as the
+// first error that ends the connection.
 func (c *conn) settlePublishes() error {
 	w := c.work
 	if len(w.publishes) == 0 {
 		return nil
 	}
-	c.server.cfg.Broker.Publish(c.target.topic, w.publishes)
-	c.countPublished(w.publishes)
-	err := c.answerPublishes(w.publishes, w.verbs)
+	fatal := func(error) bool { return true }
+	if c.settings.keepOpen {
+		fatal = func(err error) bool { return refusalCode(err) == "" }
+	}
+	c.server.cfg.Broker.PublishUntil(c.target.topic, w.publishes, fatal)
+	answered, err := c.answerPublishes(w.publishes, w.verbs)
+	c.countPublished(w.publishes[:answered])
 	clear(w.publishes) // they point into the inbox
 	w.publishes, w.verbs = w.publishes[:0], w.verbs[:0]
 	return err
 }
 
-// answerPublishes answers a batch up to its first fatal error. If a later
-// publish was stored all the same, it answers them all before it gives up.
-func (c *conn) answerPublishes(batch []broker.Publish, verbs []*verb) (fatal error) {
-	last := len(batch) - 1
-	for last >= 0 && batch[last].Err != nil {
-		last--
-	}
+// answerPublishes answers a batch up to its first fatal error, which it returns.
+func (c *conn) answerPublishes(batch []broker.Publish, verbs []*verb) (answered int, fatal error) {
 	for i := range batch {
-		err := batch[i].Err
-		if err == nil {
+		switch err := batch[i].Err; {
+		case err == nil:
 			c.reply(protocol.OK)
-			continue
+		case errors.Is(err, broker.ErrUnknownOutcome):
+			fatal = err // neither OK nor an error would be true
+		case refusalCode(err) != "":
+			fatal = c.refusePublish(refusalCode(err), err)
+		default:
+			fatal = brokerFailure(verbs[i].failed, verbs[i].name, err)
 		}
-		if errors.Is(err, broker.ErrUnknownOutcome) {
-			return err // neither OK nor an error would be true
+		if fatal != nil {
+			return i, fatal
 		}
-		if code := refusalCode(err); code != "" {
-			c.refuse(code, err.Error())
-			continue
-		}
-		if i > last && fatal == nil {
-			return fail(verbs[i].failed, "%s failed: %v", verbs[i].name, err)
-		}
-		c.refuse(verbs[i].failed, fmt.Sprintf("%s failed: %v", verbs[i].name, err))
-		fatal = err
 	}
-	return fatal
+	return len(batch), nil
 }
 
-// refusalCode returns the code of an error that leaves the connection open.
+// refusePublish answers with one of Millrace's own codes, or returns it as the
+// failure that ends the connection.
+//
+// In NSQ no answer follows a publish's error, and clients rely on that: pynsq
+// fails all its waiting publishes, and would credit their answers to later ones.
+func (c *conn) refusePublish(code string, cause error) error {
+	if !c.settings.keepOpen {
+		return fail(code, "%v", cause)
+	}
+	c.refuse(code, cause.Error())
+	return nil
+}
+
+// refusalCode returns Millrace's own code for err, if it has one.
 func refusalCode(err error) string {
 	switch {
 	case errors.Is(err, broker.ErrTopicFull):

@@ -16,11 +16,11 @@ import (
 func TestNewErrorsKeepOrderAndConnection(t *testing.T) {
 	t.Parallel()
 	n := startNode(t, nil)
-	c := n.dial(t,
+	c := n.dial(t, identify(`{"keep_open":true}`),
 		pub("t", "1"), pub("t?kye=a", "x"), pub("t?dedup=d", "2"), pub("t?dedup=d", "x"),
 		pub("t?mandatory=1", "x"), mpub("u?defer=5", "3", "4"), pub("t?commit=none", "x"),
 		"DPUB t?defer=1 1\n"+sized("x"), pub("t?commit=a&abort=a", "x"), pub("t?", "5"))
-	c.expect("OK", `E_BAD_OPTION option "kye"`, "OK", "OK",
+	c.expect("OK", "OK", `E_BAD_OPTION option "kye"`, "OK", "OK",
 		"E_NO_ROUTE", "OK", "E_NO_TRANSACTION", `E_BAD_OPTION option "defer"`, "E_BAD_OPTION", "OK")
 	if got := n.stored(); got != 5 {
 		t.Errorf("%d messages were stored, want 5", got)

@@ -3,8 +3,9 @@
 // Invariants:
 //   - Commands take effect in order, and each publish gets exactly one answer,
 //     in order. A producer is sent nothing else but heartbeats.
-//   - Every whole command that arrives before EOF is carried out, even if its
-//     answer can no longer be written.
+//   - Nothing is carried out or answered behind an error that ends the connection.
+//   - Every other whole command that arrives before EOF is carried out, even if
+//     its answer can no longer be written.
 //   - A connection's memory follows the bytes it has sent, never a size that it
 //     claims. An idle one has one goroutine, one timer and no buffer.
 //

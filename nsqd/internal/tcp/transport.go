@@ -15,6 +15,9 @@ import (
 const (
 	// snappyBlock is the most that one chunk of a snappy stream may hold.
 	snappyBlock = 64 << 10
+	// snappyChunk is the most that a snappy encoder may make of such a block.
+	// s2's reader allows a chunk only what its own encoder would need.
+	snappyChunk = 32 + snappyBlock + snappyBlock/6
 	// corkSize is how much TLS or compressed output is gathered for one write.
 	corkSize = 64 << 10
 )
@@ -129,7 +132,7 @@ func (s *stream) startTLS(ctx context.Context, config *tls.Config, early []byte)
 // startSnappy compresses both directions. r stands in for the current reader.
 func (s *stream) startSnappy(r io.Reader) {
 	s.compressor = s2.NewWriter(s.w, s2.WriterSnappyCompat(), s2.WriterConcurrency(1))
-	s.r = s2.NewReader(bufio.NewReader(r), s2.ReaderMaxBlockSize(snappyBlock), s2.ReaderAllocBlock(1<<10))
+	s.r = s2.NewReader(bufio.NewReader(r), s2.ReaderMaxBlockSize(snappyChunk), s2.ReaderAllocBlock(1<<10))
 	s.w = s.compressor
 }
 
