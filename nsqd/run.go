@@ -119,6 +119,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		// A publish may be waiting for a lookupd that never answers.
 		impatience := time.AfterFunc(lookupGrace, func() { _ = d.leave() }) // release reports the error
 		defer impatience.Stop()
+		b.Stopping()
 		server.Close()
 		return nil
 	})

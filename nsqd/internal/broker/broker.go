@@ -74,6 +74,7 @@ type Broker struct {
 	policies atomic.Pointer[policy.Set]
 	settled  atomic.Bool
 	draining atomic.Bool
+	stopping atomic.Bool
 	holderID atomic.Uint64
 
 	mu      sync.RWMutex

@@ -29,6 +29,7 @@ var commands = map[string]command{
 	"kill":      quiet(func(s *script, _ []string) { s.die(s.fs.Kill()) }),
 	"powercut":  quiet(func(s *script, _ []string) { s.die(s.fs.Crash(0)) }),
 	"draining":  quiet(func(s *script, a []string) { s.SetDraining(a[0] == "on") }),
+	"stopping":  quiet(func(s *script, _ []string) { s.Stopping() }),
 	"health":    func(s *script, _ []string) string { return result(s.Ready()) },
 	"errors":    func(s *script, _ []string) string { return result(nil, strings.Count(s.log.String(), "level=ERROR")) },
 	"unsettled": quiet(func(s *script, _ []string) { s.cluster.unsettled = true }),
@@ -91,6 +92,9 @@ var commands = map[string]command{
 	"fin":     func(s *script, a []string) string { return held(s.clients[a[0]].Finish(s.idsOf(a[1:]), nil) == nil) },
 	"req": func(s *script, a []string) string {
 		return held(s.clients[a[0]].Requeue(s.ids[a[1]], s.duration(a[2])))
+	},
+	"refuse": func(s *script, a []string) string { // BODY...: requeue each at once
+		return held(!slices.ContainsFunc(s.idsOf(a[1:]), func(id protocol.ID) bool { return !s.clients[a[0]].Requeue(id, 0) }))
 	},
 	"touch": func(s *script, a []string) string { return held(s.clients[a[0]].Touch(s.ids[a[1]])) },
 	"drain": (*script).drain, // PLACE: a passing client finishes all that it can get

@@ -127,6 +127,7 @@ func (c *Channel) join(o ConsumerOptions, client bool) *Consumer {
 // caller holds mu.
 func (c *Channel) leave(k *Consumer) {
 	k.left = true
+	k.holder.Leave()
 	k.returnGrant()
 	c.enlist(k)
 	c.present--
@@ -143,7 +144,7 @@ func (k *Consumer) returnGrant() {
 
 // free returns how many more messages k may hold. The caller holds mu.
 func (k *Consumer) free() int {
-	if k.left {
+	if k.left || k.holder.Isolated() {
 		return 0
 	}
 	return max(k.ready-k.holder.Held(), 0)
@@ -276,7 +277,7 @@ func (k *Consumer) Close() {
 		c.leave(k)
 		if !k.client {
 			c.pulledAt = now
-		} else if c.policy.RequeueOnDisconnect {
+		} else if c.policy.RequeueOnDisconnect && !c.topic.broker.stopping.Load() {
 			c.queue.Release(&k.holder, now, false)
 		}
 	}
@@ -288,6 +289,10 @@ func (k *Consumer) Close() {
 		}
 	}
 }
+
+// Stopping says that the node is about to close its connections, which is no
+// failure of the messages that they hold.
+func (b *Broker) Stopping() { b.stopping.Store(true) }
 
 // Counts returns the consumer's figures.
 func (k *Consumer) Counts() ConsumerCounts {

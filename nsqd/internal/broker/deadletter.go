@@ -35,7 +35,6 @@ var causes = map[queue.Cause]string{
 	queue.Requeued:     "requeued",
 	queue.TimedOut:     "timed_out",
 	queue.Disconnected: "disconnected",
-	queue.Restarted:    "no_attempts_left",
 }
 
 // causeHops is that of a message that has been forwarded maxHops times.

@@ -107,17 +107,20 @@ func (c *Channel) dispatch(now int64) {
 // serve grants each consumer in l an equal share of what is ready, and reports
 // whether there may be more for others.
 func (c *Channel) serve(l *line, now int64) bool {
-	for l.len > 0 {
+	for next := l.head; next != nil; {
+		k := next
+		next = k.next
 		available := min(c.queue.Counts().Ready, c.allowance(now))
 		if available == 0 {
 			return false
 		}
-		k := l.head
 		share := min((available+l.len-1)/l.len, k.free(), k.grantLimit)
 		held := k.holder.Held()
 		k.grant = c.queue.Take(&k.holder, share, now, int64(k.timeout()), k.grant)
 		taken := k.holder.Held() - held
-		if taken == 0 {
+		if taken == 0 && c.queue.Suspects() > 0 {
+			continue // k must first answer what it was sent
+		} else if taken == 0 {
 			return false // the channel's order holds the rest back
 		}
 		if c.limiter != nil {

@@ -160,8 +160,10 @@ func TestRedriveSaysHowManyFitted(t *testing.T) {
 		for _, body := range []string{"a", "b", "c"} {
 			n.want("POST /pub?topic=t&h.pad="+strings.Repeat("x", 1000), body, 200)
 		}
-		n.messages(pullC+"&max=3", "a", "b", "c")
-		time.Sleep(2 * time.Minute) // they time out, and die
+		for _, body := range []string{"a", "b", "c"} {
+			n.messages(pullC, body)
+			time.Sleep(2 * time.Minute) // it times out, and dies
+		}
 
 		n.setPolicies(once, [3]string{"t", "", `{"max_bytes":2700}`})
 		n.want("POST /channel/redrive"+onC, "", 507, "TOPIC_FULL", "2 redriven, and the rest stay in t.c.dead")

@@ -27,9 +27,6 @@ const (
 	TimedOut
 	// Disconnected means that its holder was released.
 	Disconnected
-	// Restarted means that it was found with no attempt left: when it was
-	// loaded or added, or when MaxAttempts changed.
-	Restarted
 )
 
 // An Item describes one message.
@@ -48,7 +45,7 @@ type Counts struct{ Ready, InFlight, Deferred, Dying int }
 // Counts returns the number of messages in each state.
 func (q *Queue) Counts() Counts {
 	return Counts{
-		Ready:    q.ready.fresh.Len() + q.ready.retry.Len(),
+		Ready:    q.ready.fresh.Len() + q.ready.retry.Len() + q.ready.suspect.Len(),
 		InFlight: q.leases.held,
 		Deferred: q.notes.deferred,
 		Dying:    q.dying.Len(),

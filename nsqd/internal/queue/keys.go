@@ -10,9 +10,10 @@ const MaxLookAhead = 16384
 type role uint8
 
 const (
-	roleNone  role = iota // finished, or published with a delay and not yet due
-	roleBusy              // in flight, dying or a deferred retry: it blocks its key
-	roleRetry             // ready, and ahead of the fresh ones
+	roleNone    role = iota // finished, or published with a delay and not yet due
+	roleBusy                // in flight, dying or a deferred retry: it blocks its key
+	roleRetry               // ready, and ahead of the fresh ones
+	roleSuspect             // as roleRetry, but it goes alone
 	roleFresh
 )
 
@@ -22,6 +23,8 @@ func (n note) role() role {
 		return roleNone
 	case n.due != 0 || n.cause != 0:
 		return roleBusy
+	case n.suspect:
+		return roleSuspect
 	}
 	return roleRetry
 }
@@ -40,7 +43,9 @@ func (l *lane) head(heads *readySets) (uint64, *seqset.Set) {
 	if l.busy > 0 {
 		return 0, nil
 	}
-	if seq, ok := l.ready.retry.Min(); ok {
+	if seq, set := l.ready.oldestRetry(); set == &l.ready.suspect {
+		return seq, &heads.suspect
+	} else if set != nil {
 		return seq, &heads.retry
 	}
 	if seq, ok := l.ready.fresh.Min(); ok {
@@ -73,7 +78,7 @@ type keyOrder struct {
 func newKeyOrder(q *Queue) *keyOrder {
 	k := &keyOrder{ahead: *q.ready.fresh.Clone(), urgent: *q.ready.retry.Clone()}
 	for seq, n := range q.notes.between(0, q.cursor) {
-		if n.role() == roleBusy {
+		if n.role() != roleNone {
 			k.urgent.Add(seq, seq+1)
 		}
 	}
@@ -91,6 +96,8 @@ func (k *keyOrder) catchUp(q *Queue) bool {
 		r := roleBusy
 		if q.ready.retry.Has(seq) {
 			r = roleRetry
+		} else if q.ready.suspect.Has(seq) {
+			r = roleSuspect
 		}
 		if !k.learn(seq, r, q.rules.KeyOf) {
 			return false
@@ -173,8 +180,8 @@ func (k *keyOrder) recast(seq uint64, m member, r role) {
 	switch m.role {
 	case roleBusy:
 		l.busy--
-	case roleRetry:
-		l.ready.retry.Remove(seq, seq+1)
+	case roleRetry, roleSuspect:
+		l.ready.of(m.role).Remove(seq, seq+1)
 	case roleFresh:
 		l.ready.fresh.Remove(seq, seq+1)
 		k.fresh--
@@ -182,8 +189,8 @@ func (k *keyOrder) recast(seq uint64, m member, r role) {
 	switch r {
 	case roleBusy:
 		l.busy++
-	case roleRetry:
-		l.ready.retry.Add(seq, seq+1)
+	case roleRetry, roleSuspect:
+		l.ready.of(r).Add(seq, seq+1)
 	case roleFresh:
 		l.ready.fresh.Add(seq, seq+1)
 		k.fresh++

@@ -48,6 +48,7 @@ type Holder struct {
 	held        int
 	first, last *lease // by deadline
 	timer       timer[*Holder]
+	conduct
 }
 
 // Held returns the number of messages in flight to h.

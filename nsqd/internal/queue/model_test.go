@@ -13,6 +13,7 @@ type message struct {
 	Item
 	sent  int64
 	spent bool
+	alone bool // its holder has had nothing else since it was sent
 	retry bool // it goes before the fresh ones of its key
 }
 
@@ -100,9 +101,10 @@ func (m *model) sorted() []*message {
 }
 
 // wait puts a message that is not in flight into the state that it belongs in.
+// The cause is 0 unless its last failure was its own.
 func (m *model) wait(seq uint64, attempts uint16, due int64, cause Cause) {
 	it := Item{Seq: seq, Attempts: attempts}
-	if limit := m.rules.MaxAttempts; limit > 0 && int(attempts) >= limit {
+	if limit := m.rules.MaxAttempts; limit > 0 && int(attempts) >= limit && cause != 0 {
 		it.State, it.Cause = Dying, cause
 	} else if due != 0 {
 		it.State, it.Until = Deferred, due
@@ -130,9 +132,9 @@ func (m *model) addTo(q *Queue, old map[uint64]*message) {
 	q.AddWith(first, m.cursor, due, attempts)
 	for seq := first; seq < m.cursor; seq++ {
 		if msg := old[seq]; msg != nil && msg.State == Deferred {
-			m.wait(seq, attempts, msg.Until, Restarted)
+			m.wait(seq, attempts, msg.Until, 0)
 		} else {
-			m.wait(seq, attempts, due, Restarted)
+			m.wait(seq, attempts, due, 0)
 		}
 	}
 }
@@ -169,6 +171,7 @@ func (m *model) take(h *Holder) {
 	limit, timeout := m.rng.IntN(7), 10+m.rng.Int64N(30)
 	fresh, retries := m.offered()
 	want := min(limit, len(fresh)+len(retries))
+	isolating := m.q.Suspects() > 0 || h.Isolated()
 	runs := m.q.Take(h, limit, m.now, timeout, nil)
 	var taken []*message
 	for _, r := range runs {
@@ -181,14 +184,22 @@ func (m *model) take(h *Holder) {
 				m.Fatalf("took %d out of turn: offered %v and retries %v", seq, fresh, retries)
 			}
 			msg := m.msgs[seq]
-			if r.Attempts != msg.Attempts+1 {
+			if r.Attempts != min(msg.Attempts+1, m.rules.lastAttempt()) {
 				m.Fatalf("took %+v as attempt %d", msg, r.Attempts)
+			}
+			if m.rules.exhausted(msg.Attempts) && h.Held() != 1 {
+				m.Fatalf("took %+v, which has no attempt left, in company", msg)
 			}
 			*msg = message{Item: Item{seq, InFlight, r.Attempts, 0, h, m.now + timeout}, sent: m.now, spent: m.rules.AtMostOnce}
 			taken = append(taken, msg)
 		}
 	}
-	if len(taken) != want {
+	for _, msg := range m.msgs {
+		if msg.Holder == h && len(taken) > 0 {
+			msg.alone = h.Held() == 1
+		}
+	}
+	if len(taken) > want || len(taken) < want && !isolating {
 		m.Fatalf("took %v, want %d messages", runs, want)
 	}
 	if m.rng.IntN(8) == 0 {
@@ -255,12 +266,22 @@ func (m *model) fail(msg *message, delay int64, cause Cause) {
 	if delay = max(delay, backoff); delay > 0 {
 		due = m.now + delay
 	}
+	// Whether silence counts depends on the holder's past, which has its own
+	// tests. Here it must only never count against a message in company.
+	it, _ := m.q.Lookup(msg.Seq)
+	if ignored := cause == TimedOut && msg.Holder.answered > msg.sent; cause != Requeued && (it.State != Dying || !msg.alone && !ignored) {
+		cause = 0
+	}
 	m.wait(msg.Seq, msg.Attempts, due, cause)
 }
 
 func (m *model) refund(msg *message) {
-	m.wait(msg.Seq, msg.Attempts-1, 0, Disconnected)
-	m.msgs[msg.Seq].retry = msg.Attempts > 1 || m.rules.Order != Unordered
+	attempts := msg.Attempts - 1
+	if msg.Holder.isolated {
+		attempts = max(attempts, 1)
+	}
+	m.wait(msg.Seq, attempts, 0, 0)
+	m.msgs[msg.Seq].retry = attempts > 0 || m.rules.Order != Unordered
 }
 
 func (m *model) release(h *Holder, refund bool) {
@@ -333,9 +354,8 @@ func (m *model) setRules() {
 	}
 	m.q.SetRules(m.rules)
 	for _, msg := range m.sorted() {
-		limit := m.rules.MaxAttempts
-		if msg.State != InFlight && (msg.State == Dying) != (limit > 0 && int(msg.Attempts) >= limit) {
-			m.wait(msg.Seq, msg.Attempts, 0, Restarted)
+		if msg.State == Dying && !m.rules.exhausted(msg.Attempts) {
+			m.wait(msg.Seq, msg.Attempts, 0, 0)
 		}
 	}
 }
@@ -402,14 +422,14 @@ func (m *model) restart() {
 		if it.Until <= m.now {
 			it.Until = 0
 		}
-		m.wait(seq, it.Attempts, it.Until, Restarted)
+		m.wait(seq, it.Attempts, it.Until, 0)
 	}
 }
 
 func (m *model) check() {
 	var counts [4]int
 	var want []Item
-	var wake int64
+	wake := m.q.turns.recheck
 	held := map[*Holder]int{}
 	floor, open := m.cursor, 0
 	for _, msg := range m.sorted() {

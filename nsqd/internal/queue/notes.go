@@ -17,6 +17,7 @@ type note struct {
 	low      uint32 // the low half of its sequence; the table's own
 	attempts uint16
 	cause    Cause // 0 unless it is dying
+	suspect  bool  // its next attempt is its last, and must be made alone
 }
 
 // A leaf holds the notes from its base to the next leaf's, sorted. They share
@@ -190,7 +191,7 @@ func (t *noteTable) deleteLeaves(from, to int) {
 
 // ripen clears the due times that have come, and calls ready for each of their
 // messages, which must not use the table.
-func (t *noteTable) ripen(now int64, ready func(seq uint64, retry bool)) {
+func (t *noteTable) ripen(now int64, ready func(seq uint64, r role)) {
 	for {
 		l, ok := t.dues.due(now)
 		if !ok {
@@ -201,10 +202,11 @@ func (t *noteTable) ripen(now int64, ready func(seq uint64, retry bool)) {
 		for _, n := range l.notes {
 			if n.due != 0 && n.due <= now {
 				t.tally(n, -1)
-				ready(l.seq(n), n.attempts > 0)
 				if n.due = 0; n.attempts == 0 {
+					ready(l.seq(n), roleFresh)
 					continue
 				}
+				ready(l.seq(n), n.role())
 			}
 			kept = append(kept, n)
 		}

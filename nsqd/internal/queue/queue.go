@@ -10,6 +10,7 @@
 //   - Any prefix of the journal loads to an older state. The broker takes in the
 //     log again from that state's cursor, so a lost frame repeats messages and
 //     never drops one.
+//   - A message is Dying only after a failure that was its own.
 //
 // A message that waits for its first delivery is only a member of a set. One
 // that has attempts or a due time also has a 16-byte note, and one in flight is
@@ -39,8 +40,38 @@ type Queue struct {
 
 // readySets holds messages that can be delivered, order permitting.
 type readySets struct {
-	fresh seqset.Set // not yet delivered
-	retry seqset.Set
+	fresh   seqset.Set // not yet delivered
+	retry   seqset.Set
+	suspect seqset.Set // retries that must go alone; see suspect.go
+}
+
+// of returns the set for ready messages in a role, or nil if it has none.
+func (r *readySets) of(role role) *seqset.Set {
+	switch role {
+	case roleFresh:
+		return &r.fresh
+	case roleRetry:
+		return &r.retry
+	case roleSuspect:
+		return &r.suspect
+	}
+	return nil
+}
+
+func (r *readySets) removeRetries(first, end uint64) {
+	r.retry.Remove(first, end)
+	r.suspect.Remove(first, end)
+}
+
+// oldestRetry returns the oldest retry, suspect or not, and its set or nil.
+func (r *readySets) oldestRetry() (uint64, *seqset.Set) {
+	seq, ok := r.retry.Min()
+	if suspect, found := r.suspect.Min(); found && (!ok || suspect < seq) {
+		return suspect, &r.suspect
+	} else if ok {
+		return seq, &r.retry
+	}
+	return 0, nil
 }
 
 // New returns an empty queue that takes in the log from cursor.
@@ -98,39 +129,30 @@ func (q *Queue) AddWith(first, end uint64, due int64, attempts uint16) {
 	}
 	q.unsaved.mark(first, end)
 	for seq := first; seq < end; seq++ {
-		q.park(seq, n, Restarted)
+		q.park(seq, n)
 	}
 }
 
 // park gives a state to an unfinished message that has none, and that has
-// attempts or a due time. If it has no attempt left, it dies of cause.
-func (q *Queue) park(seq uint64, n note, cause Cause) {
-	n.cause = 0
-	if q.rules.exhausted(n.attempts) {
-		n.due, n.cause = 0, cause
-		q.dying.Add(seq, seq+1)
-	} else if n.due == 0 {
-		q.addRetry(seq)
-	}
+// attempts or a due time.
+func (q *Queue) park(seq uint64, n note) {
+	n = q.rules.judge(n)
 	q.notes.put(seq, n)
+	if n.due == 0 && n.cause == 0 {
+		q.makeReady(seq, n.role())
+		return
+	}
+	if n.cause != 0 {
+		q.dying.Add(seq, seq+1)
+	}
 	q.keys.move(seq, n.role())
 }
 
 // makeReady is the last step in making a message ready; its note is in order.
-func (q *Queue) makeReady(seq uint64, retry bool) {
-	if retry {
-		q.addRetry(seq)
-		q.keys.move(seq, roleRetry)
-	} else {
-		q.ready.fresh.Add(seq, seq+1)
-		q.keys.move(seq, roleFresh)
-	}
-}
-
-// addRetry puts a message among the ready retries, behind the next fresh one.
-func (q *Queue) addRetry(seq uint64) {
-	q.ready.retry.Add(seq, seq+1)
-	if q.ready.fresh.Len() > 0 && q.rules.Order != Strict {
+func (q *Queue) makeReady(seq uint64, r role) {
+	q.ready.of(r).Add(seq, seq+1)
+	q.keys.move(seq, r)
+	if r != roleFresh && q.ready.fresh.Len() > 0 && q.rules.Order != Strict {
 		q.turns.recent.Add(seq, seq+1)
 	}
 }
@@ -152,7 +174,7 @@ func (q *Queue) Drop(first, end uint64) int {
 	n := q.open.Count(first, end)
 	if n > 0 {
 		q.ready.fresh.Remove(first, end)
-		q.ready.retry.Remove(first, end)
+		q.ready.removeRetries(first, end)
 		q.dying.Remove(first, end)
 		q.notes.remove(first, end)
 		q.close(first, end)
@@ -179,11 +201,13 @@ func (q *Queue) DropOldest(n int) int {
 	return dropped
 }
 
-// next returns the first run of either set at or after from.
+// next returns the first run of any of the sets at or after from.
 func (r *readySets) next(from uint64) (first, end uint64, ok bool) {
 	first, end, ok = r.fresh.Next(from)
-	if f, e, found := r.retry.Next(from); found && (!ok || f < first) {
-		return f, e, true
+	for _, set := range []*seqset.Set{&r.retry, &r.suspect} {
+		if f, e, found := set.Next(from); found && (!ok || f < first) {
+			first, end, ok = f, e, true
+		}
 	}
 	return first, end, ok
 }

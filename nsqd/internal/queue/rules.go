@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/millrace/millrace/nsqd/internal/seqset"
@@ -34,6 +35,8 @@ type Rules struct {
 	KeyOf func(seq uint64) (key uint64, keyed bool, err error)
 
 	// MaxAttempts is the delivery whose failure leaves a message Dying, or 0.
+	// If the failure may not have been the message's own, that delivery is
+	// repeated under the same number: clients give up on higher ones.
 	MaxAttempts int
 
 	// Backoff is the least delay before the first retry. It doubles with each
@@ -45,8 +48,27 @@ type Rules struct {
 	AtMostOnce bool
 }
 
+// lastAttempt returns the highest number that a delivery gets.
+func (r *Rules) lastAttempt() uint16 {
+	return uint16(min(cmp.Or(r.MaxAttempts, AttemptsLimit), AttemptsLimit))
+}
+
 func (r *Rules) exhausted(attempts uint16) bool {
-	return r.MaxAttempts > 0 && int(attempts) >= min(r.MaxAttempts, AttemptsLimit)
+	return r.MaxAttempts > 0 && attempts >= r.lastAttempt()
+}
+
+// judge fits a note to MaxAttempts. The note comes with a cause if its last
+// failure is known to be its own, and as a suspect if that went unanswered.
+func (r *Rules) judge(n note) note {
+	switch {
+	case !r.exhausted(n.attempts):
+		n.cause, n.suspect = 0, n.suspect && r.exhausted(n.attempts+1)
+	case n.cause != 0:
+		n.due, n.suspect = 0, false
+	default:
+		n.suspect = true
+	}
+	return n
 }
 
 // retryAt returns when a message whose delivery has just failed is due, or 0
@@ -78,7 +100,7 @@ func after(t, d int64) int64 {
 
 // SetRules changes the rules at once. Deliveries in flight go on, and count as
 // outstanding under a new order. Waiting messages that are past a new
-// MaxAttempts become Dying; dying ones that no longer are become ready.
+// MaxAttempts become suspects; dying ones that no longer are become ready.
 func (q *Queue) SetRules(r Rules) {
 	old := q.rules
 	q.rules = r
@@ -92,18 +114,17 @@ func (q *Queue) SetRules(r Rules) {
 	}
 }
 
-// reviewAttempts makes the dying messages those that have no attempt left.
+// reviewAttempts judges the waiting messages by a new MaxAttempts.
 func (q *Queue) reviewAttempts() {
 	var wrong seqset.Set
 	for seq, n := range q.notes.between(0, q.cursor) {
-		if q.rules.exhausted(n.attempts) != (n.cause != 0) {
+		if q.rules.judge(n) != n {
 			wrong.Add(seq, seq+1)
 		}
 	}
 	for seq := range members(wrong.All()) {
 		q.dying.Remove(seq, seq+1)
-		q.ready.retry.Remove(seq, seq+1)
-		q.unsaved.mark(seq, seq+1)
-		q.park(seq, q.notes.get(seq), Restarted)
+		q.ready.removeRetries(seq, seq+1)
+		q.park(seq, q.notes.get(seq))
 	}
 }

@@ -5,6 +5,7 @@ package queue
 func (q *Queue) Finish(h *Holder, seqs []uint64, failed []int) []int {
 	for i := 0; i < len(seqs); {
 		l := q.leases.heldBy(h, seqs[i])
+		h.recordAnswer(l)
 		if l == nil {
 			failed = append(failed, i)
 			i++
@@ -34,6 +35,7 @@ func (q *Queue) Finish(h *Holder, seqs []uint64, failed []int) []int {
 // the backoff, whichever is longer. It reports whether h held the message.
 func (q *Queue) Requeue(h *Holder, seq uint64, now, delay int64) bool {
 	l := q.leases.heldBy(h, seq)
+	h.recordAnswer(l)
 	if l == nil {
 		return false
 	}
@@ -92,7 +94,11 @@ func (q *Queue) Expire(now int64) (timeouts int) {
 			break
 		}
 		timeouts += h.first.mask.len()
+		h.recordTimeout(h.first, now)
 		q.fail(h.first, h.first.mask, now, 0, TimedOut)
+	}
+	if q.turns.recheck <= now {
+		q.turns.recheck = 0
 	}
 	// Coming due is not journaled: a due time in the past says the same.
 	q.notes.ripen(now, q.makeReady)
@@ -108,19 +114,28 @@ func (q *Queue) Watch(f func()) (holders []*Holder) {
 	return holders
 }
 
-// NextWake returns the earliest time at which Expire has work, if it ever will.
-func (q *Queue) NextWake() (int64, bool) {
-	deadline, leased := q.leases.deadlines.next()
-	due, deferred := q.notes.dues.next()
-	if !leased || deferred && due < deadline {
-		return due, deferred
+// NextWake returns the earliest time at which Expire, or a Take after it, has
+// work, if it ever will.
+func (q *Queue) NextWake() (at int64, ok bool) {
+	deadline, _ := q.leases.deadlines.next()
+	due, _ := q.notes.dues.next()
+	for _, t := range [...]int64{deadline, due, q.turns.recheck} {
+		if t != 0 && (at == 0 || t < at) {
+			at = t
+		}
 	}
-	return deadline, true
+	return at, at != 0
 }
 
 // fail ends some deliveries of a lease, which have spent their attempt.
 func (q *Queue) fail(l *lease, mask bitmap, now, delay int64, cause Cause) {
-	n := note{attempts: l.attempts, due: q.rules.retryAt(now, delay, l.attempts)}
+	n := note{attempts: l.attempts, due: q.rules.retryAt(now, delay, l.attempts), suspect: cause != Requeued}
+	if l.holder.blames(l, cause) {
+		n.cause = cause
+	}
+	if cause == TimedOut && l.holder.ignored(l) {
+		n.suspect = false
+	}
 	for first, end := range mask.runs(l.base) {
 		if l.spent {
 			q.keys.forget(first, end)
@@ -128,7 +143,7 @@ func (q *Queue) fail(l *lease, mask bitmap, now, delay int64, cause Cause) {
 		}
 		q.unsaved.mark(first, end)
 		for seq := first; seq < end; seq++ {
-			q.park(seq, n, cause)
+			q.park(seq, n)
 		}
 	}
 	q.leases.release(l, mask)
@@ -140,11 +155,13 @@ func (q *Queue) refund(l *lease, mask bitmap) {
 		q.open.Add(first, end)
 		q.unsaved.mark(first, end)
 		for seq := first; seq < end; seq++ {
-			if l.attempts > 1 {
-				q.park(seq, note{attempts: l.attempts - 1}, Disconnected)
-			} else {
-				// Under an order it keeps its place among the retries.
-				q.makeReady(seq, q.rules.Order != Unordered)
+			switch isolated := l.holder.isolated; {
+			case l.attempts > 1 || isolated:
+				q.park(seq, note{attempts: max(l.attempts-1, 1), suspect: isolated})
+			case q.rules.Order == Unordered:
+				q.makeReady(seq, roleFresh)
+			default: // it keeps its place among the retries
+				q.makeReady(seq, roleRetry)
 			}
 		}
 	}

@@ -18,6 +18,10 @@ type turns struct {
 	// recent has the retries that became ready since the last first delivery,
 	// while one was waiting. They must not pass it.
 	recent seqset.Set
+
+	suspectsNext bool    // suspects and other messages get a Take in turn
+	draining     *Holder // gets nothing, so that it can be given a suspect
+	recheck      int64   // when a holder that got nothing may be due something, or 0
 }
 
 // nextRetry returns the member of retries whose turn it is.
@@ -47,9 +51,11 @@ type handout struct {
 // the other, and a retry never passes the message that was next when it became
 // ready. Deferred messages become ready only in Expire.
 func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run {
-	if limit <= 0 {
+	if limit <= 0 || h.Isolated() {
 		return dst
 	}
+	held := h.held
+	h.isolated = false
 	o := handout{Queue: q, left: limit, runs: dst, start: len(dst)}
 	o.terms = terms{holder: h, sent: now, deadline: after(now, timeout), spent: q.rules.AtMostOnce}
 	switch q.rules.Order {
@@ -62,6 +68,12 @@ func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run 
 	default:
 		o.takeFrom(&q.ready)
 	}
+	if h.held > held {
+		h.alone = h.held == 1 && !h.owesBeside(o.runs[o.start].First)
+		if h.owed.quiet != 0 && !h.isolated {
+			h.owed.probes++
+		}
+	}
 	return o.runs
 }
 
@@ -69,7 +81,9 @@ func (o *handout) takeStrict() {
 	if o.leases.held > 0 || o.dying.Len() > 0 || o.notes.deferredRetries > 0 {
 		return
 	}
-	if seq, ok := o.ready.retry.Min(); ok {
+	if seq, set := o.ready.oldestRetry(); set == &o.ready.suspect {
+		o.takeSuspect(&o.ready)
+	} else if set != nil {
 		o.takeRetry(seq)
 	} else if seq, ok := o.ready.fresh.Min(); ok {
 		o.takeFresh(seq, seq+1)
@@ -77,6 +91,22 @@ func (o *handout) takeStrict() {
 }
 
 func (o *handout) takeFrom(from *readySets) {
+	if from.suspect.Len() > 0 {
+		if !o.turns.suspectsNext {
+			o.turns.suspectsNext = true
+			if o.takeOrdinary(from); len(o.runs) > o.start {
+				return
+			}
+		}
+		o.takeSuspect(from)
+	}
+	if o.left > 0 {
+		o.takeOrdinary(from)
+	}
+}
+
+// takeOrdinary takes retries and first deliveries, but no suspect.
+func (o *handout) takeOrdinary(from *readySets) {
 	if from.retry.Len() > 0 {
 		o.turns.odd ^= 1
 		o.takeRetries(from, o.left/2+o.left&o.turns.odd)
@@ -126,8 +156,8 @@ func (o *handout) takeRetries(from *readySets, n int) {
 func (o *handout) takeRetry(seq uint64) {
 	attempts := o.notes.get(seq).attempts
 	o.notes.remove(seq, seq+1)
-	o.ready.retry.Remove(seq, seq+1)
-	o.lend(seq, seq+1, min(attempts+1, AttemptsLimit))
+	o.ready.removeRetries(seq, seq+1)
+	o.lend(seq, seq+1, min(attempts+1, o.rules.lastAttempt()))
 }
 
 func (o *handout) takeFresh(first, end uint64) {
