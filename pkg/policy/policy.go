@@ -99,10 +99,15 @@ func (p Policy) checkField(name string) error {
 		return topicErr
 	case !isChannels:
 		return errors.New("this is a topic's field, so the policy must not name a channel")
-	case channelErr == nil && (name == "dead_topic" || name == "forward_to") && scalar(raw) == p.Topic:
+	case channelErr != nil || name != "dead_topic" && name != "forward_to":
+		return channelErr
+	case scalar(raw) == p.Topic:
 		return errors.New("a loop: want a topic other than the channel's own")
+	case protocol.IsEphemeral(scalar(raw)) && !isEphemeral(p.Topic, p.Channel):
+		return errors.New("a restart would lose what is moved to an ephemeral topic: " +
+			"want a durable topic, or a policy whose topic or channel ends in " + protocol.EphemeralSuffix)
 	}
-	return channelErr
+	return nil
 }
 
 func check[T any](fields []field[T], name string, raw json.RawMessage) (known bool, err error) {

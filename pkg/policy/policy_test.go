@@ -39,7 +39,7 @@ func TestEveryField(t *testing.T) {
 		t.Errorf("topic: %+v", got)
 	}
 	wantChannel := Channel{Position{Kind: AtSeq, Seq: 9}, AtMostOnce, 3 * time.Second, 4, "d", 250 * time.Millisecond,
-		1000, 0.5, true, true, []string{"eu.*", "x"}, OrderKey, "f"}
+		1000, 0.5, true, true, []string{"eu.*", "x"}, OrderKey, "f", ""}
 	if got := s.Channel("t", "c", false); !reflect.DeepEqual(got, wantChannel) {
 		t.Errorf("channel: %+v", got)
 	}

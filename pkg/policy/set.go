@@ -152,6 +152,7 @@ func (s *Set) Topic(topic string, dead bool) Topic {
 // letters, no glob may make it skip, drop, forward or dead-letter them.
 func (s *Set) Channel(topic, channel string, dead bool) Channel {
 	c, _ := s.channel(topic, channel, dead)
+	c.keepDurable(topic, channel)
 	if c.DeadTopic == "" || c.DeadTopic == topic {
 		c.DeadTopic = DefaultDeadTopic(topic, channel)
 	}

@@ -44,6 +44,28 @@ type Channel struct {
 	Bind                []string // globs over routing keys; empty means all. Shared: do not modify
 	Order               Order
 	ForwardTo           string // topic that the broker consumes the channel into; never part of a loop
+	// Ignored names the fields that a policy sets to no effect, as they would lose messages.
+	Ignored string
+}
+
+// keepDurable unsets the fields that would move a durable channel's messages to
+// an ephemeral topic. Such a policy is refused, but an older node may have saved it.
+func (c *Channel) keepDurable(topic, channel string) {
+	if isEphemeral(topic, channel) {
+		return
+	}
+	if protocol.IsEphemeral(c.DeadTopic) {
+		c.DeadTopic, c.Ignored = "", "dead_topic"
+	}
+	if protocol.IsEphemeral(c.ForwardTo) {
+		c.ForwardTo, c.Ignored = "", strings.TrimSpace(c.Ignored+" forward_to")
+	}
+}
+
+// isEphemeral reports whether a channel lives only in memory. Given globs, it
+// reports whether all that they match do.
+func isEphemeral(topic, channel string) bool {
+	return protocol.IsEphemeral(topic) || protocol.IsEphemeral(channel)
 }
 
 // Sync says when a publish is answered.
@@ -87,7 +109,7 @@ const (
 // cut, and kept distinct by a hash. It is ephemeral if either part is.
 func DefaultDeadTopic(topic, channel string) string {
 	suffix := ".dead"
-	if protocol.IsEphemeral(topic) || protocol.IsEphemeral(channel) {
+	if isEphemeral(topic, channel) {
 		suffix += protocol.EphemeralSuffix
 	}
 	stem := strings.ReplaceAll(topic+"."+channel, protocol.EphemeralSuffix, "")

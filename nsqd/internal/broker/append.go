@@ -17,6 +17,9 @@ type appendMode struct {
 	atomic  bool // all or none
 	durable bool // fsync, whatever the topic's mode
 	prepaid bool // max_bytes has let these bytes in already, when they were staged
+	moved   bool // the messages are safe where they come from, so nothing is dropped for them
+	// oversize lets in a message larger than max_bytes, unless the topic is past that.
+	oversize bool
 	// fatal picks the refusals behind which nothing is stored. Nil picks none.
 	fatal func(error) bool
 }
@@ -102,7 +105,12 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 	if len(d.entries) == 0 {
 		return done, nil
 	}
-	if err := t.admit(d.bytes, now, mode.prepaid); err != nil {
+	if mode.moved {
+		if err := t.checkDepths(d); err != nil {
+			return done, err
+		}
+	}
+	if err := t.admit(d.bytes, now, mode.prepaid || mode.oversize && t.fits(0) == nil); err != nil {
 		return done, err
 	}
 	for i := 0; mode.atomic && i < len(d.entries)-1; i++ {
@@ -119,6 +127,9 @@ func (t *Topic) append(batch []Publish, mode appendMode) (appended, error) {
 		t.state.Mark = first + uint64(d.messages)
 		for _, c := range t.channels {
 			c.offer(d.records, first, now)
+		}
+		for _, r := range d.records {
+			t.countUnrouted(r.meta, uint64(r.publish.Count))
 		}
 	}
 	t.wrote(d.messages, d.bytes, now)
@@ -145,7 +156,7 @@ func (t *Topic) appendFailed(err error) error {
 // draft adds p to d, unless it is refused, a duplicate, or more than an
 // ephemeral topic holds.
 func (t *Topic) draft(d *draft, p *Publish, now, wall int64) error {
-	if t.ephemeral && !t.releasing() && t.overflows(d, p) {
+	if t.ephemeral && !t.releasing() && p.moved == nil && t.overflows(d, p) {
 		return nil
 	}
 	m := p.moved

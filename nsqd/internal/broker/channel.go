@@ -31,6 +31,8 @@ type Channel struct {
 	latency   *latency.Window // nil unless measured
 
 	wakeJob, saveJob, syncJob, choreJob job
+	// cleanupJob alone runs after the channel is shut.
+	cleanupJob job
 	// deliveries counts by the consumer's locality.
 	deliveries [localities]atomic.Uint64
 
@@ -88,6 +90,7 @@ func (t *Topic) newChannel(name string) *Channel {
 	c.saveJob.init(sched, c.save)
 	c.syncJob.init(sched, c.syncInBackground)
 	c.choreJob.init(sched, c.doChores)
+	c.cleanupJob.init(sched, c.removeDeadTopic)
 	return c
 }
 
@@ -134,6 +137,10 @@ func (c *Channel) setPolicy(p policy.Channel) error {
 				burst := min(math.Ceil(p.Rate*rateBurst.Seconds()), math.MaxInt32)
 				c.limiter = rate.NewLimiter(rate.Limit(p.Rate), int(burst))
 			}
+		}
+		if p.Ignored != "" && p.Ignored != c.policy.Ignored {
+			c.topic.logger.Warn("a policy names an ephemeral topic, which would lose this channel's messages: the field is ignored",
+				"channel", c.name, "field", p.Ignored)
 		}
 		c.policy = p
 		rules := queue.Rules{
@@ -211,6 +218,7 @@ func (c *Channel) shut() {
 	for _, j := range []*job{&c.wakeJob, &c.saveJob, &c.syncJob, &c.choreJob} {
 		j.end()
 	}
+	c.scheduleDeadTopicRemoval()
 	for _, k := range c.holders {
 		if !k.left {
 			c.leave(k)

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/url"
@@ -39,6 +40,8 @@ var commands = map[string]command{
 		topic, channel, _ := strings.Cut(a[0], "/")
 		s.setPolicy(topic, channel, a[1])
 	}),
+	"saved-policy": quiet((*script).savedPolicy),                                                                   // PLACE JSON
+	"log-count":    func(s *script, a []string) string { return result(nil, strings.Count(s.log.String(), a[0])) }, // WORD
 
 	// The disk.
 	"room":   quiet(func(s *script, a []string) { s.fs.SetCapacity(s.fs.Used() + s.number(a[0])) }), // BYTES
@@ -170,6 +173,15 @@ func onQueue(f func(queue) error) command {
 		}
 		return onTopic(func(_ *script, t *broker.Topic, _ []string) string { return result(f(t)) })(s, args)
 	}
+}
+
+// savedPolicy adds a channel's policy unchecked, as an older node may have.
+func (s *script) savedPolicy(args []string) {
+	var p policy.Policy
+	p.Topic, p.Channel, _ = strings.Cut(args[0], "/")
+	must(s.t, json.Unmarshal([]byte(args[1]), &p.Fields))
+	s.policies = append(s.policies, p)
+	s.SetPolicies(policy.NewSet(s.policies, nil))
 }
 
 func (s *script) position(text string) policy.Position {

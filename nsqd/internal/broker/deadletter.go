@@ -37,8 +37,11 @@ var causes = map[queue.Cause]string{
 	queue.Disconnected: "disconnected",
 }
 
-// causeHops is that of a message that has been forwarded maxHops times.
-const causeHops = "too_many_hops"
+// The causes of messages that could not be forwarded.
+const (
+	causeHops     = "too_many_hops"
+	causeTooLarge = "too_large"
+)
 
 // bury moves one batch of the messages that have no attempt left to the dead
 // topic. Dropping them asks for the next run, if more are left.
@@ -91,7 +94,34 @@ func (c *Channel) storeDead(batch []Publish) (stored int, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.dead += uint64(stored)
+	if c.closed {
+		c.scheduleDeadTopicRemoval() // it may just have been made again
+	}
 	return stored, nil
+}
+
+// scheduleDeadTopicRemoval has the dead topic of a channel that is gone deleted,
+// if both live only in memory. It takes no topic's lock, so any may be held.
+func (c *Channel) scheduleDeadTopicRemoval() {
+	if c.ephemeral || c.topic.ephemeral {
+		c.cleanupJob.within(0)
+	}
+}
+
+// removeDeadTopic deletes the channel's own dead topic, unless a new channel of
+// the same name has taken that over.
+func (c *Channel) removeDeadTopic() error {
+	b := c.topic.broker
+	if t, err := b.Topic(c.topic.name); err == nil {
+		if successor, err := t.Channel(c.name); err == nil && !successor.isClosed() {
+			return nil
+		}
+	}
+	err := b.deleteTopicIf(policy.DefaultDeadTopic(c.topic.name, c.name), func(t *Topic) bool { return t.state.Dead })
+	if errors.Is(err, ErrTopicNotFound) || errors.Is(err, ErrClosed) {
+		return nil
+	}
+	return err
 }
 
 func (c *Channel) deadTopic() string {
@@ -171,13 +201,7 @@ func (c *Channel) Redrive(o RedriveOptions) (int, error) {
 // takeBack stores as much of a batch of dead letters as the topic's cap lets in.
 func (c *Channel) takeBack(batch []Publish) (stored int, err error) {
 	t := c.topic
-	t.mu.Lock()
-	dropsOldest := t.policy.OnFull == policy.DropOldest
-	t.mu.Unlock()
 	for stored < len(batch) && err == nil {
-		if stored > 0 && dropsOldest {
-			return stored, fmt.Errorf("%w: more would drop those just redriven to %s", ErrTopicFull, t.name)
-		}
 		var n int
 		n, err = t.broker.storeSome(destination{topic: t.name, channel: c.name}, batch[stored:])
 		stored += n

@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"math/rand/v2"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/queue"
@@ -115,6 +116,13 @@ func (k *Consumer) giveBack(runs []queue.Run, err error) {
 	if err != nil && !k.channel.closed {
 		k.channel.stall(err)
 	}
+}
+
+// postpone returns a message that was not sent, to be offered again after delay.
+func (k *Consumer) postpone(seq uint64, delay time.Duration) {
+	now := k.lock()
+	defer k.unlock(now)
+	k.channel.queue.Postpone(&k.holder, seq, later(now, delay))
 }
 
 // skip finishes a message that sampling has passed over.

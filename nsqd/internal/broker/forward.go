@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -15,6 +16,8 @@ const (
 	maxHops = 32
 	// forwardTimeout outlasts any write that will end at all.
 	forwardTimeout = time.Hour
+	// loopDelay is how long a message that can go nowhere stands aside.
+	loopDelay = time.Minute
 )
 
 var errForwardLoop = errors.New("a message has been forwarded too often for the second time: forward_to and dead_topic form a loop")
@@ -50,8 +53,9 @@ func (c *Channel) forward() error {
 	var (
 		onward, looped relay
 		bytes          int
+		loopErr        error
 	)
-	again, err := k.Deliver(func(delivered *Message) error {
+	again, _ := k.Deliver(func(delivered *Message) error { // the only error is errBatchFull
 		if bytes >= maxBatchBytes {
 			return errBatchFull
 		}
@@ -62,7 +66,8 @@ func (c *Channel) forward() error {
 			tags.Hops++
 			onward.add(&m, Publish{Count: 1, Body: m.Body, moved: tags})
 		case header(tags, headerCause) == causeHops:
-			return errForwardLoop // burying it again would never end
+			loopErr = errForwardLoop // burying it again would never end
+			k.postpone(m.Seq, loopDelay)
 		default:
 			p := c.deadLetter(&m, causeHops)
 			p.moved.Hops = 0 // so that it can be redriven
@@ -73,13 +78,14 @@ func (c *Channel) forward() error {
 	if again {
 		c.choreJob.within(0)
 	}
-	if errors.Is(err, errBatchFull) {
-		err = nil
-	}
 	storeErr := onward.pass(k, func(batch []Publish) (int, error) {
-		return c.topic.broker.storeSome(destination{topic: target}, batch)
+		n, err := c.topic.broker.storeSome(destination{topic: target}, batch)
+		if errors.Is(err, errTooLarge) {
+			return c.storeDead([]Publish{c.deadLetter(onward.first, causeTooLarge)})
+		}
+		return n, err
 	})
-	if err = errors.Join(storeErr, looped.pass(k, c.storeDead), err); err != nil {
+	if err := errors.Join(storeErr, looped.pass(k, c.storeDead), loopErr); err != nil {
 		return fmt.Errorf("forward channel %s of topic %s to %s: %w", c.name, c.topic.name, target, err)
 	}
 	return nil
@@ -87,12 +93,14 @@ func (c *Channel) forward() error {
 
 // A relay is deliveries to the forwarder, and their copies for one topic.
 type relay struct {
+	first *Message
 	batch []Publish
 	ids   []protocol.ID
 	runs  []queue.Run
 }
 
 func (r *relay) add(m *Message, p Publish) {
+	r.first = cmp.Or(r.first, m)
 	r.batch = append(r.batch, p)
 	r.ids = append(r.ids, m.ID)
 	r.runs = append(r.runs, queue.Run{First: m.Seq, Count: 1, Attempts: m.Attempts})

@@ -27,8 +27,8 @@ func TestHopLimitMakesADeadLetter(t *testing.T) {
 func TestHopLimitWithAFullDeadTopic(t *testing.T) {
 	withNode(t, func(_ *testing.T, s *script) {
 		s.chain(`{"forward_to":"end"}`)
-		s.run(`policy t32.out.dead {"max_bytes":10}; pub t0 far; pub t1 near; sleep 1500ms; drain end/x => near; health
-			policy t32.out.dead {}; sleep 1s; stat t32/out Depth=0 InFlight=0; drain t32.out.dead/held => far`)
+		s.run(`fill t32.out.dead 1 1000; policy t32.out.dead {"max_bytes":1000}; pub t0 far; pub t1 near; sleep 1500ms; drain end/x => near; health
+			policy t32.out.dead {}; sleep 1s; stat t32/out Depth=0 InFlight=0; drain t32.out.dead/held => m1 far`)
 	})
 }
 
@@ -36,6 +36,7 @@ func TestHopLimitEndsALoopThroughItsOwnDeadTopic(t *testing.T) {
 	withNode(t, func(_ *testing.T, s *script) {
 		s.chain(`{"forward_to":"end","dead_topic":"t0"}`)
 		s.run("pub t0 far; sleep 10s; stat t32/out Dead=1 Messages=2; drain t0/held => far; health")
+		s.run("pub t1 near; sleep 1s; drain end/x => near; stat t32/out Depth=0 Deferred=1")
 	})
 }
 

@@ -58,7 +58,7 @@ func (t *Topic) admit(n, now int64, prepaid bool) error {
 // shrinkFor makes room for n bytes under the topic's cap: what ended
 // transactions have left goes first, then finished messages, and then, if the
 // policy says so, the oldest. The caller holds admin.
-func (t *Topic) shrinkFor(n int64) error {
+func (t *Topic) shrinkFor(n int64, mayDrop bool) error {
 	if err := t.checked(t.ledger.Compact()); err != nil {
 		return err
 	}
@@ -77,7 +77,7 @@ func (t *Topic) shrinkFor(n int64) error {
 			return err
 		}
 	}
-	if t.policy.OnFull == policy.DropOldest {
+	if mayDrop && t.policy.OnFull == policy.DropOldest {
 		for _, s := range t.log.Segments() {
 			if short.over() {
 				break

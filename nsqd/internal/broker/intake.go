@@ -68,19 +68,27 @@ func (c *Channel) ephemeralRoom() int {
 
 // release moves the release mark to the log's end, if it may, and brings every
 // channel up to the mark. The caller holds admin.
-func (t *Topic) release(why intake) error {
+func (t *Topic) release(why intake) error { return t.releaseTo(t.channels, why) }
+
+// releaseTo is release when only the given channels may be behind.
+func (t *Topic) releaseTo(channels []*Channel, why intake) error {
 	t.mu.Lock()
-	if next := t.log.Next(); t.releasing() && t.state.Mark < next {
-		t.state.Mark = next
-		for _, c := range t.channels {
+	from := t.state.Mark
+	if next := t.log.Next(); t.releasing() && from < next {
+		t.state.Mark, channels = next, t.channels
+		for _, c := range channels {
 			c.fallBehind()
 		}
 	}
+	to := t.state.Mark
 	t.mu.Unlock()
 
 	var errs []error
-	for _, c := range t.channels {
+	for _, c := range channels {
 		errs = append(errs, c.catchUp(why))
+	}
+	if why == arrivals {
+		errs = append(errs, t.countUnroutedBacklog(from, to))
 	}
 	return errors.Join(errs...)
 }
@@ -136,13 +144,20 @@ func (c *Channel) walkTo(mark uint64, why intake) error {
 	c.mu.Lock()
 	cursor := c.queue.Cursor()
 	c.mu.Unlock()
-	for first, end := range c.topic.state.Void.around(cursor, mark) {
-		if err := c.topic.log.Walk(first, end, func(s diskqueue.Span) error {
-			s.End = min(s.End, end)
-			return c.takeInSpan(max(s.First, first), s, why)
-		}); err != nil {
-			return err
+	if err := c.topic.walk(cursor, mark, func(first, end uint64, m *meta.Meta) {
+		if m != nil && why == replay {
+			m.Attempts = 0
 		}
+		if m != nil && m.Due != 0 && m.Due <= c.now() {
+			m.Due = 0
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if n := c.takeIn(first, end, m); why == arrivals {
+			c.messages += n
+		}
+	}); err != nil {
+		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -150,25 +165,24 @@ func (c *Channel) walkTo(mark uint64, why intake) error {
 	return nil
 }
 
-func (c *Channel) takeInSpan(first uint64, s diskqueue.Span, why intake) error {
-	var m *meta.Meta
-	if len(s.Tags) > 0 {
-		decoded, err := meta.Decode(s.Tags)
-		if err != nil {
-			return fmt.Errorf("sequence %d: %w", s.First, err)
+// walk visits the messages in [from, to) that are not void, in ranges that
+// share the tags m, which may be nil. The caller holds admin.
+func (t *Topic) walk(from, to uint64, visit func(first, end uint64, m *meta.Meta)) error {
+	for first, end := range t.state.Void.around(from, to) {
+		if err := t.log.Walk(first, end, func(s diskqueue.Span) error {
+			var m *meta.Meta
+			if len(s.Tags) > 0 {
+				decoded, err := meta.Decode(s.Tags)
+				if err != nil {
+					return fmt.Errorf("sequence %d: %w", s.First, err)
+				}
+				m = &decoded
+			}
+			visit(max(s.First, first), min(s.End, end), m)
+			return nil
+		}); err != nil {
+			return err
 		}
-		m = &decoded
-		if why == replay {
-			m.Attempts = 0
-		}
-		if m.Due != 0 && m.Due <= c.now() {
-			m.Due = 0
-		}
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if n := c.takeIn(first, s.End, m); why == arrivals {
-		c.messages += n
 	}
 	return nil
 }

@@ -2,12 +2,21 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/queue"
 )
 
 // moveBatch caps the messages that share one fsync in a move.
 const moveBatch = 4096
+
+// segmentOverhead is at least what an empty segment takes.
+const segmentOverhead = 128
+
+var (
+	errTooLarge = errors.New("more than the topic can ever hold")
+	errTooDeep  = fmt.Errorf("%w for a move", ErrTopicFull)
+)
 
 // A parcel is an unfinished message on its way elsewhere.
 type parcel struct {
@@ -51,8 +60,9 @@ type destination struct {
 	dead           bool
 }
 
-// storeMoved stores all of a batch or none, and returns once it is durable.
-func (b *Broker) storeMoved(to destination, batch []Publish) error {
+// storeMoved stores all of a batch or none, and returns once it is durable. It
+// drops nothing to make room.
+func (b *Broker) storeMoved(to destination, batch []Publish, oversize bool) error {
 	return b.withTopic(to.topic, func(t *Topic) error {
 		if to.dead {
 			if err := t.markDead(); err != nil {
@@ -64,21 +74,61 @@ func (b *Broker) storeMoved(to destination, batch []Publish) error {
 				return err
 			}
 		}
-		return t.publish(batch, appendMode{atomic: true, durable: true})
+		return t.publish(batch, appendMode{atomic: true, durable: true, moved: true, oversize: oversize})
 	})
 }
 
 // storeSome is storeMoved for as much of the batch, from its start, as the
-// topic's cap lets in: the whole may be more than it ever would.
+// topic's cap lets in: the whole may be more than it ever would. A single
+// message that is so gives errTooLarge. But one for a named channel has nowhere
+// else to go, so it may take the topic past its cap.
 func (b *Broker) storeSome(to destination, batch []Publish) (stored int, err error) {
 	for n := len(batch); n > 0; n /= 2 {
-		if err = b.storeMoved(to, batch[:n]); err == nil {
+		err = b.storeMoved(to, batch[:n], false)
+		if n == 1 && to.channel != "" && errors.Is(err, errTooLarge) {
+			err = b.storeMoved(to, batch[:n], true)
+		}
+		if err == nil {
 			return n, nil
 		} else if !errors.Is(err, ErrTopicFull) {
 			break
 		}
 	}
 	return 0, err
+}
+
+// neverFits reports whether n bytes would pass the cap even of an empty topic.
+func (t *Topic) neverFits(n int64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	limit := t.maxBytes()
+	return limit > 0 && n+segmentOverhead > limit
+}
+
+// checkDepths returns errTooDeep if storing d would drop messages from a
+// durable channel, or overfill an ephemeral topic. The caller holds mu.
+func (t *Topic) checkDepths(d *draft) error {
+	if limit := t.broker.opts.MemQueueSize; t.ephemeral && !t.releasing() && int(t.depth())+d.messages > limit {
+		return fmt.Errorf("%w: %s holds at most %d messages (--mem-queue-size)", errTooDeep, t.name, limit)
+	}
+	for _, c := range t.channels {
+		c.mu.Lock()
+		limit, depth := c.policy.MaxDepth, int64(c.queue.Counts().Ready)
+		c.mu.Unlock()
+		if limit == 0 || c.ephemeral {
+			continue
+		}
+		depth += int64(t.depth())
+		for _, r := range d.records {
+			if !c.wants(r.meta) || r.meta != nil && r.meta.Due != 0 {
+				continue
+			}
+			if depth += int64(r.publish.Count); depth > limit {
+				return fmt.Errorf("%w: channel %s of %s would pass its max_depth of %d", errTooDeep, c.name, t.name, limit)
+			}
+		}
+	}
+	return nil
 }
 
 // itemsFrom lists up to moveBatch unfinished messages in [from, to) that pass

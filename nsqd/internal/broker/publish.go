@@ -156,11 +156,17 @@ func (t *Topic) publish(batch []Publish, mode appendMode) error {
 		err  error
 	)
 	for range roomAttempts {
-		if done, err = t.append(batch, mode); err == nil || !t.makeRoom(err, done.bytes) {
+		done, err = t.append(batch, mode)
+		if mode.oversize && errors.Is(err, ErrTopicFull) {
+			done.bytes = 0
+		}
+		if err == nil || !t.makeRoom(err, done.bytes, !mode.moved) {
 			break
 		}
 	}
-	if err != nil {
+	if mode.moved && errors.Is(err, ErrTopicFull) && t.neverFits(done.bytes) {
+		return fmt.Errorf("%w: %w", errTooLarge, err)
+	} else if err != nil {
 		return err
 	}
 	return t.confirm(done.waits, done.recoveries)
@@ -179,13 +185,14 @@ func (t *Topic) confirm(waits bool, recoveries uint64) error {
 }
 
 // makeRoom reports whether a publish of n bytes that failed with err is worth
-// another try.
-func (t *Topic) makeRoom(err error, n int64) bool {
+// another try. Only with mayDrop is on_full heeded.
+func (t *Topic) makeRoom(err error, n int64, mayDrop bool) bool {
 	switch {
+	case errors.Is(err, errTooDeep):
 	case errors.Is(err, ErrDiskFull):
 		return t.broker.claimSpace(n) == nil
 	case errors.Is(err, ErrTopicFull):
-		return t.administer(func() error { return t.shrinkFor(n) }) == nil
+		return t.administer(func() error { return t.shrinkFor(n, mayDrop) }) == nil
 	}
 	return false
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/meta"
 	"github.com/millrace/millrace/pkg/policy"
@@ -27,10 +28,52 @@ func (t *Topic) describe(o *PublishOptions) (*meta.Meta, error) {
 		if len(m.To) == 0 {
 			return nil, ErrNoRoute
 		}
-	} else if o.Mandatory && !slices.ContainsFunc(t.channels, func(c *Channel) bool { return c.wants(m) }) {
+	} else if o.Mandatory && !t.routes(m) {
 		return nil, ErrNoRoute
 	}
 	return m, nil
+}
+
+// routes reports whether any channel gets a record with these tags, which may
+// be nil. The caller holds a lock.
+func (t *Topic) routes(m *meta.Meta) bool {
+	return slices.ContainsFunc(t.channels, func(c *Channel) bool { return c.wants(m) })
+}
+
+// unroutedLogEvery spaces a topic's log lines about unrouted messages.
+const unroutedLogEvery = 10 * time.Second
+
+// unroutedCount counts the messages that were released to no channel.
+type unroutedCount struct {
+	total    uint64
+	loggedAt int64
+}
+
+// countUnrouted counts n messages with the tags m, unless a channel gets them.
+// The caller holds mu.
+func (t *Topic) countUnrouted(m *meta.Meta, n uint64) {
+	if t.routes(m) {
+		return
+	}
+	u := &t.unrouted
+	u.total += n
+	if now := t.broker.sched.now(); now >= later(u.loggedAt, unroutedLogEvery) {
+		u.loggedAt = now
+		t.logger.Warn("messages match no channel's bind, so none will deliver them", "unrouted_count", u.total)
+	}
+}
+
+// countUnroutedBacklog is countUnrouted for a backlog that has just been
+// released. The caller holds admin.
+func (t *Topic) countUnroutedBacklog(from, to uint64) error {
+	if from >= to || t.routes(nil) {
+		return nil // a channel takes all
+	}
+	return t.walk(from, to, func(first, end uint64, m *meta.Meta) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.countUnrouted(m, end-first)
+	})
 }
 
 // withHeader returns a copy of headers in which name has that one value.

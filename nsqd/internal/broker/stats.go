@@ -26,6 +26,8 @@ type TopicStats struct {
 	Depth int64
 
 	Messages, MessageBytes, Dropped, Damaged uint64
+	// Unrouted counts the messages that no channel binds.
+	Unrouted uint64
 
 	// FirstSeq and LastSeq are zero when the log is empty.
 	FirstSeq, LastSeq uint64
@@ -103,10 +105,10 @@ func (b *Broker) Stats(filter StatsFilter) []TopicStats {
 
 func (t *Topic) stats(filter StatsFilter) TopicStats {
 	t.mu.Lock()
-	channels, mark := t.channels, t.state.Mark
+	channels, mark := slices.Clone(t.channels), t.state.Mark
 	s := TopicStats{
 		Name: t.name, Paused: t.paused(), Dead: t.state.Dead, Depth: int64(t.depth()),
-		Messages: t.messages, MessageBytes: t.messageBytes, Dropped: t.dropped,
+		Messages: t.messages, MessageBytes: t.messageBytes, Dropped: t.dropped, Unrouted: t.unrouted.total,
 	}
 	t.mu.Unlock()
 

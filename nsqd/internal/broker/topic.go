@@ -73,7 +73,7 @@ type Topic struct {
 	// and all of state but its mark change under admin too, so either lock
 	// is enough to read them.
 	mu         sync.Mutex
-	channels   []*Channel // sorted by name; replaced, never changed
+	channels   []*Channel // sorted by name
 	policy     policy.Topic
 	state      topicState
 	stateStale bool
@@ -85,6 +85,7 @@ type Topic struct {
 	sinceRoll  int64 // bytes appended since the last roll for max_bytes
 
 	messages, messageBytes, dropped uint64
+	unrouted                        unroutedCount
 }
 
 // openTopic opens a topic's log. Its directory exists, unless it is ephemeral.
@@ -346,5 +347,5 @@ func findChannel(channels []*Channel, name string) (int, bool) {
 
 func withChannel(channels []*Channel, c *Channel) []*Channel {
 	i, _ := findChannel(channels, c.name)
-	return slices.Concat(channels[:i], []*Channel{c}, channels[i:])
+	return slices.Insert(channels, i, c)
 }

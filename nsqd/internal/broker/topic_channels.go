@@ -11,9 +11,10 @@ import (
 
 // Channel returns a channel that exists.
 func (t *Topic) Channel(name string) (*Channel, error) {
-	channels := t.list()
-	if i, ok := findChannel(channels, name); ok {
-		return channels[i], nil
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i, ok := findChannel(t.channels, name); ok {
+		return t.channels[i], nil
 	}
 	return nil, ErrChannelNotFound
 }
@@ -21,7 +22,7 @@ func (t *Topic) Channel(name string) (*Channel, error) {
 func (t *Topic) list() []*Channel {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.channels
+	return slices.Clone(t.channels)
 }
 
 // CreateChannel returns a channel, made if need be, whose existence is durable.
@@ -86,7 +87,7 @@ func (t *Topic) addChannels(names []string, fromBeginning bool) error {
 	for _, c := range added {
 		t.logger.Info("channel created", "channel", c.name)
 	}
-	if err := t.release(arrivals); err != nil {
+	if err := t.releaseTo(added, arrivals); err != nil {
 		t.broker.failed(err) // the channels are there, and the sweep catches them up
 	}
 	return nil
@@ -148,7 +149,7 @@ func (t *Topic) deleteChannelIf(name string, doomed func(*Channel) bool) error {
 			return nil
 		}
 		t.mu.Lock()
-		t.channels = slices.Concat(t.channels[:i], t.channels[i+1:])
+		t.channels = slices.Delete(t.channels, i, i+1)
 		t.mu.Unlock()
 		t.sweepJob.within(sweepDelay)
 		if c.ephemeral && len(t.channels) == 0 {

@@ -68,7 +68,7 @@ func (t *Topic) transact(p *Publish, step func(*Publish) (needs int64, err error
 		t.transacting.Lock()
 		needs, err = step(p)
 		t.transacting.Unlock()
-		if err == nil || !t.makeRoom(err, needs) {
+		if err == nil || !t.makeRoom(err, needs, true) {
 			break
 		}
 	}

@@ -58,7 +58,7 @@ func (b *Broker) Accept(s Shipment) error {
 		}
 		batch[i] = Publish{Count: 1, Body: m.Body, moved: tags}
 	}
-	return b.storeMoved(destination{s.Topic, s.Channel, s.Dead}, batch)
+	return b.storeMoved(destination{s.Topic, s.Channel, s.Dead}, batch, false)
 }
 
 func (t *Topic) shipment(channel string) Shipment {

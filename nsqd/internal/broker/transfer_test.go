@@ -62,6 +62,21 @@ func TestHandoverLeavesWhatIsInFlight(t *testing.T) {
 	})
 }
 
+func TestHandoverDropsNothingToMakeRoom(t *testing.T) {
+	withNode(t, func(t *testing.T, from *script) {
+		for _, limit := range []string{`t {"max_bytes":3000,"on_full":"drop_oldest"}`, `t/* {"max_depth":2}`} {
+			from.run("create t/x; pub t a; fill t 1 1000")
+			to := newScript(t)
+			to.run("policy " + limit + "; create t/x; fill t 2 1000")
+			if moved, err := from.Handover(t.Context(), to.Accept); moved != 0 || !errors.Is(err, broker.ErrTopicFull) {
+				t.Errorf("under %s, moved %d: %v", limit, moved, err)
+			}
+			to.run("drain t/x => m1 m2")
+			from.run("drain t/x => a m1")
+		}
+	})
+}
+
 func TestAcceptKeepsTimestamp(t *testing.T) {
 	withNode(t, func(t *testing.T, s *script) {
 		want := []broker.Shipment{{Topic: "t", Channel: "x", Messages: []broker.Transfer{{Body: []byte("a"), Timestamp: 42, Attempts: 3}}}}

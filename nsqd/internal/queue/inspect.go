@@ -61,6 +61,15 @@ func (q *Queue) Unfinished(from, to uint64) iter.Seq2[uint64, uint64] {
 // CountUnfinished returns the number of unfinished messages in [first, end).
 func (q *Queue) CountUnfinished(first, end uint64) int { return q.open.Count(first, end) }
 
+// Spent yields the ranges in [from, to) that are in flight at most once. They
+// count as finished, but may yet be read or returned.
+func (q *Queue) Spent(from, to uint64) iter.Seq2[uint64, uint64] {
+	return q.leases.spent.Ranges(from, to)
+}
+
+// CountSpent returns the number of messages that Spent would yield.
+func (q *Queue) CountSpent(first, end uint64) int { return q.leases.spent.Count(first, end) }
+
 // Lookup describes a message, if it is unfinished or in flight.
 func (q *Queue) Lookup(seq uint64) (Item, bool) {
 	if l := q.leases.find(seq); l != nil {

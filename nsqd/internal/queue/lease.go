@@ -3,6 +3,8 @@ package queue
 import (
 	"iter"
 	"math/bits"
+
+	"github.com/millrace/millrace/nsqd/internal/seqset"
 )
 
 const (
@@ -76,9 +78,10 @@ type lease struct {
 // A leaseTable finds leases by sequence and by deadline. A holder's deadlines
 // nearly always rise, so its leases are a list, and only holders are in a heap.
 type leaseTable struct {
-	held      int      // messages
-	count     int      // leases
-	buckets   []*lease // by base; the length is a power of two
+	held      int        // messages
+	count     int        // leases
+	spent     seqset.Set // the messages in flight at most once
+	buckets   []*lease   // by base; the length is a power of two
 	deadlines timerHeap[*Holder]
 	spare     *lease
 	spares    int
@@ -156,6 +159,9 @@ func (t *leaseTable) grant(first, end uint64, on terms) {
 	h := on.holder
 	h.held += int(end - first)
 	t.held += int(end - first)
+	if on.spent {
+		t.spent.Add(first, end)
+	}
 	for base := first &^ (leaseSpan - 1); base < end; base += leaseSpan {
 		l := h.last
 		if l == nil || l.base != base || l.terms != on {
@@ -225,6 +231,11 @@ func (t *leaseTable) release(l *lease, mask bitmap) {
 	h := l.holder
 	h.held -= mask.len()
 	t.held -= mask.len()
+	if l.spent {
+		for first, end := range mask.runs(l.base) {
+			t.spent.Remove(first, end)
+		}
+	}
 	if r := t.released; r != nil && (len(*r) == 0 || (*r)[len(*r)-1] != h) {
 		*r = append(*r, h)
 	}

@@ -458,6 +458,9 @@ func (m *model) check() {
 	if got := m.q.CountUnfinished(0, m.cursor); m.q.Floor() != floor || got != open || m.q.Cursor() != m.cursor {
 		m.Fatalf("%d unfinished from %d to %d, want %d from %d to %d", got, m.q.Floor(), m.q.Cursor(), open, floor, m.cursor)
 	}
+	if got := m.q.CountSpent(0, m.cursor); got != len(m.msgs)-open {
+		m.Fatalf("%d are spent, want %d", got, len(m.msgs)-open)
+	}
 	for i := range m.holders {
 		if h := &m.holders[i]; h.Held() != held[h] {
 			m.Fatalf("holder %d has %d, want %d", i, h.Held(), held[h])

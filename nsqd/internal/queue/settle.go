@@ -85,6 +85,19 @@ func (q *Queue) Return(h *Holder, runs []Run) {
 	}
 }
 
+// Postpone undoes the Take of one message, if h holds it, and defers it until due.
+func (q *Queue) Postpone(h *Holder, seq uint64, due int64) {
+	l := q.leases.heldBy(h, seq)
+	if l == nil {
+		return
+	}
+	q.open.Add(seq, seq+1)
+	q.unsaved.mark(seq, seq+1)
+	q.keys.forget(seq, seq+1)
+	q.park(seq, note{attempts: l.attempts - 1, due: due})
+	q.leases.release(l, bit(l.base, seq))
+}
+
 // Expire fails the deliveries whose deadline has come, makes ready the messages
 // that are due, and returns the number of the former.
 func (q *Queue) Expire(now int64) (timeouts int) {

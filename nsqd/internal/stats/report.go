@@ -41,6 +41,7 @@ type Topic struct {
 	Staged    int    `json:"staged_count"`
 	Dropped   uint64 `json:"dropped_count"`
 	Damaged   uint64 `json:"damaged_count"`
+	Unrouted  uint64 `json:"unrouted_count"`
 	Dead      bool   `json:"dead,omitempty"`
 }
 

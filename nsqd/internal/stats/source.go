@@ -93,6 +93,7 @@ func (s *Source) topic(t *broker.TopicStats, f Filter) Topic {
 		Staged:       t.Staged,
 		Dropped:      t.Dropped,
 		Damaged:      t.Damaged,
+		Unrouted:     t.Unrouted,
 		Dead:         t.Dead,
 	}
 	var all latency.Histogram

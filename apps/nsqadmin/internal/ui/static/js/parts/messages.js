@@ -10,7 +10,7 @@ import { action, badge, banner, card, empty, partial, select } from './blocks.js
 const PAGE = 50;
 const CAUSES = {
   requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected',
-  no_attempts_left: 'No attempts left', too_many_hops: 'Forwarded too often',
+  no_attempts_left: 'No attempts left', too_many_hops: 'Forwarded too often', too_large: 'Too large to forward',
 };
 
 const keyOf = m => `${m.node} ${m.id}`;
