@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/seqset"
-	"github.com/millrace/millrace/pkg/policy"
 )
 
 const (
@@ -248,8 +247,7 @@ func (t *Topic) takenIn() uint64 {
 func (t *Topic) needed(s diskqueue.Segment) (n int) {
 	for _, c := range t.channels {
 		c.mu.Lock()
-		n += c.queue.CountUnfinished(s.First, s.End)
-		c.eachSpent(s, func(uint64) { n++ })
+		n += c.queue.CountUnfinished(s.First, s.End) + c.queue.CountSpent(s.First, s.End)
 		c.mu.Unlock()
 	}
 	return n
@@ -292,18 +290,7 @@ func (c *Channel) collectNeeded(set *seqset.Set, s diskqueue.Segment) {
 	for first, end := range c.queue.Unfinished(s.First, s.End) {
 		set.Add(first, end)
 	}
-	c.eachSpent(s, func(seq uint64) { set.Add(seq, seq+1) })
-}
-
-// eachSpent visits a segment's messages that are in flight at most once. They
-// count as finished, but may yet be read or put back. The caller holds mu.
-func (c *Channel) eachSpent(s diskqueue.Segment, visit func(seq uint64)) {
-	if c.policy.Delivery != policy.AtMostOnce {
-		return
-	}
-	for item := range c.queue.Items(InFlight) {
-		if s.First <= item.Seq && item.Seq < s.End {
-			visit(item.Seq)
-		}
+	for first, end := range c.queue.Spent(s.First, s.End) {
+		set.Add(first, end)
 	}
 }
