@@ -36,6 +36,7 @@ func topicFamily() *family[stats.Topic] {
 	f.counter("messages", "Messages published.", func(t *topic) uint64 { return t.Messages })
 	f.counter("message_bytes", "Body bytes published.", func(t *topic) uint64 { return t.MessageBytes })
 	f.counter("dropped", "Messages dropped by a limit.", func(t *topic) uint64 { return t.Dropped })
+	f.counter("unrouted", "Messages that no channel binds.", func(t *topic) uint64 { return t.Unrouted })
 	f.counter("damaged", "Messages lost to damage on disk.", func(t *topic) uint64 { return t.Damaged })
 	return f
 }
