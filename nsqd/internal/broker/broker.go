@@ -343,7 +343,8 @@ func (b *Broker) SetPolicies(set *policy.Set) {
 
 // currentPolicies returns the policies, and whether they may be out of date.
 func (b *Broker) currentPolicies() (waiting bool, set *policy.Set) {
-	waiting = !b.settled.Load() // first, or a stale set could pass for settled
+	// This comes first, or a stale set could pass for current.
+	waiting = !b.settled.Load() || b.opts.Current != nil && !b.opts.Current()
 	return waiting, b.policies.Load()
 }
 

@@ -35,6 +35,9 @@ var commands = map[string]command{
 	"errors":    func(s *script, _ []string) string { return result(nil, strings.Count(s.log.String(), "level=ERROR")) },
 	"unsettled": quiet(func(s *script, _ []string) { s.cluster.unsettled = true }),
 	"cluster":   quiet(func(s *script, a []string) { s.cluster.set(a[0], a[1:]); s.Settle() }), // TOPIC CHANNEL...
+	"doubt":     quiet(func(s *script, _ []string) { s.Unsettle() }),
+	"freeze":    quiet(func(s *script, a []string) { s.frozen.Store(a[0] == "on") }),
+	"revive":    quiet(func(s *script, a []string) { s.Revive(a[0], a[1], len(a) > 2) }), // TOPIC CHANNEL [missed]
 	"listed":    func(s *script, _ []string) string { return list(slices.Sorted(maps.Keys(s.cluster.listed))) },
 	"policy": quiet(func(s *script, a []string) { // PLACE JSON
 		topic, channel, _ := strings.Cut(a[0], "/")

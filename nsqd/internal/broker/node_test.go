@@ -29,6 +29,7 @@ type node struct {
 	cluster  cluster
 	log      logBuffer
 	skew     atomic.Int64 // of the wall clock
+	frozen   atomic.Bool  // the process has stood still, and the broker has yet to be told
 }
 
 // newNode returns a node that has yet to be started.
@@ -37,6 +38,7 @@ func newNode(t *testing.T) *node {
 	n.opts.Dir = "data"
 	n.opts.MinFreeBytes = 1 // 0 would turn the check off
 	n.opts.Directory = &n.cluster
+	n.opts.Current = func() bool { return !n.frozen.Load() }
 	n.opts.Logger = slog.New(slog.NewTextHandler(&n.log, nil))
 	n.opts.Now = func() time.Time { return time.Now().Add(time.Duration(n.skew.Load())) }
 	must(t, n.fs.Mkdir(n.opts.Dir))

@@ -17,6 +17,10 @@ type Options struct {
 	Directory Directory
 	// Policies holds until the first call of SetPolicies.
 	Policies *policy.Set
+	// Current, unless nil, is asked before each sweep whether the policies are
+	// still current: after a freeze, a sweep may come before [Broker.Unsettle].
+	// It must not block. If it says no, [Broker.Settle] must follow in the end.
+	Current func() bool
 	// Now reads the wall clock, which stamps messages and may step.
 	Now func() time.Time
 	// Offline runs no background work: nothing expires, comes due or is freed.
