@@ -16,9 +16,10 @@ import (
 // policies come before local ones; then the more specific topic pattern wins,
 // then the more specific channel pattern, then the one that sorts first.
 type Set struct {
-	topics   []rule[Topic]
-	channels []rule[Channel]
+	topics   rules[Topic]
+	channels rules[Channel]
 	forwards map[string][]string // for each forward_to target, the topics that it forwards to
+	circuits map[string]int      // the same for two targets if each forwards to the other in the end
 }
 
 // A Source says where an effective value came from.
@@ -42,8 +43,12 @@ type Value struct {
 // A rule is a policy with its values parsed.
 type rule[T any] struct {
 	topic, channel string
+	rank           int        // the lowest wins
 	values         []value[T] // one per field; zero where the policy has none
 }
+
+// rules are indexed by topic pattern, and then by channel pattern.
+type rules[T any] = index[index[[]rule[T]]]
 
 type value[T any] struct {
 	Value
@@ -58,21 +63,42 @@ var (
 // NewSet compiles the cluster's policies and this node's own. It ignores
 // fields and values that it does not understand: a newer node wrote them.
 func NewSet(cluster, local []Policy) *Set {
-	s := new(Set)
-	s.add(cluster, FromCluster)
-	s.add(local, FromLocal)
-	s.linkForwards(slices.Concat(cluster, local))
+	ranked := slices.Concat(cluster, local)
+	slices.SortStableFunc(ranked[:len(cluster)], byPrecedence)
+	slices.SortStableFunc(ranked[len(cluster):], byPrecedence)
+	var topics []rule[Topic]
+	var channels []rule[Channel]
+	for i, p := range ranked {
+		source := FromCluster
+		if i >= len(cluster) {
+			source = FromLocal
+		}
+		if p.Channel == "" {
+			topics = append(topics, compile(p, source, topicFields))
+		} else {
+			channels = append(channels, compile(p, source, channelFields))
+		}
+	}
+	s := &Set{topics: indexRules(topics), channels: indexRules(channels)}
+	s.linkForwards(ranked)
 	return s
 }
 
-func (s *Set) add(policies []Policy, source Source) {
-	for _, p := range slices.SortedStableFunc(slices.Values(policies), byPrecedence) {
-		if p.Channel == "" {
-			s.topics = append(s.topics, compile(p, source, topicFields))
-		} else {
-			s.channels = append(s.channels, compile(p, source, channelFields))
+// indexRules takes rules in order of precedence.
+func indexRules[T any](list []rule[T]) rules[T] {
+	grouped := make(map[string]map[string][]rule[T])
+	for i, r := range list {
+		if grouped[r.topic] == nil {
+			grouped[r.topic] = make(map[string][]rule[T])
 		}
+		r.rank = i
+		grouped[r.topic][r.channel] = append(grouped[r.topic][r.channel], r)
 	}
+	byTopic := make(map[string]index[[]rule[T]], len(grouped))
+	for topic, byChannel := range grouped {
+		byTopic[topic] = newIndex(byChannel)
+	}
+	return newIndex(byTopic)
 }
 
 func byPrecedence(a, b Policy) int {
@@ -105,12 +131,16 @@ func defaults[T any](fields []field[T]) rule[T] {
 }
 
 // resolve returns the effective settings, and the winning value of each field.
-func resolve[T any](fields []field[T], rules []rule[T], fallback rule[T], topic, channel string, dead bool) (T, []*value[T]) {
-	winners := make([]*value[T], len(fields))
-	for _, r := range rules {
-		if !Match(r.topic, topic) || !Match(r.channel, channel) {
-			continue
+func resolve[T any](fields []field[T], all rules[T], fallback rule[T], topic, channel string, dead bool) (T, []*value[T]) {
+	var matches []rule[T]
+	for byChannel := range all.matching(topic) {
+		for list := range byChannel.matching(channel) {
+			matches = append(matches, list...)
 		}
+	}
+	slices.SortFunc(matches, func(a, b rule[T]) int { return cmp.Compare(a.rank, b.rank) })
+	winners := make([]*value[T], len(fields))
+	for _, r := range matches {
 		spare := dead && (isGlob(r.topic) || isGlob(r.channel))
 		for i, f := range fields {
 			if spared := spare && f.lossy; winners[i] == nil && r.values[i].assign != nil && !spared {
@@ -157,7 +187,7 @@ func (s *Set) Channel(topic, channel string, dead bool) Channel {
 		c.DeadTopic = DefaultDeadTopic(topic, channel)
 	}
 	// Writes on different nodes can each pass CheckLoops and still form one.
-	if c.ForwardTo != "" && s.path(c.ForwardTo, topic) != nil {
+	if c.ForwardTo != "" && s.loops(topic, c.ForwardTo) {
 		c.ForwardTo = ""
 	}
 	return c
@@ -168,9 +198,11 @@ func (s *Set) Channel(topic, channel string, dead bool) Channel {
 // exist only while they have a consumer.
 func (s *Set) Channels(topic string) []string {
 	var names []string
-	for _, r := range s.orEmpty().channels {
-		if !isGlob(r.channel) && !protocol.IsEphemeral(r.channel) && Match(r.topic, topic) {
-			names = append(names, r.channel)
+	for byChannel := range s.orEmpty().channels.matching(topic) {
+		for channel := range byChannel.values {
+			if !isGlob(channel) && !protocol.IsEphemeral(channel) {
+				names = append(names, channel)
+			}
 		}
 	}
 	slices.Sort(names)
