@@ -48,6 +48,12 @@ type spaceModel struct {
 	mode string // an on_full, or "disk"
 	// owed has, for each channel, the sizes of its unfinished messages.
 	owed map[string]map[protocol.ID]int
+	ids  []protocol.ID // in the order of publishing
+}
+
+// oldestFirst returns the ids of a channel's unfinished messages.
+func (m *spaceModel) oldestFirst(channel string) []protocol.ID {
+	return slices.DeleteFunc(slices.Clone(m.ids), func(id protocol.ID) bool { return m.owed[channel][id] == 0 })
 }
 
 func newSpaceModel(t *testing.T, seed uint64) *spaceModel {
@@ -102,6 +108,7 @@ func (m *spaceModel) publishOne() {
 	}
 	p := m.publish("t", o, strings.Repeat(".", size))
 	if p.Err == nil {
+		m.ids = append(m.ids, p.ID)
 		for _, owed := range m.owed {
 			owed[p.ID] = size
 		}
@@ -122,7 +129,7 @@ func (m *spaceModel) publishOne() {
 func (m *spaceModel) forgetDropped() (dropped int) {
 	for _, c := range m.Stats(broker.StatsFilter{Topic: "t"})[0].Channels {
 		owed := m.owed[c.Name]
-		for _, id := range slices.Sorted(maps.Keys(owed))[:len(owed)-int(c.Depth+c.Deferred)] {
+		for _, id := range m.oldestFirst(c.Name)[:len(owed)-int(c.Depth+c.Deferred)] {
 			delete(owed, id)
 			dropped++
 		}
@@ -134,7 +141,7 @@ func (m *spaceModel) forgetDropped() (dropped int) {
 func (m *spaceModel) finishSome() {
 	name := []string{"x", "y"}[m.rand.IntN(2)]
 	var ids []protocol.ID
-	for _, id := range slices.Sorted(maps.Keys(m.owed[name])) {
+	for _, id := range m.oldestFirst(name) {
 		if m.owed[name][id] > 5 && m.rand.IntN(3) == 0 || m.rand.IntN(50) == 0 {
 			ids = append(ids, id)
 			delete(m.owed[name], id)

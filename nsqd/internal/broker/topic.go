@@ -261,8 +261,8 @@ func (t *Topic) announce() {
 	}
 }
 
-func (t *Topic) id(seq uint64) protocol.ID { return protocol.ID(t.idBase + seq) }
-func (t *Topic) seq(id protocol.ID) uint64 { return uint64(id) - t.idBase }
+func (t *Topic) id(seq uint64) protocol.ID { return protocol.ID(t.log.ID(seq)) }
+func (t *Topic) seq(id protocol.ID) uint64 { return t.log.Seq(uint64(id)) }
 
 // administer runs f under admin, unless the topic is closed.
 func (t *Topic) administer(f func() error) error {

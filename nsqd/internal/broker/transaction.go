@@ -87,11 +87,11 @@ func (t *Topic) prepare(p *Publish) (int64, error) {
 	}
 	size := int64(recordOverhead + len(p.Bodies) + len(p.Body))
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	m, err := t.describe(o)
 	if err == nil {
 		err = t.admit(size, t.broker.sched.now(), false)
 	}
+	t.mu.Unlock()
 	if err != nil {
 		return size, err
 	}
@@ -101,13 +101,13 @@ func (t *Topic) prepare(p *Publish) (int64, error) {
 }
 
 func (t *Topic) abort(p *Publish) (int64, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	return 0, t.staged(t.ledger.Abort(p.Options.Abort, t.broker.wall()))
 }
 
-// staged follows up a write to the ledger's log. The caller holds mu.
+// staged schedules a sync after a write to the staged log, or records its failure.
 func (t *Topic) staged(err error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	switch {
 	case err == nil:
 		t.wrote(1, 0, t.broker.sched.now())

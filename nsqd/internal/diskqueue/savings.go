@@ -55,7 +55,7 @@ func (v *Savings) add(r *Reader, seq uint64) error {
 	before := seq > rec.first() && !v.gone.Has(seq-1)
 	after := seq+1 < rec.end() && !v.gone.Has(seq+1)
 	v.Bytes += int64(sizeLen + len(m.Body))
-	switch header := int64(recordHeaderLen + len(m.Tags)); {
+	switch header := recordHeaderLen + rec.tagsLen(); {
 	case before && after: // its record is split in two
 		v.Bytes -= header
 	case !before && !after: // its record, or its part of one, is gone

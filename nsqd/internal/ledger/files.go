@@ -7,7 +7,7 @@ func (l *Ledger) Files() (names []string) {
 	if l.journal.Size() > 0 {
 		names = append(names, JournalName)
 	}
-	if l.stageLog() != nil {
+	if l.stage.Load() != nil {
 		names = append(names, StagedName)
 	}
 	return names

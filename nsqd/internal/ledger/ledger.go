@@ -6,16 +6,21 @@
 // ledger's journal once their records are durable; a start replays the
 // journal and reads only the records after it.
 //
-// Invariant: the journal never holds a mark whose record could still be lost,
-// and the owner frees no record at or above [Ledger.Unsaved].
+// Invariants:
+//
+//   - The journal never holds a mark whose record could still be lost, and the
+//     owner frees no record at or above [Ledger.Unsaved].
+//   - An ended transaction stays ended. The journal lists the staged records
+//     that are released, apart from the tokens, which can be forgotten.
+//   - Seen, Room and Note never wait for a file, or for work that grows with a table.
 package ledger
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +38,9 @@ const (
 	StagedName  = "staged"
 )
 
+// marksPerTurn is the most entries that are handled in one hold of a ledger's mu.
+const marksPerTurn = 1024
+
 var (
 	// ErrFull means that the node remembers as many ids, or tokens, as it may.
 	ErrFull = errors.New("the table is full")
@@ -40,13 +48,6 @@ var (
 	// or an abort needs.
 	ErrNoTransaction = errors.New("no such transaction")
 )
-
-// A Budget caps the entries of all the ledgers that share it. Dedup ids and
-// tokens may each have Max, so that neither crowds the other out.
-type Budget struct {
-	Max         int64
-	ids, tokens atomic.Int64
-}
 
 // Windows says how long entries are kept.
 type Windows struct{ Dedup, Prepare time.Duration }
@@ -70,24 +71,37 @@ type Stored struct {
 
 // A Ledger is safe for concurrent use. Times are Unix nanoseconds.
 type Ledger struct {
-	cfg Config
+	cfg    Config
+	stage  atomic.Pointer[diskqueue.Log] // nil until it is needed
+	queued queuePlace
 
-	// saving orders checkpoints. It guards journal, and is taken before mu.
-	saving  sync.Mutex
-	journal *journal.File
+	// Locks are taken in this order, with the Budget's before mu.
+	saving    sync.Mutex // orders checkpoints, and guards the next group
+	journal   *journal.File
+	damaged   bool       // the journal is, and has yet to be replaced
+	saved     uint64     // tagged records below it are in the journal
+	released  seqset.Set // the staged log's sequences that may be freed
+	releasing seqset.Set // those that a checkpoint is adding to released, or has failed to
 
-	mu      sync.Mutex
-	closed  bool
-	damaged bool // the journal is, and has yet to be replaced
-	windows Windows
-	ids     table      // dedup ids
-	settled table      // committed and aborted tokens
-	staged  table      // prepared tokens, until their outcome is saved
-	live    seqset.Set // the sequences that staged refers to
-	stage   *diskqueue.Log
-	unsaved []mark
-	noted   uint64 // tagged records below it are in the tables
-	saved   uint64 // tagged records below it are in the journal
+	staging sync.Mutex // held while the staged log is opened, written, recovered or closed
+
+	mu       sync.Mutex // guards the rest; never held during I/O
+	closed   bool       // written under all three locks
+	windows  Windows
+	ids      table // dedup ids
+	staged   table // prepared tokens
+	ended    table // committed and aborted tokens
+	unsaved  []change
+	unneeded seqset.Set // staged records for the next checkpoint to release, beside those of unsaved
+	round    uint32     // counts checkpoints
+	noted    uint64     // tagged records below it are in the tables
+	expired  int        // staged messages that have expired since the last Sweep
+}
+
+// A change is a mark that is not yet in the journal.
+type change struct {
+	mark
+	prepare entry // the staged record that it ends, if any
 }
 
 // New returns the empty ledger of a new topic. It does no I/O.
@@ -97,60 +111,17 @@ func New(cfg Config) *Ledger {
 		journal: journal.New(cfg.FS, filepath.Join(cfg.Dir, JournalName), journal.Topic),
 		windows: cfg.Windows,
 		ids:     table{used: &cfg.Budget.ids},
-		settled: table{used: &cfg.Budget.tokens},
 		staged:  table{used: &cfg.Budget.tokens},
+		ended:   table{used: &cfg.Budget.tokens},
 	}
-}
-
-// Load reads what an earlier run left, given the names in the directory.
-func (l *Ledger) Load(names []string, now int64) error {
-	if err := l.loadJournal(names, now); err != nil {
-		return err
-	}
-	err := walk(l.cfg.Log, l.saved, func(m *meta.Meta, at Stored, recordTime int64) {
-		l.Note(m, at, recordTime)
-	})
-	if err != nil {
-		return err
-	}
-	return l.loadStage(names, now)
-}
-
-// walk visits the tagged entries of log from a sequence on. It looks up the
-// time only of those that carry a mark.
-func walk(log *diskqueue.Log, from uint64, visit func(*meta.Meta, Stored, int64)) error {
-	reader := log.NewReader()
-	defer reader.Release()
-	var visited uint64 // the end of the last entry
-	return log.Walk(from, log.Next(), func(s diskqueue.Span) error {
-		if len(s.Tags) == 0 || s.First < visited {
-			return nil
-		}
-		m, err := meta.Decode(s.Tags)
-		if err != nil {
-			return fmt.Errorf("sequence %d: %w", s.First, err)
-		}
-		var recordTime int64
-		if m.Dedup != "" || m.Prepare != "" || m.Commit != "" || m.Abort != "" {
-			first, err := reader.Get(s.First)
-			if errors.Is(err, diskqueue.ErrMissing) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			recordTime = first.Time
-		}
-		visited = s.EntryEnd
-		visit(&m, Stored{s.EntryFirst, int(s.EntryEnd - s.EntryFirst)}, recordTime)
-		return nil
-	})
 }
 
 // SetWindows changes how long entries are kept, those already made included.
 func (l *Ledger) SetWindows(w Windows) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.windows = w
+	l.mu.Unlock()
+	l.cfg.Budget.track(l)
 }
 
 // Seen returns where the publish with this dedup id went, if there was one
@@ -162,23 +133,6 @@ func (l *Ledger) Seen(id string, now int64) (Stored, bool) {
 	return e.stored(), ok
 }
 
-// Room returns ErrFull unless n more dedup ids fit.
-func (l *Ledger) Room(n int) error {
-	if b := l.cfg.Budget; b.ids.Load()+int64(n) > b.Max {
-		return fmt.Errorf("%w: a node remembers %d dedup ids, each for its topic's dedup_window", ErrFull, b.Max)
-	}
-	return nil
-}
-
-// roomForToken returns ErrFull unless one more token fits. No outcome is
-// forgotten early to make room: a repeat of that transaction could store twice.
-func (l *Ledger) roomForToken() error {
-	if b := l.cfg.Budget; b.tokens.Load() >= b.Max {
-		return fmt.Errorf("%w: a node remembers %d transaction tokens, each for its topic's prepare_ttl", ErrFull, b.Max)
-	}
-	return nil
-}
-
 // Note records the marks of a tagged record. The owner calls it for each one
 // that it appends, in the log's order.
 func (l *Ledger) Note(m *meta.Meta, at Stored, now int64) {
@@ -186,28 +140,29 @@ func (l *Ledger) Note(m *meta.Meta, at Stored, now int64) {
 	defer l.mu.Unlock()
 	e := entry{first: at.First, count: uint32(at.Count), time: now}
 	if m.Dedup != "" {
-		l.record(mark{dedupMark, keyOf(m.Dedup), e})
+		l.recordLocked(mark{dedupMark, keyOf(m.Dedup), e})
 	}
 	if m.Commit != "" {
-		l.record(mark{commitMark, keyOf(m.Commit), e})
+		l.recordLocked(mark{commitMark, keyOf(m.Commit), e})
 	}
-	l.noted = at.First + uint64(at.Count)
+	l.noted = e.end()
 }
 
-func (l *Ledger) record(m mark) {
-	if m.kind != dedupMark {
-		// An outcome must outlive its prepare, even if the clock stepped back.
-		m.time = max(m.time, l.staged.entries[m.key].time)
+func (l *Ledger) recordLocked(m mark) {
+	c := change{mark: m}
+	if c.round = l.round; c.kind != dedupMark {
+		c.prepare, _ = l.staged.remove(c.key)
+		c.time = max(c.time, c.prepare.time) // the clock may have stepped back
 	}
-	l.tableOf(m.kind).put(m.key, m.entry)
-	l.unsaved = append(l.unsaved, m)
+	l.tableOf(c.kind).put(c.key, c.entry)
+	l.unsaved = append(l.unsaved, c)
 }
 
 func (l *Ledger) tableOf(k kind) *table {
 	if k == dedupMark {
 		return &l.ids
 	}
-	return &l.settled
+	return &l.ended
 }
 
 // Unsaved returns the lowest sequence whose mark is in the log alone, or the
@@ -215,9 +170,9 @@ func (l *Ledger) tableOf(k kind) *table {
 func (l *Ledger) Unsaved() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, m := range l.unsaved {
-		if m.kind != abortMark {
-			return m.first
+	for _, c := range l.unsaved {
+		if c.kind != abortMark {
+			return c.first
 		}
 	}
 	return math.MaxUint64
@@ -227,31 +182,46 @@ func (l *Ledger) Unsaved() uint64 {
 // messages that nobody needs. It returns how many staged messages expired,
 // and when to call it next, or 0.
 func (l *Ledger) Sweep(now int64) (expired int, next int64, err error) {
-	l.mu.Lock()
-	next = earliest(
-		l.ids.expire(now, l.windows.Dedup, nil),
-		l.settled.expire(now, l.windows.Prepare, nil),
-		l.staged.expire(now, l.windows.Prepare, func(k key, e entry) {
-			l.live.Remove(e.first, e.end())
-			if _, ok := l.settled.entries[k]; !ok {
-				expired += int(e.count)
-			}
-		}))
-	stage := l.stage
-	l.mu.Unlock()
-	if stage == nil {
-		return expired, next, l.Checkpoint()
-	}
-	return expired, next, l.sweepStage(stage)
-}
-
-func earliest(times ...int64) (first int64) {
-	for _, t := range times {
-		if t != 0 && (first == 0 || t < first) {
-			first = t
+	for _, t := range []*table{&l.ids, &l.staged, &l.ended} {
+		at := now
+		for at == now {
+			at = l.expireSome(t, now)
+		}
+		if at != never && (next == 0 || at < next) {
+			next = at
 		}
 	}
-	return first
+	l.mu.Lock()
+	expired, l.expired = l.expired, 0
+	l.mu.Unlock()
+	return expired, next, l.sweepStage()
+}
+
+const never = math.MaxInt64
+
+// expireSome removes expired entries from one of the ledger's tables, and
+// returns when there will be more.
+func (l *Ledger) expireSome(t *table, now int64) (next int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	window := l.windows.Prepare
+	if t == &l.ids {
+		window = l.windows.Dedup
+	}
+	for range marksPerTurn {
+		switch n, ok := t.oldest(); {
+		case !ok:
+			t.clear()
+			return never
+		case !n.expired(now, window):
+			return now + min(int64(window)-max(now-n.time, 0), int64(24*time.Hour))
+		case t == &l.staged:
+			l.expired += int(l.unstageLocked(n.key).count)
+		default:
+			t.remove(n.key)
+		}
+	}
+	return now
 }
 
 // Recover forgets the marks and staged messages that a failed sync took with
@@ -259,18 +229,48 @@ func earliest(times ...int64) (first int64) {
 func (l *Ledger) Recover() error {
 	l.saving.Lock()
 	defer l.saving.Unlock()
+	l.staging.Lock()
+	defer l.staging.Unlock()
+	l.undoLostMarks()
+	stage := l.stage.Load()
+	if stage == nil {
+		return nil
+	}
+	if err := stage.Recover(); err != nil {
+		return err
+	}
+	l.dropLostPrepares(stage)
+	return nil
+}
+
+func (l *Ledger) undoLostMarks() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	kept := l.unsaved[:0]
-	for _, m := range l.unsaved {
-		if m.kind == abortMark || holds(l.cfg.Log, m.first) {
-			kept = append(kept, m)
-		} else {
-			l.tableOf(m.kind).remove(m.key)
+	l.unsaved = slices.DeleteFunc(l.unsaved, func(c change) bool {
+		if c.kind == abortMark || holds(l.cfg.Log, c.first) {
+			return false
 		}
+		l.tableOf(c.kind).remove(c.key)
+		if c.prepare.count > 0 {
+			l.staged.put(c.key, c.prepare)
+		}
+		return true
+	})
+}
+
+// dropLostPrepares lets a repeat of each prepare that the staged log lacks store it again.
+func (l *Ledger) dropLostPrepares(stage *diskqueue.Log) {
+	l.mu.Lock()
+	l.staged.startScan()
+	l.mu.Unlock()
+	for more := true; more; {
+		var n node
+		l.mu.Lock()
+		if n, more = l.staged.scan(); more && !holds(stage, n.first) {
+			l.unstageLocked(n.key)
+		}
+		l.mu.Unlock()
 	}
-	l.unsaved = kept
-	return l.recoverStage()
 }
 
 func holds(log *diskqueue.Log, seq uint64) bool {
@@ -299,12 +299,15 @@ func (l *Ledger) Discard() {
 func (l *Ledger) shut() *diskqueue.Log {
 	l.saving.Lock()
 	defer l.saving.Unlock()
+	l.staging.Lock()
+	defer l.staging.Unlock()
 	l.mu.Lock()
-	defer l.mu.Unlock()
 	l.closed = true
 	l.ids.clear()
-	l.settled.clear()
 	l.staged.clear()
+	l.ended.clear()
+	l.mu.Unlock()
+	l.cfg.Budget.track(l)
 	_ = l.journal.Close() // every write to it was synced, or reported
-	return l.stage
+	return l.stage.Load()
 }

@@ -127,7 +127,7 @@ func TestMarkSharesItsRecordsFate(t *testing.T) {
 func TestCheckpointLetsRecordsGo(t *testing.T) {
 	o := newOwner(t)
 	var stored []Stored
-	for i := range marksPerFrame + 2 {
+	for i := range marksPerTurn + 2 {
 		if stored = append(stored, o.append(meta.Meta{Dedup: fmt.Sprint(i)})); i == 0 {
 			o.must(o.Checkpoint()) // so that the rest are deltas
 		}
@@ -181,7 +181,7 @@ func TestExpiryReturnsTheBudget(t *testing.T) {
 	o.prepare("other", "body")
 	o.must(o.Close())
 	o.must(o.Room(1))
-	o.must(o.roomForToken())
+	o.must(o.makeRoomForToken(o.now))
 	if _, err := o.Transaction("token", o.now); err == nil || errors.Is(err, ErrNoTransaction) {
 		t.Errorf("a closed ledger says %v", err)
 	}
@@ -229,7 +229,7 @@ func TestStragglerPinsOnlyItself(t *testing.T) {
 		o.prepare(fmt.Sprint(i), strings.Repeat("x", 1000))
 		o.must(o.Abort(fmt.Sprint(i), o.now))
 	}
-	o.must(o.stage.Roll())
+	o.must(o.stage.Load().Roll())
 	o.sweep(0)
 	if messages, bytes := o.Staged(), o.StageBytes(); messages != 1 || bytes > 1000 {
 		t.Errorf("%d messages are staged in %d bytes", messages, bytes)
@@ -243,6 +243,7 @@ func FuzzFrame(f *testing.F) {
 	f.Add(frame{log: 1, saved: 2, marks: []mark{
 		{dedupMark, keyOf("id"), entry{first: 3, time: 4, count: 5}},
 		{abortMark, keyOf("token"), entry{time: -1}},
+		savedRelease(key{1}, 0, 1<<40),
 	}}.encode())
 	f.Add(make([]byte, frameHeadSize+markSize))
 	f.Add([]byte("short"))

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/meta"
@@ -33,146 +32,153 @@ type Transaction struct {
 	Bodies []byte
 }
 
-func (l *Ledger) openStage() (err error) {
+// openStage returns the staged log, which it makes if need be. The caller holds staging.
+func (l *Ledger) openStage() (*diskqueue.Log, error) {
 	if l.closed {
-		return fs.ErrClosed
+		return nil, fs.ErrClosed
 	}
-	if l.stage != nil {
-		return nil
+	if stage := l.stage.Load(); stage != nil {
+		return stage, nil
 	}
 	dir := filepath.Join(l.cfg.Dir, StagedName)
 	if err := l.cfg.FS.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
+		return nil, err
 	}
-	l.stage, err = l.cfg.Store.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes})
-	return err
+	stage, err := l.cfg.Store.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes})
+	l.stage.Store(stage)
+	return stage, err
 }
 
-func (l *Ledger) loadStage(names []string, now int64) error {
-	if !slices.Contains(names, StagedName) {
-		return nil
+// stageKey tells the staged log from an earlier one that was lost.
+func (l *Ledger) stageKey() (k key) {
+	if stage := l.stage.Load(); stage != nil {
+		binary.BigEndian.PutUint64(k[:], stage.IDBase())
 	}
-	if err := l.openStage(); err != nil {
-		return err
-	}
-	unsaved := make(map[key]bool, len(l.unsaved))
-	for _, m := range l.unsaved {
-		unsaved[m.key] = true
-	}
-	return walk(l.stage, 0, func(m *meta.Meta, at Stored, recordTime int64) {
-		k := keyOf(m.Prepare + m.Abort)
-		outcome, settled := l.settled.get(k, now, l.windows.Prepare)
-		if settled {
-			recordTime = min(recordTime, outcome.time) // the clock may have stepped back
-		}
-		switch {
-		case now-recordTime >= int64(l.windows.Prepare):
-		case m.Abort != "" && !settled:
-			l.record(mark{abortMark, k, entry{time: recordTime}})
-		case m.Prepare != "" && (!settled || unsaved[k]):
-			l.hold(k, entry{at.First, recordTime, uint32(at.Count)})
-		}
-	})
+	return k
 }
 
-func (l *Ledger) hold(k key, e entry) {
-	if old, ok := l.staged.entries[k]; ok {
-		l.unstage(k, old)
-	}
+// holdLocked stages the record e under a token, whose earlier use has expired or been forgotten.
+func (l *Ledger) holdLocked(k key, e entry) {
+	l.unstageLocked(k)
+	l.ended.remove(k)
 	l.staged.put(k, e)
-	l.live.Add(e.first, e.end())
 }
 
-func (l *Ledger) unstage(k key, e entry) {
-	l.staged.remove(k)
-	l.live.Remove(e.first, e.end())
+// unstageLocked gives up what is staged under a token, if anything, and returns it.
+func (l *Ledger) unstageLocked(k key) entry {
+	e, _ := l.staged.remove(k)
+	l.unneeded.Add(e.first, e.end())
+	return e
+}
+
+// abortLocked takes note of the abort in the record e.
+func (l *Ledger) abortLocked(k key, e entry) {
+	l.recordLocked(mark{abortMark, k, entry{time: e.time}})
+	l.unneeded.Add(e.first, e.end())
+}
+
+// A tokenState is a token's entry, and at most one of three states.
+type tokenState struct {
+	entry
+	staged, committed, aborted bool
+}
+
+// lookUp ends a prepare that it finds expired, so that a longer window cannot
+// take back the answer.
+func (l *Ledger) lookUp(k key, now int64) (tokenState, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return tokenState{}, fs.ErrClosed // not "unknown": the tables are empty
+	}
+	if e, ok := l.ended.get(k, now, l.windows.Prepare); ok {
+		return tokenState{entry: e, committed: e.count > 0, aborted: e.count == 0}, nil
+	}
+	e, ok := l.staged.get(k, now, l.windows.Prepare)
+	if !ok {
+		l.expired += int(l.unstageLocked(k).count)
+	}
+	return tokenState{entry: e, staged: ok}, nil
 }
 
 // Known reports whether a token is staged, committed or aborted.
 func (l *Ledger) Known(token string, now int64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	k := keyOf(token)
-	_, staged := l.staged.get(k, now, l.windows.Prepare)
-	_, settled := l.settled.get(k, now, l.windows.Prepare)
-	return staged || settled
+	s, _ := l.lookUp(keyOf(token), now) // if the ledger is closed, Prepare says so
+	return s.staged || s.committed || s.aborted
 }
 
 // Prepare stores e unseen under m.Prepare, which must not be Known.
 func (l *Ledger) Prepare(m *meta.Meta, e diskqueue.Entry) error {
-	if err := l.roomForToken(); err != nil {
+	if err := l.makeRoomForToken(e.Time); err != nil {
+		return err
+	}
+	return l.appendStage(keyOf(m.Prepare), m, e, l.holdLocked)
+}
+
+// appendStage writes a record to the staged log, and then calls note with mu held.
+func (l *Ledger) appendStage(k key, m *meta.Meta, e diskqueue.Entry, note func(key, entry)) error {
+	l.staging.Lock()
+	defer l.staging.Unlock()
+	stage, err := l.openStage()
+	if err != nil {
+		return err
+	}
+	e.Tags = m.Append(nil)
+	first, err := stage.Append([]diskqueue.Entry{e})
+	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	first, err := l.appendStage(m, e)
-	if err == nil {
-		l.hold(keyOf(m.Prepare), entry{first, e.Time, uint32(e.Count)})
-	}
-	return err
-}
-
-func (l *Ledger) appendStage(m *meta.Meta, e diskqueue.Entry) (uint64, error) {
-	if err := l.openStage(); err != nil {
-		return 0, err
-	}
-	e.Tags = m.Append(nil)
-	return l.stage.Append([]diskqueue.Entry{e})
+	note(k, entry{first: first, time: e.Time, count: uint32(e.Count)})
+	return nil
 }
 
 // Abort discards what is staged under token. An unknown token is remembered
-// as aborted too, in case its prepare is still on the way.
+// as aborted too, in case its prepare is still on the way. The owner lets
+// nothing else touch the token meanwhile.
 func (l *Ledger) Abort(token string, now int64) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	k := keyOf(token)
-	if e, ok := l.settled.get(k, now, l.windows.Prepare); ok {
-		if e.count > 0 {
-			return fmt.Errorf("%w: it has been committed", ErrNoTransaction)
-		}
-		return nil
-	}
-	if _, ok := l.staged.entries[k]; !ok {
-		if err := l.roomForToken(); err != nil {
+	switch s, err := l.lookUp(k, now); {
+	case err != nil || s.aborted:
+		return err
+	case s.committed:
+		return fmt.Errorf("%w: it has been committed", ErrNoTransaction)
+	case !s.staged:
+		if err := l.makeRoomForToken(now); err != nil {
 			return err
 		}
 	}
-	_, err := l.appendStage(&meta.Meta{Abort: token}, diskqueue.Entry{Time: now, Count: 1, Body: []byte{0}})
-	if err == nil {
-		l.record(mark{abortMark, k, entry{time: now}})
-	}
-	return err
+	return l.appendStage(k, &meta.Meta{Abort: token}, diskqueue.Entry{Time: now, Count: 1, Body: []byte{0}}, l.abortLocked)
 }
 
 // Transaction looks a token up for a commit. The owner lets nothing else
 // touch the token until it has appended the messages and called Note.
 func (l *Ledger) Transaction(token string, now int64) (Transaction, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
-		return Transaction{}, fs.ErrClosed // not "unknown": the tables are empty
-	}
 	k := keyOf(token)
-	if e, ok := l.settled.get(k, now, l.windows.Prepare); ok {
-		if e.count == 0 {
-			return Transaction{}, fmt.Errorf("%w: it has been aborted", ErrNoTransaction)
-		}
-		return Transaction{Done: true, Stored: e.stored()}, nil
+	s, err := l.lookUp(k, now)
+	switch {
+	case err != nil:
+		return Transaction{}, err
+	case s.committed:
+		return Transaction{Done: true, Stored: s.stored()}, nil
+	case s.aborted:
+		return Transaction{}, fmt.Errorf("%w: it has been aborted", ErrNoTransaction)
+	case !s.staged:
+		return Transaction{}, fmt.Errorf("%w: it was not prepared on this node, or has expired or been forgotten", ErrNoTransaction)
 	}
-	e, ok := l.staged.get(k, now, l.windows.Prepare)
-	if !ok {
-		return Transaction{}, fmt.Errorf("%w: it was not prepared on this node, or has expired", ErrNoTransaction)
-	}
-	tx, err := l.readStaged(e)
+	tx, err := l.readStaged(s.entry)
 	if errors.Is(err, diskqueue.ErrMissing) {
-		l.unstage(k, e)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.unstageLocked(k)
 		err = fmt.Errorf("%w: its messages were damaged on disk", ErrNoTransaction)
 	}
 	return tx, err
 }
 
 func (l *Ledger) readStaged(e entry) (Transaction, error) {
-	reader := l.stage.NewReader()
+	reader := l.stage.Load().NewReader()
 	defer reader.Release()
 	tx := Transaction{Count: int(e.count)}
 	for seq := e.first; seq < e.end(); seq++ {
@@ -192,28 +198,12 @@ func (l *Ledger) readStaged(e entry) (Transaction, error) {
 func (l *Ledger) Staged() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.stage == nil {
-		return 0
-	}
-	messages := l.live.Len()
-	for _, m := range l.unsaved {
-		if m.kind != dedupMark {
-			messages -= int(l.staged.entries[m.key].count)
-		}
-	}
-	return max(messages, 0)
-}
-
-// stageLog returns the staged log, or nil if there has been no need for one.
-func (l *Ledger) stageLog() *diskqueue.Log {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.stage
+	return l.staged.messages
 }
 
 // StageBytes returns the disk space that staging takes.
 func (l *Ledger) StageBytes() int64 {
-	if stage := l.stageLog(); stage != nil {
+	if stage := l.stage.Load(); stage != nil {
 		return stage.Bytes()
 	}
 	return 0
@@ -221,7 +211,7 @@ func (l *Ledger) StageBytes() int64 {
 
 // Sync makes every prepare and abort so far durable.
 func (l *Ledger) Sync() error {
-	if stage := l.stageLog(); stage != nil {
+	if stage := l.stage.Load(); stage != nil {
 		return stage.Sync()
 	}
 	return nil
@@ -231,7 +221,7 @@ func (l *Ledger) Sync() error {
 // of it. So that asking again and again costs little, it does nothing until
 // they have one in stageSparse of the staged log's messages.
 func (l *Ledger) Compact() error {
-	stage := l.stageLog()
+	stage := l.stage.Load()
 	if stage == nil {
 		return nil
 	}
@@ -248,7 +238,11 @@ func (l *Ledger) Compact() error {
 	return l.freeStage(stage, func(needed, count int) bool { return needed < count })
 }
 
-func (l *Ledger) sweepStage(stage *diskqueue.Log) error {
+func (l *Ledger) sweepStage() error {
+	stage := l.stage.Load()
+	if stage == nil {
+		return l.Checkpoint()
+	}
 	if l.Staged() == 0 && stage.Bytes() >= stageRollBytes {
 		if err := stage.Roll(); err != nil {
 			return err
@@ -257,43 +251,29 @@ func (l *Ledger) sweepStage(stage *diskqueue.Log) error {
 	return l.freeStage(stage, func(needed, count int) bool { return needed*stageSparse <= count })
 }
 
-// freeStage removes the sealed segments that hold nothing staged, and rewrites
-// those that are worth it.
+// freeStage makes a checkpoint, removes the sealed segments that are all
+// released, and rewrites those that are worth it.
 func (l *Ledger) freeStage(stage *diskqueue.Log, worth func(needed, count int) bool) error {
-	// Listed first, so that the checkpoint covers each abort that they hold.
-	segments := stage.Segments()
-	if err := l.Checkpoint(); err != nil {
+	l.saving.Lock()
+	defer l.saving.Unlock()
+	if err := l.checkpointLocked(); err != nil {
 		return err
 	}
-	l.mu.Lock()
-	live := l.live.Clone()
-	l.mu.Unlock()
-	for _, s := range segments {
+	for _, s := range stage.Segments() {
+		needed := 0
+		for first, end := range stage.Ranges(s.First, s.End) {
+			needed += int(end-first) - l.released.Count(first, end)
+		}
 		var err error
-		switch needed := live.Count(s.First, s.End); {
+		switch {
 		case !s.Sealed:
 		case needed == 0:
 			err = stage.Remove(s.First)
 		case worth(needed, s.Count):
-			err = stage.Rewrite(s.First, live.Has)
+			err = stage.Rewrite(s.First, func(seq uint64) bool { return !l.released.Has(seq) })
 		}
 		if err != nil {
 			return err
-		}
-	}
-	return nil
-}
-
-func (l *Ledger) recoverStage() error {
-	if l.stage == nil {
-		return nil
-	}
-	if err := l.stage.Recover(); err != nil {
-		return err
-	}
-	for k, e := range l.staged.entries {
-		if !holds(l.stage, e.first) {
-			l.unstage(k, e)
 		}
 	}
 	return nil
