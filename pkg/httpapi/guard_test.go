@@ -178,7 +178,7 @@ func TestReplyToNeedsARightToPublishUnderAUTH(t *testing.T) {
 	}{
 		{new(Guard), "", "t", true}, {withAUTH, "pub", "t", true}, {withAUTH, "pub", "other", false}, {withAUTH, "", "t", false},
 	} {
-		r := &Request{Request: request(remotePeer, tc.credential), guard: tc.guard}
+		r := &Request{Request: request(remotePeer, tc.credential), router: NewRouter(tc.guard, nil)}
 		if err := r.AuthorizeReplyTo(tc.topic); (err == nil) != tc.allowed {
 			t.Errorf("%q on %s: %v", tc.credential, tc.topic, err)
 		}

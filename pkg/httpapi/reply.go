@@ -1,6 +1,6 @@
 // Package httpapi holds what the daemons' HTTP APIs share: NSQ's conventions
 // for queries, replies and errors, the rules on who may call what, and a server
-// with limits.
+// with limits. It is not a public API.
 //
 // Invariant: a route cannot be registered without an [Access] class, and its
 // handler runs only after the router's [Guard] has admitted the request.
@@ -54,21 +54,27 @@ const (
 	textType = "text/plain; charset=utf-8"
 )
 
-// JSON answers 200 with v. It fails, having written nothing, only if v cannot
-// be encoded.
+// JSON answers 200 with v. It fails as [Bytes] does, or if v cannot be encoded.
 func JSON(w http.ResponseWriter, v any) error {
 	body, err := json.Marshal(v)
 	if err != nil {
 		return fmt.Errorf("encode the reply: %w", err)
 	}
-	write(w, http.StatusOK, jsonType, body)
-	return nil
+	return Bytes(w, jsonType, body)
 }
 
-// Text answers 200 with plain text. It returns nil, so that a [Handler] can
-// end with it as with [JSON].
-func Text(w http.ResponseWriter, text string) error {
-	write(w, http.StatusOK, textType, []byte(text))
+// Text answers 200 with plain text. It fails as [Bytes] does.
+func Text(w http.ResponseWriter, text string) error { return Bytes(w, textType, []byte(text)) }
+
+// Bytes answers 200 with body. If that is larger than what a handler's request
+// holds, it takes the rest, and fails as [Request.Take] does, having written nothing.
+func Bytes(w http.ResponseWriter, contentType string, body []byte) error {
+	if e, ok := w.(*exchange); ok {
+		if err := e.take(max(int64(len(body))-e.claim.Held(), 0)); err != nil {
+			return err
+		}
+	}
+	write(w, http.StatusOK, contentType, body)
 	return nil
 }
 
@@ -77,11 +83,14 @@ func markReply(w http.ResponseWriter) {
 	w.Header().Set("X-Nsq-Content-Type", "nsq; version=1.0")
 }
 
+func setType(w http.ResponseWriter, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+}
+
 func write(w http.ResponseWriter, status int, contentType string, body []byte) {
-	h := w.Header()
-	h.Set("Content-Type", contentType)
-	h.Set("Content-Length", strconv.Itoa(len(body)))
-	h.Set("X-Content-Type-Options", "nosniff")
+	setType(w, contentType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // it fails only once the client has gone
 }

@@ -1,8 +1,6 @@
 package httpapi
 
 import (
-	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -22,8 +20,9 @@ type Request struct {
 	Query  url.Values
 	Caller string // the name of the token presented, if one was needed
 
-	params httprouter.Params
-	guard  *Guard
+	params   httprouter.Params
+	router   *Router
+	exchange exchange
 }
 
 // Param returns the part of the path that matched :name or *name in the route.
@@ -103,28 +102,20 @@ func (r *Request) Invalid(name, why string) error {
 	return Errorf(http.StatusBadRequest, "INVALID_ARG_"+strings.ToUpper(name), "%s is %.80q: %s", name, r.Query.Get(name), why)
 }
 
-// ReadBody returns the body, or fails with 413 and the given code if it is
-// over limit bytes. Memory grows with the bytes received, not the size claimed.
-func (r *Request) ReadBody(limit int64, tooBigCode string) ([]byte, error) {
-	if r.ContentLength <= limit {
-		body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, limit))
-		if err == nil {
-			return body, nil
-		}
-		if _, tooBig := errors.AsType[*http.MaxBytesError](err); !tooBig {
-			return nil, Errorf(http.StatusBadRequest, "INVALID_REQUEST", "the body could not be read: %v", err)
-		}
-	}
-	return nil, Errorf(http.StatusRequestEntityTooLarge, tooBigCode, "the body is over the limit of %d bytes", limit)
+// Require checks that the caller also has the given access, for a request that
+// asks more than is usual on its route. An admin action is logged.
+func (r *Request) Require(access Access) error {
+	_, err := r.router.admit(r.Request, access, "", "")
+	return err
 }
 
 // AuthorizeReplyTo checks that the caller may name topic as a return address,
 // to which the broker will publish on its behalf. Under TCP AUTH that takes a
 // secret that may publish there, or a token with the publish scope.
 func (r *Request) AuthorizeReplyTo(topic string) error {
-	if r.guard.options.Secrets == nil {
+	if r.router.guard.options.Secrets == nil {
 		return nil
 	}
-	_, err := r.guard.checkCredential(r.Request, Publish, topic, "")
+	_, err := r.router.guard.checkCredential(r.Request, Publish, topic, "")
 	return err
 }

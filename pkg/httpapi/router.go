@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/julienschmidt/httprouter"
+
+	"github.com/millrace/millrace/pkg/budget"
 )
 
 // A Handler serves one route. It either writes a reply, with [JSON] or [Text]
@@ -31,13 +33,14 @@ type Router struct {
 	mux    *httprouter.Router
 	guard  *Guard
 	logger *slog.Logger
+	memory *budget.Budget
 	routes []Route
 }
 
 // NewRouter returns a router with no routes. A nil guard is one with nothing
 // set, and a nil logger discards.
 func NewRouter(guard *Guard, logger *slog.Logger) *Router {
-	rt := &Router{mux: httprouter.New(), guard: cmp.Or(guard, new(Guard)), logger: orDiscard(logger)}
+	rt := &Router{mux: httprouter.New(), guard: cmp.Or(guard, new(Guard)), logger: orDiscard(logger), memory: budget.New(sharedMemory)}
 	rt.mux.NotFound = &Error{Status: http.StatusNotFound, Code: "NOT_FOUND"}
 	rt.mux.MethodNotAllowed = &Error{Status: http.StatusMethodNotAllowed, Code: "METHOD_NOT_ALLOWED"}
 	rt.mux.PanicHandler = func(w http.ResponseWriter, r *http.Request, cause any) {
@@ -68,7 +71,10 @@ func (rt *Router) Handle(method, path string, access Access, h Handler) {
 			return err
 		}
 		markReply(w)
-		return h(w, &Request{Request: r, Query: query, Caller: caller, params: params, guard: rt.guard})
+		request := &Request{Request: r, Query: query, Caller: caller, params: params, router: rt}
+		request.exchange = exchange{ResponseWriter: w, request: r, claim: rt.memory.Claim()}
+		defer request.Release()
+		return h(&request.exchange, request)
 	})
 }
 

@@ -13,6 +13,9 @@ import (
 // recordOverhead is what a record is taken to cost beside its tags and bodies.
 const recordOverhead = 64
 
+// tagChunk is how many bytes of encoded tags a draft keeps in one buffer.
+const tagChunk = 64 << 10
+
 type appendMode struct {
 	atomic  bool // all or none
 	durable bool // fsync, whatever the topic's mode
@@ -67,6 +70,10 @@ func (d *draft) recycle() {
 func (d *draft) add(p *Publish, m *meta.Meta, wall int64) {
 	e := diskqueue.Entry{Time: wall, Count: p.Count, Bodies: p.Bodies, Body: p.Body}
 	if m != nil {
+		if len(d.tags) > tagChunk {
+			// Earlier entries would keep every outgrown copy alive.
+			d.tags = make([]byte, 0, tagChunk+tagChunk/8)
+		}
 		start := len(d.tags)
 		d.tags = m.Append(d.tags)
 		if e.Tags = d.tags[start:]; len(e.Tags) == 0 {

@@ -200,7 +200,7 @@ func TestRequest(t *testing.T) {
 			go func() {
 				ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 				defer cancel()
-				reply, err := s.Request(ctx, "t", []byte(body), nil)
+				reply, err := s.Request(ctx, "t", []byte(body), nil, func() {})
 				answer <- result(err, string(reply))
 			}()
 			synctest.Wait()

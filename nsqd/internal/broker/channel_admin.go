@@ -134,7 +134,7 @@ type Peeked struct {
 }
 
 // Peek returns up to limit messages in a state, and changes nothing.
-func (c *Channel) Peek(state State, limit int) ([]Peeked, error) {
+func (c *Channel) Peek(state State, limit int, fits Fits) ([]Peeked, error) {
 	var (
 		items   []queue.Item
 		holders []string
@@ -153,6 +153,7 @@ func (c *Channel) Peek(state State, limit int) ([]Peeked, error) {
 	c.mu.Unlock()
 
 	f := c.topic.newFetcher()
+	f.fits = fits
 	defer f.close()
 	var peeked []Peeked
 	for i := 0; i < len(items) && !f.full(); i++ {

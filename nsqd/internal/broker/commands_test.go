@@ -112,10 +112,10 @@ var commands = map[string]command{
 		return counted(c.Finish(broker.FinishOptions{Receipts: s.receiptsOf(a)}))
 	}),
 	"ack-id": onChannel(func(s *script, c *broker.Channel, a []string) string { // BODY...
-		return counted(c.Finish(broker.FinishOptions{IDs: s.idsOf(a)}))
+		return counted(c.Finish(broker.FinishOptions{IDs: s.idsOf(a), Undelivered: true}))
 	}),
 	"ack-upto": onChannel(func(s *script, c *broker.Channel, a []string) string { // POSITION
-		return counted(c.Finish(broker.FinishOptions{UpTo: s.position(a[0])}))
+		return counted(c.Finish(broker.FinishOptions{UpTo: s.position(a[0]), Undelivered: true}))
 	}),
 	"ack-reply": onChannel(func(s *script, c *broker.Channel, a []string) string { // BODY REPLY
 		return counted(c.Finish(broker.FinishOptions{Receipts: s.receiptsOf(a[:1]), Reply: []byte(a[1])}))
@@ -290,7 +290,7 @@ func (s *script) stat(args []string) string {
 }
 
 func (s *script) read(t *broker.Topic, args []string) string {
-	messages, _, err := t.Read(s.position(args[0]), int(s.number(append(args, "10000")[1])))
+	messages, _, err := t.Read(s.position(args[0]), int(s.number(append(args, "10000")[1])), nil)
 	var labels []string
 	for i := range messages {
 		labels = append(labels, label(&messages[i]))
@@ -300,7 +300,7 @@ func (s *script) read(t *broker.Topic, args []string) string {
 
 // meta shows a message's keys and headers, but for those that vary by run.
 func (s *script) meta(t *broker.Topic, args []string) string {
-	messages, _, err := t.Read(s.position(args[0]), 1)
+	messages, _, err := t.Read(s.position(args[0]), 1, nil)
 	must(s.t, err)
 	m := messages[0].Metadata()
 	delete(m.Headers, "millrace-origin-id")
@@ -309,7 +309,7 @@ func (s *script) meta(t *broker.Topic, args []string) string {
 
 func (s *script) peek(c *broker.Channel, args []string) string {
 	states := map[string]broker.State{"ready": broker.Ready, "in_flight": broker.InFlight, "deferred": broker.Deferred}
-	peeked, err := c.Peek(states[args[0]], 3)
+	peeked, err := c.Peek(states[args[0]], 3, nil)
 	var labels []string
 	for _, p := range peeked {
 		if p.Until.IsZero() {

@@ -19,7 +19,12 @@ type FinishOptions struct {
 	UpTo policy.Position
 	// Reply, unless nil, answers the one message named, before it is finished.
 	Reply []byte
+	// Undelivered lets IDs and UpTo cover messages that no consumer has had.
+	Undelivered bool
 }
+
+// ErrUndelivered refuses a finish that would discard a message unseen.
+var ErrUndelivered = errors.New("that would finish a message that has not been delivered")
 
 // Finish finishes messages, and returns how many were not finished before. It
 // returns once that is as durable as the topic's publishes.
@@ -42,15 +47,20 @@ func (c *Channel) Finish(o FinishOptions) (finished int, err error) {
 		if end != 0 || len(receipts)+len(o.IDs) != 1 {
 			return 0, fmt.Errorf("%w: a reply answers exactly one receipt or id", ErrInvalid)
 		}
-		if err := c.reply(receipts, o.IDs, o.Reply); err != nil {
+		if err := c.reply(receipts, o); err != nil {
 			return 0, err
 		}
 	}
 
 	var seqs []uint64
 	err = c.change(func(int64) (err error) {
-		if seqs, err = c.outstanding(receipts, o.IDs); err != nil {
+		if seqs, err = c.outstanding(receipts, o); err != nil {
 			return err
+		}
+		if !o.Undelivered {
+			if err := c.checkDelivered(end); err != nil {
+				return err
+			}
 		}
 		for _, seq := range seqs {
 			if item, _ := c.queue.Lookup(seq); item.Holder != nil && c.holders[item.Holder.ID] != nil {
@@ -65,6 +75,9 @@ func (c *Channel) Finish(o FinishOptions) (finished int, err error) {
 	})
 	if err != nil {
 		return 0, err
+	}
+	if o.Undelivered {
+		t.logger.Warn("finished messages, including undelivered ones", "channel", c.name, "finished", finished)
 	}
 	c.measure(seqs, nil)
 
@@ -109,7 +122,7 @@ func (k *Consumer) excuse(failed []int) []int {
 
 // outstanding returns the sequences of those of the messages that are not yet
 // finished. The caller holds mu.
-func (c *Channel) outstanding(receipts []receipt, ids []protocol.ID) (seqs []uint64, err error) {
+func (c *Channel) outstanding(receipts []receipt, o FinishOptions) (seqs []uint64, err error) {
 	for _, r := range receipts {
 		seq := c.topic.seq(r.id)
 		if c.holderOf(r) != nil {
@@ -118,25 +131,47 @@ func (c *Channel) outstanding(receipts []receipt, ids []protocol.ID) (seqs []uin
 			return nil, stale(r)
 		}
 	}
-	for _, id := range ids {
+	for _, id := range o.IDs {
 		seq := c.topic.seq(id)
 		if seq >= c.queue.Cursor() {
 			return nil, fmt.Errorf("%w: this channel has had no message %s", ErrOutOfRange, id)
 		}
-		if _, unfinished := c.queue.Lookup(seq); unfinished {
+		if item, unfinished := c.queue.Lookup(seq); unfinished {
+			// A crash can lose the count of attempts, and a consumer must
+			// still be able to confirm what it had before.
+			if item.Attempts == 0 && seq >= c.topic.firstNew && !o.Undelivered {
+				return nil, c.undelivered(seq)
+			}
 			seqs = append(seqs, seq)
 		}
 	}
 	return seqs, nil
 }
 
+// checkDelivered fails unless every unfinished message before end has been
+// delivered. The caller holds mu.
+func (c *Channel) checkDelivered(end uint64) error {
+	for first, end := range c.queue.Unfinished(0, end) {
+		for seq := first; seq < end; seq++ {
+			if item, _ := c.queue.Lookup(seq); item.Attempts == 0 {
+				return c.undelivered(seq)
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Channel) undelivered(seq uint64) error {
+	return fmt.Errorf("%w (seq:%d, id:%s)", ErrUndelivered, seq, c.topic.id(seq))
+}
+
 // reply answers a request, unless an earlier call has finished it.
-func (c *Channel) reply(receipts []receipt, ids []protocol.ID, body []byte) error {
+func (c *Channel) reply(receipts []receipt, o FinishOptions) error {
 	c.mu.Lock()
-	seqs, err := c.outstanding(receipts, ids)
+	seqs, err := c.outstanding(receipts, o)
 	c.mu.Unlock()
 	for _, seq := range seqs {
-		err = errors.Join(err, c.topic.answer(seq, &Publish{Count: 1, Body: body}))
+		err = errors.Join(err, c.topic.answer(seq, &Publish{Count: 1, Body: o.Reply}))
 	}
 	return err
 }

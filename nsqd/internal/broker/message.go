@@ -15,6 +15,12 @@ import (
 // maxBatchBytes ends a read, peek or pull: the message that passes it is the last.
 const maxBatchBytes = 8 << 20
 
+// Fits is asked before each message of a read, peek or pull is copied, with its
+// size in bytes. The first that does not fit ends the batch. A nil Fits takes all.
+type Fits func(size int) bool
+
+func (f Fits) refuses(m *Message) bool { return f != nil && !f(m.size()) }
+
 // A Message is one message as a reader sees it.
 type Message struct {
 	ID  protocol.ID
@@ -57,17 +63,20 @@ func (m *Message) Metadata() protocol.Metadata {
 
 // A fetcher copies messages out of a log, up to maxBatchBytes.
 type fetcher struct {
-	topic  *Topic
-	reader *diskqueue.Reader
-	bytes  int
+	topic   *Topic
+	reader  *diskqueue.Reader
+	bytes   int
+	fits    Fits
+	refused bool // by fits
 }
 
 func (t *Topic) newFetcher() *fetcher { return &fetcher{topic: t, reader: t.log.NewReader()} }
 
 func (f *fetcher) close()     { f.reader.Release() }
-func (f *fetcher) full() bool { return f.bytes >= maxBatchBytes }
+func (f *fetcher) full() bool { return f.refused || f.bytes >= maxBatchBytes }
 
-// fetch reports false for a message that the log does not hold.
+// fetch reports false for a message that the log does not hold, or that
+// does not fit.
 func (f *fetcher) fetch(seq uint64, attempts uint16) (Message, bool, error) {
 	stored, err := f.reader.Get(seq)
 	if errors.Is(err, diskqueue.ErrMissing) {
@@ -77,6 +86,9 @@ func (f *fetcher) fetch(seq uint64, attempts uint16) (Message, bool, error) {
 	}
 	var m Message
 	m.set(f.topic, stored, attempts)
+	if f.refused = f.fits.refuses(&m); f.refused {
+		return Message{}, false, nil
+	}
 	f.bytes += m.size()
 	return m.clone(), true, nil
 }
@@ -131,18 +143,19 @@ func (t *Topic) unexpired(seq uint64) (uint64, error) {
 
 // Read returns up to limit messages of the log from a position on, and the
 // sequence to go on from.
-func (t *Topic) Read(from policy.Position, limit int) (messages []Message, next uint64, err error) {
+func (t *Topic) Read(from policy.Position, limit int, fits Fits) (messages []Message, next uint64, err error) {
 	if next, err = t.locateWithin(from, 0); err != nil {
 		return nil, 0, err
 	}
-	return t.read(next, math.MaxUint64, limit)
+	return t.read(next, math.MaxUint64, limit, fits)
 }
 
-func (t *Topic) read(from, to uint64, limit int) (messages []Message, next uint64, err error) {
+func (t *Topic) read(from, to uint64, limit int, fits Fits) (messages []Message, next uint64, err error) {
 	t.mu.Lock()
 	void, to := t.state.Void, min(to, t.log.Next())
 	t.mu.Unlock()
 	f := t.newFetcher()
+	f.fits = fits
 	defer f.close()
 	for first, end := range void.around(from, to) {
 		for first, end := range t.log.Ranges(first, end) {
@@ -153,6 +166,8 @@ func (t *Topic) read(from, to uint64, limit int) (messages []Message, next uint6
 				m, ok, err := f.fetch(seq, 0)
 				if err != nil {
 					return nil, 0, err
+				} else if f.refused {
+					return messages, seq, nil
 				} else if ok {
 					messages = append(messages, m)
 				}

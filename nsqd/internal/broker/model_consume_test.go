@@ -121,7 +121,7 @@ func (m *model) req(r *reader) {
 // confirm finishes a recent message by id.
 func (m *model) confirm() {
 	r, msg := pick(m, m.readers...), m.recent()
-	_, err := m.channelOf(r).Finish(broker.FinishOptions{IDs: []protocol.ID{msg.id}})
+	_, err := m.channelOf(r).Finish(broker.FinishOptions{IDs: []protocol.ID{msg.id}, Undelivered: true})
 	m.note("%s confirms %.6s: %v", r.name, msg.body, err)
 	if errors.Is(err, broker.ErrOutOfRange) {
 		return
@@ -138,7 +138,7 @@ func (m *model) recent() *message { return pick(m, m.messages[max(len(m.messages
 func (m *model) redrive() {
 	c := m.channelOf(m.readers[0])
 	if dead, err := m.channel(modelDead, broker.HeldChannel); err == nil {
-		letters, err := dead.Peek(broker.Ready, 1<<20)
+		letters, err := dead.Peek(broker.Ready, 1<<20, nil)
 		if !m.ok(err) {
 			return
 		}
@@ -231,7 +231,7 @@ func (m *model) somewhere() (policy.Position, func(*message) bool) {
 func (m *model) seek() {
 	r := pick(m, m.readers...)
 	to, before := m.somewhere()
-	replayed, _, err := m.topic().Read(to, 1<<20)
+	replayed, _, err := m.topic().Read(to, 1<<20, nil)
 	if !m.ok(err) {
 		return
 	}

@@ -150,7 +150,7 @@ func (m *spaceModel) finishSome() {
 	if len(ids) > 0 {
 		c, err := m.channel("t", name)
 		must(m.t, err)
-		_, err = c.Finish(broker.FinishOptions{IDs: ids})
+		_, err = c.Finish(broker.FinishOptions{IDs: ids, Undelivered: true})
 		must(m.t, err)
 	}
 }
@@ -161,7 +161,7 @@ func (m *spaceModel) drain() {
 	for name, owed := range m.owed {
 		c, err := m.channel("t", name)
 		must(m.t, err)
-		left, err := c.Peek(broker.Ready, 1000)
+		left, err := c.Peek(broker.Ready, 1000, nil)
 		must(m.t, err)
 		sizes := map[protocol.ID]int{}
 		for _, message := range left {

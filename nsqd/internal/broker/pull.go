@@ -21,6 +21,7 @@ type PullOptions struct {
 	Max           int
 	Wait          time.Duration
 	RemoteAddress string
+	Fits          Fits
 }
 
 // Pulled is a delivery, with the receipt by which to answer for it.
@@ -45,7 +46,7 @@ func (w waiter) Info() ClientInfo { return ClientInfo{} }
 var errBatchFull = errors.New("the batch is full")
 
 // Pull takes up to o.Max messages from a channel, waiting up to o.Wait for the
-// first. Topic and channel are made if need be.
+// first, and returns none if that does not fit. Topic and channel are made if need be.
 func (b *Broker) Pull(ctx context.Context, topic, channel string, o PullOptions) ([]Pulled, error) {
 	w := waiter{make(chan struct{}, 1), make(chan struct{})}
 	k, err := b.subscribe(topic, channel, ConsumerOptions{Peer: w, RemoteAddress: o.RemoteAddress}, false)
@@ -60,10 +61,10 @@ func (b *Broker) Pull(ctx context.Context, topic, channel string, o PullOptions)
 	timeout := time.NewTimer(o.Wait)
 	defer timeout.Stop()
 	for ctx.Err() == nil {
-		pulled, again := k.pull()
+		pulled, again, full := k.pull(o.Fits)
 		if len(pulled) > 0 && ctx.Err() != nil {
 			k.channel.putBack(pulled, true)
-		} else if len(pulled) > 0 {
+		} else if len(pulled) > 0 || full {
 			return pulled, nil
 		} else if !again {
 			select {
@@ -79,10 +80,10 @@ func (b *Broker) Pull(ctx context.Context, topic, channel string, o PullOptions)
 	return nil, ctx.Err()
 }
 
-func (k *Consumer) pull() (pulled []Pulled, again bool) {
+func (k *Consumer) pull(fits Fits) (pulled []Pulled, again, full bool) {
 	bytes := 0
-	again, _ = k.Deliver(func(m *Message) error { // the only error is ours
-		if bytes >= maxBatchBytes {
+	again, err := k.Deliver(func(m *Message) error { // the only error is ours
+		if bytes >= maxBatchBytes || fits.refuses(m) {
 			return errBatchFull
 		}
 		bytes += m.size()
@@ -90,7 +91,7 @@ func (k *Consumer) pull() (pulled []Pulled, again bool) {
 		return nil
 	})
 	k.nextLimit = 0
-	return pulled, again
+	return pulled, again, err != nil
 }
 
 // A receipt names one delivery: each pull has a holder of its own.

@@ -69,7 +69,8 @@ func (in *inbox) deliver(batch []Publish) error {
 }
 
 // Request publishes body and returns the first reply to it.
-func (b *Broker) Request(ctx context.Context, topic string, body []byte, o *PublishOptions) ([]byte, error) {
+// It calls stored once it has no more use for body.
+func (b *Broker) Request(ctx context.Context, topic string, body []byte, o *PublishOptions, stored func()) ([]byte, error) {
 	var options PublishOptions
 	if o != nil {
 		options = *o
@@ -84,6 +85,7 @@ func (b *Broker) Request(ctx context.Context, topic string, body []byte, o *Publ
 	if err := b.PublishAtomic(topic, batch); err != nil {
 		return nil, err
 	}
+	stored()
 	select {
 	case body := <-reply:
 		return body, nil

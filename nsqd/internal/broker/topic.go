@@ -43,6 +43,7 @@ type Topic struct {
 	log       *diskqueue.Log
 	ledger    *ledger.Ledger
 	idBase    uint64
+	firstNew  uint64 // the first sequence stored since the log was opened
 
 	syncJob, sweepJob job
 	// recoveries counts the attempts to recover the log from a failed sync.
@@ -113,7 +114,7 @@ func (b *Broker) openTopic(name string) (*Topic, error) {
 		return nil, err
 	}
 	t.log, t.idBase = log, log.IDBase()
-	t.state.Mark = log.First()
+	t.state.Mark, t.firstNew = log.First(), log.Next()
 	t.stateFile = journal.New(t.fs, filepath.Join(t.dir, topicStateName), journal.Topic)
 	t.ledger = ledger.New(ledger.Config{
 		FS: t.fs, Dir: t.dir, Log: log, Store: b.store,

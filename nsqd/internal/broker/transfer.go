@@ -94,7 +94,7 @@ func (t *Topic) eachBacklog(visit func(s Shipment, next uint64) error) error {
 		t.mu.Lock()
 		from = max(from, t.state.Mark)
 		t.mu.Unlock()
-		messages, next, err := t.read(from, to, moveBatch)
+		messages, next, err := t.read(from, to, moveBatch, nil)
 		if err != nil || len(messages) == 0 {
 			return err
 		}

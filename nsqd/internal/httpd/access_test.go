@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/nsqd/internal/vfs"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -75,6 +77,15 @@ func authServer(t *testing.T) (secrets func(*http.Request, httpapi.SecretQuery) 
 	return Secrets(client), queries
 }
 
+// tokenFile holds the tokens P, C and A, to publish, consume and administer.
+func tokenFile(t *testing.T) string {
+	tokens := filepath.Join(t.TempDir(), "tokens")
+	if err := os.WriteFile(tokens, []byte("p publish P\nc consume C\na admin A\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return tokens
+}
+
 func bearing(credential string) func(*http.Request) {
 	return func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+credential) }
 }
@@ -86,10 +97,7 @@ func TestAccess(t *testing.T) {
 			classOf[route] = class
 		}
 	}
-	tokens := filepath.Join(t.TempDir(), "tokens")
-	if err := os.WriteFile(tokens, []byte("p publish P\nc consume C\na admin A\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	tokens := tokenFile(t)
 	secrets, _ := authServer(t)
 	type guard = httpapi.GuardOptions
 	local := func(*http.Request) {}
@@ -154,6 +162,39 @@ func TestAccess(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestFinishingTheUndeliveredNeedsAdmin(t *testing.T) {
+	var log bytes.Buffer
+	with := setup{fs: vfs.Memory(), guard: httpapi.GuardOptions{TokenFile: tokenFile(t)}, log: &log}
+	n := newNode(t, with)
+	as := func(token, line string, status int, parts ...string) string {
+		t.Helper()
+		r := newRequest(t.Context(), line, "a\nb\nc\nd")
+		bearing(token)(r)
+		return expect(t, line+" as "+token, n.serve(r), status, parts...)
+	}
+	as("C", "POST /channel/pull"+onC, 200)
+	ids := decode[stored](t, as("P", "POST /mpub?topic=t&ids=1", 200)).IDs
+	as("C", "POST /channel/pull"+onC+"&max=1", 200, ids[0])
+
+	const fin = "POST /channel/fin" + onC
+	as("C", fin+"&upto=newest", 403, "admin", ids[1])
+	as("C", fin+"&id="+ids[0]+"&id="+ids[2], 403, "admin", ids[2])
+	as("C", fin+"&upto=id:"+ids[0], 200, `{"finished":1}`)
+
+	// After a restart nobody can tell what was delivered, so a confirmation counts.
+	n.Broker.Close()
+	n = newNode(t, with)
+	as("C", fin+"&id="+ids[1], 200, `{"finished":1}`)
+	as("C", fin+"&upto=newest", 403, "admin")
+	if log.Len() > 0 {
+		t.Errorf("logged as an admin action: %s", &log)
+	}
+	as("A", fin+"&upto=newest", 200, `{"finished":2}`)
+	if got := log.String(); !strings.Contains(got, "upto=newest") || !strings.Contains(got, "token=a") {
+		t.Errorf("the log names no request and token: %q", got)
 	}
 }
 

@@ -16,6 +16,12 @@ func tooLarge(code, format string, args ...any) error {
 	return httpapi.Errorf(http.StatusRequestEntityTooLarge, code, format, args...)
 }
 
+// framedSize returns the most bytes that frameLines appends for text.
+func framedSize(text []byte) int {
+	lines := min(bytes.Count(text, []byte("\n")), len(text)/2) + 1
+	return len(text) + lines*(sizeLength-1) + 1
+}
+
 // frameLines appends each line of text that is not empty to dst, behind its
 // size, and counts them.
 func frameLines(dst, text []byte, maxMsgSize int64) (framed []byte, count int, err error) {

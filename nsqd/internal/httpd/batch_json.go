@@ -29,7 +29,7 @@ var notAtomic = []string{"prepare", "commit", "abort", "reply"}
 
 // storeJSON publishes a JSON batch to t, and replies.
 func (s *server) storeJSON(w http.ResponseWriter, r *httpapi.Request, t target, body []byte) error {
-	parser := batchParser{target: t, limits: s.optionLimits(), maxMsgSize: s.MaxMsgSize}
+	parser := batchParser{take: r.Take, target: t, limits: s.optionLimits(), maxMsgSize: s.MaxMsgSize}
 	batch, err := parser.parse(body)
 	if err != nil {
 		return err
@@ -45,22 +45,20 @@ func (s *server) storeJSON(w http.ResponseWriter, r *httpapi.Request, t target, 
 	if err := s.Broker.PublishAtomic(t.topic, batch); err != nil {
 		return refusal(err)
 	}
-	if !t.ids {
-		return replyOK(w)
-	}
-	result := stored{IDs: make([]string, len(batch))}
+	ids, duplicate := make([]string, len(batch)), false
 	for i := range batch {
 		if batch[i].Duplicate {
-			result.Duplicate = true
-		} else {
-			result.IDs[i] = batch[i].ID.String()
+			duplicate = true
+		} else if t.ids {
+			ids[i] = batch[i].ID.String()
 		}
 	}
-	return httpapi.JSON(w, result)
+	return replyStored(w, t, len(ids), duplicate, func(i int) string { return ids[i] })
 }
 
 // A batchParser reads one JSON batch.
 type batchParser struct {
+	take       func(bytes int) error // is asked for memory before it is used
 	target     target
 	limits     pubopt.Limits
 	maxMsgSize int64
@@ -82,6 +80,10 @@ func (p *batchParser) parse(body []byte) ([]broker.Publish, error) {
 	if !utf8.Valid(body) {
 		return nil, invalidBody("the body is not UTF-8: send other bytes as body_base64")
 	}
+	// The decoder has a buffer, and the bodies are copied: decoded, and to the log.
+	if err := p.take(3 * len(body)); err != nil {
+		return nil, err
+	}
 	dec := json.NewDecoder(bytes.NewReader(body))
 	dec.DisallowUnknownFields()
 	if token, _ := dec.Token(); token != json.Delim('[') {
@@ -96,6 +98,9 @@ func (p *batchParser) parse(body []byte) ([]broker.Publish, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := p.take(recordCost(publish.Options)); err != nil {
+			return nil, err
+		}
 		batch = append(batch, publish)
 	}
 	if token, _ := dec.Token(); token != json.Delim(']') {
@@ -105,6 +110,29 @@ func (p *batchParser) parse(body []byte) ([]broker.Publish, error) {
 		return nil, invalidBody("something follows the list")
 	}
 	return batch, nil
+}
+
+// recordCost estimates the memory that one message of a batch takes beside its
+// body. Its options are encoded and copied to the log, even if it shares them.
+func recordCost(o *broker.PublishOptions) int {
+	const perRecord, perValue = 1024, 64
+	cost := perRecord
+	if o == nil {
+		return cost
+	}
+	add := func(values ...string) {
+		for _, value := range values {
+			cost += perValue + 2*len(value)
+		}
+	}
+	add(o.Keys...)
+	add(o.To...)
+	add(o.Dedup, o.ReplyTo, o.Corr)
+	for name, values := range o.Headers {
+		add(name)
+		add(values...)
+	}
+	return cost
 }
 
 // message reads the nth message of the batch, counting from 1.

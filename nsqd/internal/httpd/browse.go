@@ -2,7 +2,6 @@ package httpd
 
 import (
 	"net/http"
-	"unicode/utf8"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
@@ -11,45 +10,6 @@ import (
 
 // defaultLimit is how many messages a peek or a read shows unless told.
 const defaultLimit = 100
-
-// A page is a reply that holds messages.
-type page struct {
-	Messages []message `json:"messages"`
-	Next     string    `json:"next,omitempty"`
-}
-
-type message struct {
-	ID         string              `json:"id"`
-	Seq        uint64              `json:"seq"`
-	Timestamp  int64               `json:"timestamp"`
-	Attempts   uint16              `json:"attempts"`
-	Keys       []string            `json:"keys"`
-	Headers    map[string][]string `json:"headers"`
-	Body       *string             `json:"body,omitempty"`
-	BodyBase64 []byte              `json:"body_base64,omitempty"`
-
-	Receipt  string `json:"receipt,omitempty"`
-	Holder   string `json:"holder,omitempty"`
-	Deadline int64  `json:"deadline,omitempty"`
-	Due      int64  `json:"due,omitempty"`
-}
-
-func newMessage(m *broker.Message) message {
-	meta := m.Metadata()
-	out := message{ID: m.ID.String(), Seq: m.Seq, Timestamp: m.Timestamp, Attempts: m.Attempts, Keys: meta.Keys, Headers: meta.Headers}
-	if out.Keys == nil {
-		out.Keys = []string{}
-	}
-	if out.Headers == nil {
-		out.Headers = map[string][]string{}
-	}
-	if utf8.Valid(m.Body) {
-		out.Body = new(string(m.Body))
-	} else {
-		out.BodyBase64 = m.Body
-	}
-	return out
-}
 
 func peek(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
 	var state broker.State
@@ -67,19 +27,21 @@ func peek(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
 	if err != nil {
 		return err
 	}
-	peeked, err := c.Peek(state, limit)
-	p := page{Messages: make([]message, len(peeked))}
-	for i := range peeked {
-		m := newMessage(&peeked[i].Message)
+	peeked, err := fetchWithin(r, func(fits broker.Fits) ([]broker.Peeked, error) { return c.Peek(state, limit, fits) })
+	if err != nil {
+		return err
+	}
+	writePage(w, peeked, "", func(p *broker.Peeked) (envelope, []byte) {
+		e := newEnvelope(&p.Message)
 		switch state {
 		case broker.InFlight:
-			m.Holder, m.Deadline = peeked[i].Holder, peeked[i].Until.UnixNano()
+			e.Holder, e.Deadline = p.Holder, p.Until.UnixNano()
 		case broker.Deferred:
-			m.Due = peeked[i].Until.UnixNano()
+			e.Due = p.Until.UnixNano()
 		}
-		p.Messages[i] = m
-	}
-	return answer(w, p, err)
+		return e, p.Body
+	})
+	return nil
 }
 
 func (s *server) read(w http.ResponseWriter, r *httpapi.Request) error {
@@ -98,10 +60,14 @@ func (s *server) read(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	messages, next, err := t.Read(from, limit)
-	p := page{Messages: make([]message, len(messages)), Next: atSeq(next)}
-	for i := range messages {
-		p.Messages[i] = newMessage(&messages[i])
+	var next uint64
+	messages, err := fetchWithin(r, func(fits broker.Fits) (messages []broker.Message, err error) {
+		messages, next, err = t.Read(from, limit, fits)
+		return messages, err
+	})
+	if err != nil {
+		return err
 	}
-	return answer(w, p, err)
+	writePage(w, messages, atSeq(next), func(m *broker.Message) (envelope, []byte) { return newEnvelope(m), m.Body })
+	return nil
 }

@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"errors"
 	"io"
 	"net/http"
 
@@ -32,31 +33,26 @@ func (s *server) pull(w http.ResponseWriter, r *httpapi.Request) error {
 		defer s.stopWaiting()
 	}
 
-	pulled, err := s.Broker.Pull(r.Context(), topic, channel, o)
+	pulled, err := fetchWithin(r, func(fits broker.Fits) ([]broker.Pulled, error) {
+		o.Fits = fits
+		defer func() { o.Wait = 0 }() // a later try holds memory, so it must not wait
+		return s.Broker.Pull(r.Context(), topic, channel, o)
+	})
 	if r.Context().Err() != nil { // the caller has left, or the node is stopping
 		s.abandon(topic, channel, pulled)
-		return httpapi.JSON(w, page{Messages: []message{}})
-	}
-	if err != nil {
-		return refusal(err)
-	}
-	if err := send(w, pulled); err != nil {
-		s.abandon(topic, channel, pulled) // and nobody is left to hear of the error
-	}
-	return nil
-}
-
-// send replies with the messages, and fails if the connection did not take them.
-func send(w http.ResponseWriter, pulled []broker.Pulled) error {
-	p := page{Messages: make([]message, len(pulled))}
-	for i := range pulled {
-		p.Messages[i] = newMessage(&pulled[i].Message)
-		p.Messages[i].Receipt = pulled[i].Receipt
-	}
-	if err := httpapi.JSON(w, p); err != nil {
+		pulled = nil
+	} else if err != nil {
 		return err
 	}
-	return http.NewResponseController(w).Flush()
+	written := writePage(w, pulled, "", func(p *broker.Pulled) (envelope, []byte) {
+		e := newEnvelope(&p.Message)
+		e.Receipt = p.Receipt
+		return e, p.Body
+	})
+	if !written || http.NewResponseController(w).Flush() != nil {
+		s.abandon(topic, channel, pulled)
+	}
+	return nil
 }
 
 // abandon puts back messages that the caller never got. If their channel has
@@ -101,6 +97,13 @@ func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *broker.Cha
 		}
 	}
 	n, err := c.Finish(o)
+	if errors.Is(err, broker.ErrUndelivered) {
+		if denied := r.Require(httpapi.Admin); denied != nil {
+			return httpapi.Errorf(http.StatusForbidden, "FORBIDDEN", "%v, which needs a token that has the admin scope", err)
+		}
+		o.Undelivered = true
+		n, err = c.Finish(o)
+	}
 	return answer(w, map[string]int{"finished": n}, err)
 }
 

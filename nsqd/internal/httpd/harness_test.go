@@ -1,8 +1,10 @@
 package httpd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -37,6 +39,7 @@ type node struct {
 type setup struct {
 	fs    vfs.FS
 	guard httpapi.GuardOptions
+	log   io.Writer // the router's
 }
 
 func newNode(t *testing.T, with setup) *node {
@@ -56,7 +59,8 @@ func newNode(t *testing.T, with setup) *node {
 		t.Fatal(err)
 	}
 	source := &stats.Source{Broker: b, Started: time.Unix(1700000000, 0)}
-	n := &node{t: t, router: httpapi.NewRouter(guard, nil), server: &server{
+	logger := slog.New(slog.NewTextHandler(cmp.Or(with.log, io.Discard), nil))
+	n := &node{t: t, router: httpapi.NewRouter(guard, logger), server: &server{
 		waiters: make(chan struct{}, 2),
 		Options: Options{
 			Broker: b, Stats: source, Metrics: metrics.New().Handler(source), Drainer: &fakeDrainer{broker: b},
@@ -131,6 +135,24 @@ func expect(t *testing.T, what string, w *httptest.ResponseRecorder, status int,
 		}
 	}
 	return reply
+}
+
+// A page is a reply that holds messages.
+type page struct {
+	Messages []message `json:"messages"`
+	Next     string    `json:"next"`
+}
+
+type message struct {
+	envelope
+	Body       *string `json:"body"`
+	BodyBase64 []byte  `json:"body_base64"`
+}
+
+// stored is the reply to a publish with ids=1.
+type stored struct {
+	IDs       []string `json:"ids"`
+	Duplicate bool     `json:"duplicate"`
 }
 
 // messages makes a request whose reply is a page, and checks the bodies in it.

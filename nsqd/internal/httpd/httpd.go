@@ -2,12 +2,13 @@
 // turns the result into a reply. docs/http-api.md describes the routes.
 //
 // Invariants: every parameter is checked before the broker is asked to change
-// anything; a body takes memory as its bytes arrive, never for the size it
-// claims; and a request that waits ends with its context.
+// anything; memory that grows with a request or its reply is taken from the
+// router's budget first; and a long poll holds none, and ends with its context.
 package httpd
 
 import (
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -36,7 +37,8 @@ type Options struct {
 
 type server struct {
 	Options
-	waiters chan struct{} // holds a token for each request that waits
+	waiters      chan struct{} // holds a token for each request that waits
+	statsEntries atomic.Int64  // in the last report of every topic
 }
 
 // Mount registers nsqd's routes, except /config and those of the cluster.

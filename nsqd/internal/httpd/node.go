@@ -62,16 +62,40 @@ func (s *server) ready(w http.ResponseWriter, _ *httpapi.Request) error {
 }
 
 func (s *server) stats(w http.ResponseWriter, r *httpapi.Request) error {
+	// A report is built whole. That of every topic is about as large as the last.
+	whole := r.Query.Get("topic") == ""
+	if whole {
+		if err := r.Take(int(s.statsEntries.Load()) * statsEntryCost); err != nil {
+			return err
+		}
+	}
 	report := s.Stats.Report(stats.Filter{
 		Topic:   r.Query.Get("topic"),
 		Channel: r.Query.Get("channel"),
 		Clients: !off(r.Query.Get("include_clients")),
 		Memory:  !off(r.Query.Get("include_mem")),
 	})
+	if whole {
+		s.statsEntries.Store(countEntries(report.Topics) + int64(len(report.Producers)))
+	}
 	if r.Query.Get("format") == "json" {
 		return httpapi.JSON(w, report)
 	}
 	return httpapi.Text(w, report.Text())
+}
+
+// statsEntryCost estimates the memory of one topic, channel or client in a
+// report and in its encoding.
+const statsEntryCost = 2 << 10
+
+func countEntries(topics []stats.Topic) (n int64) {
+	for i := range topics {
+		n++
+		for j := range topics[i].Channels {
+			n += 1 + int64(len(topics[i].Channels[j].Clients))
+		}
+	}
+	return n
 }
 
 // maxFormSize bounds the form of /debug/setblockrate, which holds one number.

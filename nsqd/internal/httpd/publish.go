@@ -1,9 +1,11 @@
 package httpd
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -17,9 +19,7 @@ const defaultRequestTimeout = 10 * time.Second
 var errEmptyMessage = httpapi.Errorf(http.StatusBadRequest, "MSG_EMPTY", "the body is empty: want a message of at least one byte")
 
 func (s *server) pub(w http.ResponseWriter, r *httpapi.Request) error {
-	sc := newScratch()
-	defer sc.release()
-	body, err := sc.readBody(r, s.MaxMsgSize, "MSG_TOO_BIG")
+	body, err := r.ReadBody(s.MaxMsgSize, "MSG_TOO_BIG")
 	if err != nil {
 		return err
 	}
@@ -32,14 +32,11 @@ func (s *server) pub(w http.ResponseWriter, r *httpapi.Request) error {
 	case err != nil:
 		return err
 	}
-	sc.batch[0] = broker.Publish{Count: 1, Body: body}
-	return s.store(w, r, t, sc)
+	return s.store(w, r, t, broker.Publish{Count: 1, Body: body})
 }
 
 func (s *server) mpub(w http.ResponseWriter, r *httpapi.Request) error {
-	sc := newScratch()
-	defer sc.release()
-	body, err := sc.readBody(r, s.MaxBodySize, "BODY_TOO_BIG")
+	body, err := r.ReadBody(s.MaxBodySize, "BODY_TOO_BIG")
 	if err != nil {
 		return err
 	}
@@ -50,7 +47,7 @@ func (s *server) mpub(w http.ResponseWriter, r *httpapi.Request) error {
 		return err
 	}
 
-	p := &sc.batch[0]
+	var p broker.Publish
 	switch binary := r.Query.Has("binary") && !off(r.Query.Get("binary")); {
 	case r.Query.Has("format") && (binary || r.Query.Get("format") != "json"):
 		return r.Invalid("format", "want json, and no binary parameter with it")
@@ -61,8 +58,11 @@ func (s *server) mpub(w http.ResponseWriter, r *httpapi.Request) error {
 	case binary:
 		p.Bodies, p.Count, err = checkBinary(body, s.MaxMsgSize, s.MaxBodySize)
 	default:
-		sc.framed, p.Count, err = frameLines(sc.framed[:0], body, s.MaxMsgSize)
-		p.Bodies = sc.framed
+		size := framedSize(body)
+		if err := r.Take(size); err != nil {
+			return err
+		}
+		p.Bodies, p.Count, err = frameLines(make([]byte, 0, size), body, s.MaxMsgSize)
 	}
 	switch {
 	case err != nil:
@@ -70,28 +70,26 @@ func (s *server) mpub(w http.ResponseWriter, r *httpapi.Request) error {
 	case p.Count == 0:
 		return s.storeNothing(w, t)
 	}
-	return s.store(w, r, t, sc)
+	return s.store(w, r, t, p)
 }
 
-// store publishes sc.batch to t, and replies.
-func (s *server) store(w http.ResponseWriter, r *httpapi.Request, t target, sc *scratch) error {
+// store publishes p to t, and replies.
+func (s *server) store(w http.ResponseWriter, r *httpapi.Request, t target, p broker.Publish) error {
 	if err := authorize(r, t.options); err != nil {
 		return err
 	}
-	p := &sc.batch[0]
+	if err := r.Take(len(p.Body) + len(p.Bodies)); err != nil { // for the log's copy
+		return err
+	}
 	p.Options = t.options
-	s.Broker.Publish(t.topic, sc.batch[:])
-	if p.Err != nil {
-		return refusal(p.Err)
+	batch := []broker.Publish{p}
+	s.Broker.Publish(t.topic, batch)
+	if err := batch[0].Err; err != nil {
+		return refusal(err)
 	}
-	if !t.ids {
-		return replyOK(w)
-	}
-	result := stored{IDs: make([]string, p.Stored), Duplicate: p.Duplicate}
-	for i := range result.IDs {
-		result.IDs[i] = (p.ID + protocol.ID(i)).String()
-	}
-	return httpapi.JSON(w, result)
+	r.Release()
+	first := batch[0].ID
+	return replyStored(w, t, batch[0].Stored, batch[0].Duplicate, func(i int) string { return (first + protocol.ID(i)).String() })
 }
 
 // storeNothing answers an empty batch, which only creates its topic.
@@ -99,10 +97,7 @@ func (s *server) storeNothing(w http.ResponseWriter, t target) error {
 	if _, err := s.Broker.CreateTopic(t.topic); err != nil {
 		return refusal(err)
 	}
-	if t.ids {
-		return httpapi.JSON(w, stored{IDs: []string{}})
-	}
-	return replyOK(w)
+	return replyStored(w, t, 0, false, nil)
 }
 
 // createAndRefuse keeps a habit of NSQ's: the topic is there even though the
@@ -112,22 +107,21 @@ func (s *server) createAndRefuse(topic string, cause error) error {
 	return cause
 }
 
-// stored is the reply to a publish with ids=1.
-type stored struct {
-	IDs       []string `json:"ids"`
-	Duplicate bool     `json:"duplicate"`
-}
-
-// Every replyOK shares these. net/http copies headers, and never changes them.
-var (
-	okType = []string{"text/plain; charset=utf-8"}
-	okBody = []byte(protocol.OK)
-)
-
-// replyOK is [httpapi.Text] for the hot path, with no allocation.
-func replyOK(w http.ResponseWriter) error {
-	w.Header()["Content-Type"] = okType
-	_, _ = w.Write(okBody) // it fails only once the client has gone
+// replyStored answers a publish with OK or, if t asks for them, with count ids.
+func replyStored(w http.ResponseWriter, t target, count int, duplicate bool, id func(i int) string) error {
+	if !t.ids {
+		return httpapi.Text(w, protocol.OK)
+	}
+	httpapi.StreamJSON(w, func(out *bufio.Writer) {
+		_, err := out.WriteString(`{"ids":[`)
+		for i := 0; i < count && err == nil; i++ {
+			if i > 0 {
+				_ = out.WriteByte(',')
+			}
+			_, err = out.WriteString(`"` + id(i) + `"`)
+		}
+		_, _ = out.WriteString(`],"duplicate":` + strconv.FormatBool(duplicate) + `}`)
+	})
 	return nil
 }
 
@@ -163,7 +157,7 @@ func (s *server) request(w http.ResponseWriter, r *httpapi.Request) error {
 
 	ctx, cancel := context.WithTimeout(r.Context(), timeout)
 	defer cancel()
-	reply, err := s.Broker.Request(ctx, t.topic, body, t.options)
+	reply, err := s.Broker.Request(ctx, t.topic, body, t.options, r.Release)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return httpapi.Errorf(http.StatusGatewayTimeout, "TIMEOUT", "no reply came within %v", timeout)
@@ -172,8 +166,5 @@ func (s *server) request(w http.ResponseWriter, r *httpapi.Request) error {
 	case err != nil:
 		return refusal(err)
 	}
-	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	_, _ = w.Write(reply) // it fails only once the client has gone
-	return nil
+	return httpapi.Bytes(w, "application/octet-stream", reply)
 }

@@ -55,7 +55,7 @@ func TestOptionsComeFromTopicParametersAndBatch(t *testing.T) {
 		`[{"body":"inherits"},{"body":"object","options":{"key":["a","b"],"h.n":7,"mandatory":true}},{"body":"query","options":"h.x=2"}]`, 200)
 	got := n.messages("GET /topic/messages?topic=t", "both", "inherits", "object", "query")
 	type headers = map[string][]string
-	for i, want := range []message{
+	for i, want := range []envelope{
 		{Keys: []string{"a", "b"}, Headers: headers{"x": {"1"}}},
 		{Keys: []string{"query"}, Headers: headers{"x": {"1"}}},
 		{Keys: []string{"a", "b"}, Headers: headers{"x": {"1"}, "n": {"7"}}},
@@ -116,7 +116,7 @@ func TestJSONBatchLimits(t *testing.T) {
 		for i := range entries {
 			entries[i] = entry(i)
 		}
-		parser := batchParser{maxMsgSize: testMsgSize}
+		parser := batchParser{take: takeFreely, maxMsgSize: testMsgSize}
 		batch, err := parser.parse([]byte("[" + strings.Join(entries, ",") + "]"))
 		for _, p := range batch {
 			if p.Options != nil && (p.Options.ToPattern == nil || !p.Options.Mandatory) {
@@ -167,7 +167,7 @@ func FuzzBatch(f *testing.F) {
 		wellFramed(frameLines(nil, body, testMsgSize))
 		wellFramed(checkBinary(body, testMsgSize, testBodySize))
 
-		parser := batchParser{maxMsgSize: testMsgSize, limits: pubopt.Limits{MaxDefer: time.Hour}}
+		parser := batchParser{take: takeFreely, maxMsgSize: testMsgSize, limits: pubopt.Limits{MaxDefer: time.Hour}}
 		batch, _ := parser.parse(body)
 		for _, p := range batch {
 			if p.Count != 1 || len(p.Body) == 0 || len(p.Body) > testMsgSize {
@@ -176,3 +176,5 @@ func FuzzBatch(f *testing.F) {
 		}
 	})
 }
+
+func takeFreely(int) error { return nil }

@@ -150,16 +150,3 @@ func TestBodyOfUnknownLength(t *testing.T) {
 	}
 	n.messages("GET /topic/messages?topic=t", fits)
 }
-
-func TestMemoryFollowsBytesReceived(t *testing.T) {
-	const claimed = 1 << 30
-	r := newRequest(t.Context(), "POST /pub?topic=t", "a few bytes")
-	r.ContentLength = claimed
-	var sc scratch
-	if _, err := sc.readBody(&httpapi.Request{Request: r}, claimed, "MSG_TOO_BIG"); err != nil {
-		t.Fatal(err)
-	}
-	if size := sc.body.Cap(); size > 4096 {
-		t.Errorf("the buffer grew to %d bytes", size)
-	}
-}
