@@ -143,5 +143,6 @@ func (b *bridge) settle(t transfer, err error) {
 		err = fmt.Errorf("%w (stock NSQ takes no keys or headers: see --bodies-only)", err)
 	}
 	b.program.Log.Error(fmt.Sprintf("requeueing message %s", t.message.ID), "destination", b.sink.Addresses[t.destination], "error", err)
-	t.message.Requeue(-1)
+	// A refusal closes the connection, which fails the publishes behind it too.
+	b.source.RequeueApart(t.message)
 }

@@ -177,3 +177,14 @@ func TestToNSQBridgeCarriesKeysAndHeaders(t *testing.T) {
 		expect(t, rig.Result{Stdout: node.Get(t, "/topic/messages?topic="+out).Body}, 0, want)
 	}
 }
+
+// A refusal closes the connection, and so fails the publishes behind it too.
+func TestToNSQBridgeGetsPastARefusedMessage(t *testing.T) {
+	t.Parallel()
+	node, far, topic := sharedNode(t), rig.Millrace.NSQD(t, "--max-msg-size=1"), rig.Name(t)
+	node.Publish(t, topic, "too long", "a", "b", "c")
+	start(t, rig.Millrace, "nsq_to_nsq", "--nsqd-tcp-address", node.TCP, "--topic", topic, "--destination-nsqd-tcp-address", far.TCP,
+		"--consumer-opt=max_requeue_delay,1s", "--consumer-opt=max_backoff_duration,0s")
+	node.AwaitChannel(t, topic, "nsq_to_nsq", rig.Object{"depth": 0, "in_flight_count": 0, "deferred_count": 1})
+	expect(t, rig.Result{Stdout: far.Get(t, "/topic/messages?topic="+topic).Body}, 0, `"body":"a"`, `"body":"b"`, `"body":"c"`)
+}

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	"github.com/nsqio/go-nsq"
 	"golang.org/x/sync/errgroup"
@@ -53,6 +55,13 @@ func (s *Source) Check() error {
 		}
 	}
 	return cmp.Or(OneOf("nsqd-tcp-address", s.NSQDs, "lookupd-http-address", s.Lookupds), Positive("max-in-flight", s.MaxInFlight))
+}
+
+// RequeueApart requeues m after a random half to whole of go-nsq's delay, so
+// that messages which failed together are not retried together.
+func (s *Source) RequeueApart(m *nsq.Message) {
+	delay := min(s.config.DefaultRequeueDelay*time.Duration(m.Attempts), s.config.MaxRequeueDelay)
+	m.Requeue(delay - rand.N(delay/2+1))
 }
 
 // LimitLookups puts time limits on the queries to lookupds.
