@@ -25,7 +25,7 @@ func (m *Member) getLookup(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	channels, producers, found := m.Lookup(topic)
+	channels, producers, found := m.lookupWildcard(topic)
 	if !found {
 		return &httpapi.Error{Status: http.StatusNotFound, Code: "TOPIC_NOT_FOUND"}
 	}
@@ -44,7 +44,7 @@ func (m *Member) getChannels(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	channels, _, _ := m.Lookup(topic)
+	channels, _, _ := m.lookupWildcard(topic)
 	return httpapi.JSON(w, map[string][]string{"channels": channels})
 }
 

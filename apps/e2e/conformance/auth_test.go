@@ -3,6 +3,8 @@ package conformance
 import (
 	"fmt"
 	"net"
+	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"strings"
 	"testing"
@@ -210,5 +212,19 @@ func TestAuthOverTLS(t *testing.T) {
 		if r := auth.Requests()[0]; r.Path != "/own/path" || r.Params.Get("tls") != "true" || r.Params.Get("common_name") != "ann" {
 			t.Errorf("got %+v, want /own/path with tls=true and common_name=ann", r)
 		}
+	})
+}
+
+func TestAuthServerNamesItsHTTPSPort(t *testing.T) {
+	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
+		ca := rig.NewAuthority(t)
+		cert := ca.Issue(t, "auth")
+		behind := rig.StartAuthServer(t, &cert)
+		behind.Allow("s", everything)
+		front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, rig.Object{"https_port": rig.Port(behind.Addr)}.String(), http.StatusForbidden)
+		}))
+		t.Cleanup(front.Close)
+		expectAuth(t, kit.NSQD(t, patient(ca.Flags(t, "--auth-http-address="+front.Listener.Addr().String())...)...), "s", "OK")
 	})
 }

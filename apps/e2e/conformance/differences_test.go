@@ -24,7 +24,6 @@ var differences = map[string][]difference{
 		{"second IDENTIFY", probeSecondIdentify, "first applies", "second applies"},
 		{"sample_rate 1", probeSampleRate, "2%", "1%"},
 		{"output_buffer_timeout -1", probeNoFlushTimer, notRun, "delivered"},
-		{"auth server redirects by 403", probeAuthRedirect, "OK", "E_AUTH_FAILED"},
 		{"delays beyond mem-queue-size", probeSpilledDelays, "1 of 3 deferred", "3 of 3 deferred"},
 		{"disk refuses writes", probeDiskFailure,
 			"E_PUB_FAILED E_MPUB_FAILED E_DPUB_FAILED, /pub 503 EXITING, /ping 500",

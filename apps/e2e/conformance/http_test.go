@@ -192,6 +192,8 @@ func TestPublishOverHTTP(t *testing.T) {
 		{"binary", "/mpub?binary=true&", rig.Batch("a\n", "b"), []string{"a\n", "b"}},
 		{"binary and a newline", "/mpub?binary=true&", rig.Batch("a") + "\r\n", []string{"a"}},
 		{"binary and padding", "/mpub?binary=true&", rig.Batch("a") + strings.Repeat("\x00", 9), []string{"a"}},
+		{"lines and a format", "/mpub?format=text&", "a\nb", []string{"a", "b"}},
+		{"binary and a format", "/mpub?binary=true&format=json&", rig.Batch("a"), []string{"a"}},
 		{"binary empty", "/mpub?binary=&", rig.Batch("a"), []string{"a"}},
 		{"binary anything", "/mpub?binary=no&", rig.Batch("a"), []string{"a"}},
 	}

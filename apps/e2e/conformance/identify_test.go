@@ -21,6 +21,14 @@ func TestIdentifyDefaults(t *testing.T) {
 	})
 }
 
+func TestIdentifyIgnoresOtherUsesOfMillracesFields(t *testing.T) {
+	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
+		c := plain(t, kit).Dial(t)
+		c.Identify(rig.Object{"metadata": rig.Object{"team": "billing"}, "keep_open": "yes"})
+		roundTrip(t, c)
+	})
+}
+
 func TestIdentifyRanges(t *testing.T) {
 	cases := []struct {
 		field     string

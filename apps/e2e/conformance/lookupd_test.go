@@ -162,6 +162,18 @@ func TestV1Registration(t *testing.T) {
 	})
 }
 
+func TestLookupOfEveryTopic(t *testing.T) {
+	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
+		d := kit.Lookupd(t)
+		d.Get(t, "/lookup?topic=*").Fails(404, "TOPIC_NOT_FOUND")
+		register(t, d, "a x", "b y")
+		register(t, d, "c")
+		register(t, d)
+		awaitLookup(t, d, "*", 2, "x", "y")
+		rig.ExpectSame(t, d.Get(t, "/channels?topic=*").JSON().Strings("channels"), []string{"x", "y"})
+	})
+}
+
 func TestV1EphemeralNames(t *testing.T) {
 	rig.EachKit(t, func(t *testing.T, kit rig.Kit) {
 		d, topic := lookupd(t, kit), rig.Name(t)+"#ephemeral"

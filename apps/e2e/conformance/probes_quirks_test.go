@@ -2,8 +2,6 @@ package conformance
 
 import (
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"regexp"
 	"slices"
@@ -41,18 +39,6 @@ func probeNoFlushTimer(t *testing.T, kit rig.Kit) string {
 	c.Sub(topic, "c", 10)
 	node.Publish(t, topic, "delivered")
 	return c.Message().Body
-}
-
-func probeAuthRedirect(t *testing.T, kit rig.Kit) string {
-	ca := rig.NewAuthority(t)
-	cert := ca.Issue(t, "auth")
-	behind := rig.StartAuthServer(t, &cert)
-	behind.Allow("s", everything)
-	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		http.Error(w, rig.Object{"https_port": rig.Port(behind.Addr)}.String(), http.StatusForbidden)
-	}))
-	t.Cleanup(front.Close)
-	return authCode(t, kit.NSQD(t, ca.Flags(t, "--auth-http-address="+front.Listener.Addr().String())...), "s")
 }
 
 func probeSpilledDelays(t *testing.T, kit rig.Kit) string {

@@ -153,6 +153,12 @@ func (c *Client) ask(ctx context.Context, server url.URL, params url.Values) (*G
 		return nil, err
 	}
 	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusForbidden && server.Scheme == "http" {
+		if port := httpsPort(resp.Body); port != 0 {
+			server.Scheme, server.Host = "https", net.JoinHostPort(server.Hostname(), strconv.Itoa(int(port)))
+			return c.ask(ctx, server, params)
+		}
+	}
 	if resp.StatusCode == http.StatusUnauthorized || resp.StatusCode == http.StatusForbidden {
 		return nil, fmt.Errorf("status %d: %w", resp.StatusCode, ErrRefused)
 	}
@@ -167,6 +173,15 @@ func (c *Client) ask(ctx context.Context, server url.URL, params url.Values) (*G
 		return nil, fmt.Errorf("answer is over %d bytes", maxAnswer)
 	}
 	return parseGrant(body, time.Now())
+}
+
+// httpsPort returns the port at which a 403 asks to be called over HTTPS instead, or 0.
+func httpsPort(body io.Reader) uint16 {
+	var refusal struct {
+		Port uint16 `json:"https_port"`
+	}
+	_ = json.NewDecoder(io.LimitReader(body, maxAnswer)).Decode(&refusal) // any other body is a plain refusal
+	return refusal.Port
 }
 
 func (c *Client) request(ctx context.Context, server url.URL, params url.Values) (*http.Request, error) {

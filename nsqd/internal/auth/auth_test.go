@@ -4,8 +4,10 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -90,6 +92,26 @@ func TestHTTPSTrustsRootCAs(t *testing.T) {
 	roots.AddCert(server.Certificate())
 	if _, err := query(t, Config{Addresses: []string{server.URL}, RootCAs: roots}, Credentials{}); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestHTTPSPortIsFollowedOnce(t *testing.T) {
+	var secure *httptest.Server
+	redirect := func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, fmt.Sprintf(`{"https_port":%d}`, secure.Listener.Addr().(*net.TCPAddr).Port), http.StatusForbidden)
+	}
+	secure = httptest.NewUnstartedServer(http.HandlerFunc(redirect))
+	secure.StartTLS()
+	defer secure.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(secure.Certificate())
+	front := []string{serve(t, redirect)}
+	if _, err := query(t, Config{Addresses: front, RootCAs: roots}, Credentials{}); !errors.Is(err, ErrRefused) {
+		t.Errorf("got %v, want the HTTPS server's refusal", err)
+	}
+	_, err := query(t, Config{Addresses: front}, Credentials{})
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); !ok {
+		t.Errorf("got %v, want the HTTPS server's certificate to be checked", err)
 	}
 }
 

@@ -49,9 +49,7 @@ func (s *server) mpub(w http.ResponseWriter, r *httpapi.Request) error {
 
 	var p broker.Publish
 	switch binary := r.Query.Has("binary") && !off(r.Query.Get("binary")); {
-	case r.Query.Has("format") && (binary || r.Query.Get("format") != "json"):
-		return r.Invalid("format", "want json, and no binary parameter with it")
-	case r.Query.Has("format"):
+	case r.Query.Get("format") == "json" && !binary: // NSQ ignores format, so no other use of it is refused
 		return s.storeJSON(w, r, t, body)
 	case t.ignoresBody():
 		p.Count = 1

@@ -51,7 +51,6 @@ func TestBadInputChangesNothing(t *testing.T) {
 		{"POST /mpub?topic=t&binary=true", binaryBatch("a", "bc")[:14], 413, "BAD_MESSAGE", "inside"},
 		{"POST /mpub?topic=t&binary=true", binaryBatch("a", "bc")[:10], 413, "BAD_MESSAGE", "before"},
 
-		{"POST /mpub?topic=new&format=xml", "m", 400, "INVALID_ARG_FORMAT", "json"},
 		{"POST /mpub?topic=new&format=json&dedup=a", `[]`, 400, "BAD_OPTION", "dedup"},
 		{"POST /mpub?topic=new&format=json", `{"body":"m"}`, 400, "INVALID_BODY", "list"},
 		{"POST /mpub?topic=new&format=json", `[{"body":"m"}`, 400, "INVALID_BODY", "closed"},

@@ -60,8 +60,17 @@ type identifyRequest struct {
 	DeflateLevel        int    `json:"deflate_level"`
 	Region              string `json:"topology_region"`
 	Zone                string `json:"topology_zone"`
-	Metadata            bool   `json:"metadata"`
-	KeepOpen            bool   `json:"keep_open"`
+	Metadata            optIn  `json:"metadata"`
+	KeepOpen            optIn  `json:"keep_open"`
+}
+
+// An optIn is a field of IDENTIFY that NSQ lacks. A client may use its name for
+// something else, so any value but true is false, and none is an error.
+type optIn bool
+
+func (o *optIn) UnmarshalJSON(value []byte) error {
+	*o = string(value) == "true"
+	return nil
 }
 
 type identifyReply struct {
@@ -153,8 +162,8 @@ func (c *conn) apply(r *identifyRequest) {
 		s.bufferSize, s.bufferTimeout = unbuffered, 0
 	}
 	s.msgTimeout = cmp.Or(millis(r.MsgTimeout), s.msgTimeout)
-	s.metadata = r.Metadata || strings.Contains(r.UserAgent, "+metadata")
-	s.keepOpen = r.KeepOpen || strings.Contains(r.UserAgent, protocol.GoNSQAgent)
+	s.metadata = bool(r.Metadata) || strings.Contains(r.UserAgent, "+metadata")
+	s.keepOpen = bool(r.KeepOpen) || strings.Contains(r.UserAgent, protocol.GoNSQAgent)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
