@@ -182,9 +182,13 @@ func TestToNSQBridgeCarriesKeysAndHeaders(t *testing.T) {
 func TestToNSQBridgeGetsPastARefusedMessage(t *testing.T) {
 	t.Parallel()
 	node, far, topic := sharedNode(t), rig.Millrace.NSQD(t, "--max-msg-size=1"), rig.Name(t)
-	node.Publish(t, topic, "too long", "a", "b", "c")
+	letters := strings.Split("abcdefghijklmnopqrstuvwxyz", "")
+	node.Publish(t, topic, append([]string{"too long"}, letters...)...)
 	start(t, rig.Millrace, "nsq_to_nsq", "--nsqd-tcp-address", node.TCP, "--topic", topic, "--destination-nsqd-tcp-address", far.TCP,
 		"--consumer-opt=max_requeue_delay,1s", "--consumer-opt=max_backoff_duration,0s")
 	node.AwaitChannel(t, topic, "nsq_to_nsq", rig.Object{"depth": 0, "in_flight_count": 0, "deferred_count": 1})
-	expect(t, rig.Result{Stdout: far.Get(t, "/topic/messages?topic="+topic).Body}, 0, `"body":"a"`, `"body":"b"`, `"body":"c"`)
+	arrived := rig.Result{Stdout: far.Get(t, "/topic/messages?limit=1000&topic="+topic).Body}
+	for _, letter := range letters {
+		expect(t, arrived, 0, `"body":"`+letter+`"`)
+	}
 }
