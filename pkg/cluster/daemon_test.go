@@ -23,6 +23,7 @@ import (
 type daemon struct {
 	*Member
 	policies atomic.Pointer[policy.Set]
+	current  atomic.Pointer[policy.Set] // the policies when they became current, or nil
 	diskFull atomic.Bool
 
 	memory sync.Mutex
@@ -78,6 +79,11 @@ func start(t *testing.T, o Options, topics ...string) *daemon {
 	t.Helper()
 	d := &daemon{}
 	o.Logger, o.OnPolicies = slog.New(slog.NewTextHandler(d, nil)), d.policies.Store
+	o.OnCurrent = func(current bool) {
+		if d.current.Store(nil); current {
+			d.current.Store(d.policies.Load())
+		}
+	}
 	if o.Role == NSQD {
 		o.Save = func(state []byte) error {
 			if d.diskFull.Load() {

@@ -23,6 +23,8 @@
 //     holds it writes it again. So the last word on a channel that nobody
 //     holds is always a deletion.
 //   - Losing a member deletes no entry.
+//   - Nothing is taken from a member of another cluster, as told by lineage.
+//   - Policies are called current on evidence, never because time has passed.
 //
 // With gossip off a [Member] opens no socket and is a whole cluster by itself.
 package cluster

@@ -18,6 +18,7 @@ func (m *Member) Mount(rt *httpapi.Router) {
 	for _, method := range []string{http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		rt.Handle(method, "/policy", httpapi.PolicyAdmin, m.writePolicy)
 	}
+	rt.Handle(http.MethodPost, "/policy/confirm", httpapi.PolicyAdmin, m.postConfirm)
 }
 
 func (m *Member) getLookup(w http.ResponseWriter, r *httpapi.Request) error {
@@ -68,12 +69,24 @@ func (m *Member) getNodes(w http.ResponseWriter, _ *httpapi.Request) error {
 	return httpapi.JSON(w, map[string][]producer{"producers": producers})
 }
 
+func (m *Member) postConfirm(w http.ResponseWriter, r *httpapi.Request) error {
+	if err := m.confirm(); err != nil {
+		return httpapi.Errorf(http.StatusInternalServerError, "NOT_SAVED", "the wait is over, but will begin again at a restart: %v", err)
+	}
+	return m.getPolicy(w, r)
+}
+
 func (m *Member) getMembers(w http.ResponseWriter, _ *httpapi.Request) error {
+	m.mu.Lock()
+	waitingFor, blocked := m.waitingForLocked(), m.udpBlockedLocked()
+	m.mu.Unlock()
 	return httpapi.JSON(w, struct {
-		Gossip      bool   `json:"gossip"`
-		ClusterName string `json:"cluster_name"`
-		Encrypted   bool   `json:"encrypted"`
-		Settled     bool   `json:"settled"`
-		Members     []Peer `json:"members"`
-	}{m.port != nil, m.creds.cluster, m.creds.ring != nil, m.isSettled(), m.Members()})
+		Gossip      bool     `json:"gossip"`
+		ClusterName string   `json:"cluster_name"`
+		Encrypted   bool     `json:"encrypted"`
+		Settled     bool     `json:"settled"`
+		WaitingFor  string   `json:"waiting_for"`
+		UDPBlocked  []string `json:"udp_blocked"`
+		Members     []Peer   `json:"members"`
+	}{m.port != nil, m.creds.cluster, m.creds.ring != nil, m.isSettled(), waitingFor, blocked, m.Members()})
 }

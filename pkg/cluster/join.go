@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"math/rand/v2"
@@ -52,17 +53,17 @@ func (m *Member) remember(c contact) {
 	}
 	m.remembered[c.Identity] = c
 	if old.Address != c.Address || !old.Seen.Truncate(resaveEvery).Equal(c.Seen.Truncate(resaveEvery)) {
-		m.moves++
-		poke(m.dirty)
+		m.touchLocked()
 	}
 }
 
-// forgetPeers drops those that went long ago. The caller holds mu.
+// forgetPeers drops those that went long ago, but no contact while the member
+// waits for the policies. The caller holds mu.
 func (m *Member) forgetPeers(now time.Time) {
 	for _, p := range m.peers {
 		m.remember(contact{Identity: identityOf(p.name), Address: p.address, Seen: now})
 	}
-	maps.DeleteFunc(m.remembered, func(_ string, c contact) bool { return now.Sub(c.Seen) > contactLifetime })
+	maps.DeleteFunc(m.remembered, func(_ string, c contact) bool { return m.wait.basis != nil && now.Sub(c.Seen) > contactLifetime })
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return now.Sub(d.Since) > departedLifetime })
 }
 
@@ -78,6 +79,10 @@ func (m *Member) rejoin() {
 		ruleOut := sync.OnceFunc(func() {
 			if others.Add(-1) == 0 {
 				poke(m.synced)
+				m.mu.Lock()
+				defer m.mu.Unlock()
+				m.wait.seedless = true
+				m.judgeLocked()
 			}
 		})
 		for pause := firstRejoin; ; pause = min(2*pause, lastRejoin) {
@@ -111,10 +116,13 @@ func (m *Member) trySeed(seed string) (onlySelf bool, rest time.Duration) {
 		targets = append(targets, contact{Address: netip.AddrPortFrom(ip.Unmap(), port).String()})
 	}
 	self, joined, err := m.knockAll(targets)
+	if self+joined > 0 {
+		m.reachedSeed()
+	}
 	if err == nil {
 		return self > 0 && joined == 0, resolveEvery
 	}
-	if self+joined == 0 { // "localhost" may stand for an address that nobody listens on
+	if self+joined == 0 || errors.Is(err, errOtherCluster) { // "localhost" may stand for an address that nobody listens on
 		m.cannotJoin(seed, err)
 	}
 	return self > 0 && joined == 0 && ips[0].IsLoopback(), 0
@@ -168,7 +176,9 @@ func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
 			defer mu.Unlock()
 			switch {
 			case err != nil:
-				failure = err
+				if !errors.Is(failure, errOtherCluster) {
+					failure = err
+				}
 			case isSelf:
 				self++
 			default:
@@ -180,27 +190,95 @@ func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
 	return self, joined, failure
 }
 
+// A hello introduces a member to another, and is also the answer.
+type hello struct {
+	Member  string  `json:"member"`
+	Cluster lineage `json:"cluster"`
+	// Wanted is the identity that the caller expects, if it expects one.
+	Wanted string `json:"wanted,omitempty"`
+	// Seeds is the caller's [profile.Seeds], if that list is what led it here.
+	Seeds string `json:"seeds,omitempty"`
+	// Wary says that another cluster has answered at this address before. If
+	// a member of none does now, it is probably that cluster's, restarted.
+	Wary bool `json:"wary,omitempty"`
+}
+
+// refuses reports whether the caller that sent h, and a member of l, stay apart.
+func (h hello) refuses(l lineage) bool { return l.foreign(h.Cluster) || h.Wary && !l.Founded }
+
+// wants reports whether a member is the one that the caller is looking for.
+func (h hello) wants(member string) bool { return h.Wanted == "" || h.Wanted == identityOf(member) }
+
 // knock asks who is at an address, which gives a clear error where memberlist
 // would not, and joins it. If c has an identity it must be the same: the
 // address may have passed to a daemon of another cluster.
 func (m *Member) knock(c contact) (self bool, err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
 	defer cancel()
-	reply, err := m.call(ctx, c.Address, "", serviceHello, nil)
+	m.mu.Lock()
+	ours := hello{Member: m.view.name, Cluster: m.lineage, Wanted: c.Identity, Wary: m.refusedBy[c.Address]}
+	if c.Identity == "" {
+		ours.Seeds = m.view.own.self().Seeds
+	}
+	m.mu.Unlock()
+	reply, err := m.call(ctx, c.Address, "", serviceHello, encode(ours))
 	if err != nil {
 		return false, err
 	}
-	member := string(reply)
-	m.mu.Lock()
-	skip := m.left || m.peers[member] != nil
-	m.mu.Unlock()
-	if member == m.view.name || skip || c.Identity != "" && c.Identity != identityOf(member) {
-		return member == m.view.name, nil
+	var theirs hello
+	if json.Unmarshal(reply, &theirs) != nil {
+		theirs.Member = string(reply) // a member that has no lineage answers with its name
 	}
-	_, err = m.list.Join([]string{c.Address})
+	if theirs.Member == m.view.name || !ours.wants(theirs.Member) {
+		return theirs.Member == m.view.name, nil
+	}
+	m.mu.Lock()
+	if ours.refuses(theirs.Cluster) || m.meetLocked(theirs.Cluster) != nil {
+		m.noteRefusalLocked(c.Address)
+		m.mu.Unlock()
+		return false, errOtherCluster
+	}
+	delete(m.refusedBy, c.Address)
+	skip := m.left || m.peers[theirs.Member] != nil
+	m.mu.Unlock()
+	if !skip {
+		m.advertise()
+		_, err = m.list.Join([]string{c.Address})
+	}
 	return false, err
 }
 
-func (m *Member) serveHello(context.Context, []byte) ([]byte, error) {
-	return []byte(m.view.name), nil
+// noteRefusalLocked makes the member wary of an address, unless its own cluster
+// has been there: then it is the daemon at that address that has strayed.
+func (m *Member) noteRefusalLocked(address string) {
+	for _, c := range m.remembered {
+		if c.Address == address {
+			return
+		}
+	}
+	if len(m.refusedBy) < maxContacts {
+		m.refusedBy[address] = true
+	}
+}
+
+func (m *Member) serveHello(_ context.Context, request []byte) ([]byte, error) {
+	if len(request) == 0 { // the caller has no lineage, and takes the reply for a name
+		return []byte(m.view.name), nil
+	}
+	var theirs hello
+	if err := json.Unmarshal(request, &theirs); err != nil {
+		return nil, err
+	}
+	m.mu.Lock()
+	switch {
+	case !theirs.wants(m.view.name):
+	case !theirs.refuses(m.lineage) || m.lineage.Founded && m.startedFromLocked(theirs.Seeds):
+		m.setLineageLocked(m.lineage.joined(theirs.Cluster))
+	default:
+		m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", theirs.Member)
+	}
+	ours := hello{Member: m.view.name, Cluster: m.lineage}
+	m.mu.Unlock()
+	m.advertise()
+	return encode(ours), nil
 }

@@ -13,6 +13,13 @@ import (
 	"github.com/millrace/millrace/pkg/policy"
 )
 
+// While names keep changing, they are saved only when one in saveShare has
+// changed, or after savePause. Each save writes them all.
+const (
+	saveShare = 2
+	savePause = 30 * time.Second
+)
+
 // A name is a topic and a channel of it, or the topic alone.
 type name [2]string
 
@@ -22,6 +29,9 @@ type state struct {
 	Entries  []entry   `json:"entries"`
 	Held     []name    `json:"held"`
 	Peers    []contact `json:"peers"`
+	Cluster  lineage   `json:"cluster,omitzero"`
+	Seeds    string    `json:"seeds,omitempty"` // see [Member.reachedSeed]
+	Lost     bool      `json:"lost,omitempty"`  // an earlier state was lost, and the policies are not back
 }
 
 func decodeState(saved []byte) (s state, err error) {
@@ -54,7 +64,21 @@ func (m *Member) restore(s state, now time.Time) {
 	for _, c := range s.Peers {
 		m.remember(c)
 	}
-	m.wasHeld = s.Held
+	m.wasHeld, m.firstSeeds = s.Held, s.Seeds
+	seedless := len(m.opts.Gossip.Join) == 0
+	m.wait = wait{unheard: map[string]string{}, lost: s.Lost || m.opts.Lost, seedless: seedless, placed: seedless || len(s.Peers) > 0}
+	for _, c := range s.Peers {
+		m.awaitLocked(c.Identity, c.Address)
+	}
+	if m.lineage = m.lineage.joined(s.Cluster); m.lineage.Founded {
+		m.wait.savedIDs = m.lineage.IDs
+	}
+}
+
+// touchLocked asks for a save, after a change to something other than the entries.
+func (m *Member) touchLocked() {
+	m.moves++
+	poke(m.dirty)
 }
 
 // forgetUnheld marks as deleted what the daemon held at the last save and
@@ -69,11 +93,13 @@ func (m *Member) forgetUnheld(now time.Time) {
 	m.wasHeld = nil
 }
 
-// keep applies and saves policies and peers as they change, and names once a
-// tick, however many change.
+// keep makes all calls to the daemon that the cluster's news gives rise to. It
+// saves policies and peers as they change, and names at most once a tick.
 func (m *Member) keep() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	var atTick, atSave uint64 // the table's edits
+	savedAt := time.Now()
 	for {
 		select {
 		case <-m.ctx.Done():
@@ -81,14 +107,33 @@ func (m *Member) keep() {
 		case <-m.synced:
 			m.applyPolicies()
 			m.settle()
-			continue
+		case <-m.waited:
+			m.announceCurrent()
 		case <-m.dirty:
 			m.applyPolicies()
-		case <-ticker.C:
+			m.trySave()
+		case now := <-ticker.C:
+			m.mu.Lock()
+			edits, size := m.view.table.edits, uint64(m.view.table.others)
+			revivals := m.view.revivals(now)
+			m.mu.Unlock()
+			if edits == atTick || (edits-atSave)*saveShare >= size || now.Sub(savedAt) >= savePause {
+				m.trySave()
+				atSave, savedAt = edits, now
+			}
+			atTick = edits
+			if m.opts.OnRevival != nil {
+				for _, r := range revivals {
+					m.opts.OnRevival(r)
+				}
+			}
 		}
-		if err := m.save(); err != nil {
-			m.log.seldom("save", "GOSSIP: cannot save the cluster's state; will keep trying", "err", err)
-		}
+	}
+}
+
+func (m *Member) trySave() {
+	if err := m.save(); err != nil {
+		m.log.seldom("save", "GOSSIP: cannot save the cluster's state; will keep trying", "err", err)
 	}
 }
 
@@ -129,6 +174,13 @@ func (m *Member) save() error {
 		Identity: identityOf(v.name),
 		Entries:  slices.Collect(v.table.all()),
 		Peers:    slices.Collect(maps.Values(m.remembered)),
+		Seeds:    m.firstSeeds,
+		Lost:     m.wait.lost,
+	}
+	// With gossip off, a node is a cluster of its own once it has policies
+	// that it would force on any other.
+	if m.lineage.Founded || m.port == nil && m.wait.basis != nil && v.table.policies > 0 {
+		s.Cluster = lineage{IDs: m.lineage.IDs, Founded: true}
 	}
 	for topic, list := range v.own.slots[selfSlot].topics {
 		for _, h := range list {
@@ -145,13 +197,22 @@ func (m *Member) save() error {
 	return nil
 }
 
+// A saveRequest asks a member to accept a policy entry.
+type saveRequest struct {
+	entry
+	Cluster lineage `json:"cluster,omitzero"`
+}
+
 // accept puts a policy entry into effect and on disk.
-func (m *Member) accept(e entry) error {
+func (m *Member) accept(req saveRequest) error {
 	err := m.try(func(v *view, now time.Time) error {
 		if !m.started {
 			return errors.New("the daemon is starting or stopping")
 		}
-		return v.admit(e, now)
+		if err := m.meetLocked(req.Cluster); err != nil {
+			return err
+		}
+		return v.admit(req.entry, now)
 	})
 	if err != nil {
 		return err
@@ -161,9 +222,9 @@ func (m *Member) accept(e entry) error {
 }
 
 func (m *Member) serveSave(_ context.Context, request []byte) ([]byte, error) {
-	var e entry
-	if err := json.Unmarshal(request, &e); err != nil {
+	var req saveRequest
+	if err := json.Unmarshal(request, &req); err != nil {
 		return nil, err
 	}
-	return nil, m.accept(e)
+	return nil, m.accept(req)
 }

@@ -25,7 +25,7 @@ const (
 	// sweepEvery is how often expired entries are freed.
 	sweepEvery = time.Minute
 	// settleLimit is how long a member waits for its first sync before it
-	// trusts what it saved.
+	// goes on with the names that it saved.
 	settleLimit = 10 * time.Minute
 )
 
@@ -48,27 +48,35 @@ type Member struct {
 	due     chan struct{} // some peer may need a sync
 	dirty   chan struct{} // the policies or the peers have changed
 	synced  chan struct{} // the first sync is complete
+	waited  chan struct{} // a wait for current policies has begun or ended
 
-	// keeper is locked before mu.
-	keeper keeper
+	// These are locked before mu, and announcing before keeper.
+	announcing  sync.Mutex
+	keeper      keeper
+	advertising sync.Mutex
 
 	// mu guards the rest. memberlist's callbacks take it, so it is never held
 	// while calling memberlist.
-	mu         sync.Mutex
-	view       *view
-	peers      map[string]*peer // the other live members, by name
-	departed   []Peer           // oldest first
-	remembered map[string]contact
-	handlers   map[string]Handler
-	wasHeld    []name // what the daemon held when the state was saved
-	lastSlot   uint64
-	announced  uint64    // the own record's version at the last announcement
-	moves      uint64    // counts changes to remembered
-	namesAt    time.Time // when names were last compared
-	comparing  bool      // views are being compared with a peer
-	compared   bool      // all entries have been compared with some peer's
-	started    bool
-	left       bool
+	mu           sync.Mutex
+	view         *view
+	peers        map[string]*peer // the other live members, by name
+	departed     []Peer           // oldest first
+	remembered   map[string]contact
+	handlers     map[string]Handler
+	lineage      lineage
+	firstSeeds   string          // the key of the seed list that the node first started from
+	unadvertised bool            // memberlist has yet to be told of a change to lineage
+	refusedBy    map[string]bool // addresses at which another cluster has answered
+	wait         wait
+	wasHeld      []name // what the daemon held when the state was saved
+	lastSlot     uint64
+	announced    uint64    // the own record's version at the last announcement
+	moves        uint64    // counts changes to what is saved beside the entries
+	namesAt      time.Time // when names were last compared
+	comparing    bool      // views are being compared with a peer
+	compared     bool      // all entries have been compared with some peer's
+	started      bool
+	left         bool
 }
 
 // New returns a member that has loaded its saved state and bound its gossip
@@ -103,10 +111,16 @@ func New(o Options) (*Member, error) {
 		due:        make(chan struct{}, 1),
 		dirty:      make(chan struct{}, 1),
 		synced:     make(chan struct{}, 1),
+		waited:     make(chan struct{}, 1),
+		refusedBy:  map[string]bool{},
+		lineage:    lineage{IDs: []string{rand.Text()[:idLength]}},
 		peers:      map[string]*peer{},
 		remembered: map[string]contact{},
 	}
-	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	m.settle = sync.OnceFunc(func() {
+		close(m.settled)
+		poke(m.waited)
+	})
 	m.handlers = map[string]Handler{serviceHello: m.serveHello, serviceSync: m.serveSync, serviceSave: m.serveSave}
 	m.opts.Node.RemoteAddress = o.Node.TCPAddress()
 	if o.Gossip.enabled() {
@@ -115,7 +129,11 @@ func New(o Options) (*Member, error) {
 		}
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	m.view = newView(m.newName(saved.Identity), profile{Role: o.Role, Node: m.opts.Node}, time.Now())
+	self := profile{Role: o.Role, Node: m.opts.Node}
+	if saved.Seeds == seedsKey(o.Gossip.Join) {
+		self.Seeds = saved.Seeds
+	}
+	m.view = newView(m.newName(saved.Identity), self, time.Now())
 	m.restore(saved, time.Now())
 	m.applyPolicies()
 	return m, nil
@@ -168,10 +186,14 @@ func (m *Member) bind() error {
 // trying. Call it once, before [Member.Leave] or [Member.Close].
 func (m *Member) Start() error {
 	m.mu.Lock()
-	m.forgetUnheld(time.Now())
-	m.started = true
+	now := time.Now()
+	m.forgetUnheld(now)
+	m.started, m.wait.since, m.wait.awakeAt = true, now, now
 	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.remembered) == 0
+	m.judgeLocked()
+	m.reportWaitLocked(now)
 	m.mu.Unlock()
+	m.trySave() // before any topic is made, beside which a missing state counts as lost
 	if m.port != nil {
 		if err := m.startGossip(); err != nil {
 			return err
@@ -180,6 +202,7 @@ func (m *Member) Start() error {
 	if alone {
 		m.settle()
 	}
+	m.announceCurrent()
 	m.wg.Go(m.keep)
 	m.wg.Go(m.housekeep)
 	return nil
@@ -202,6 +225,9 @@ func (m *Member) housekeep() {
 		}
 		var refusal error
 		m.edit(func(v *view, now time.Time) {
+			m.wakeLocked(now)
+			m.pollLocked()
+			m.reportWaitLocked(now)
 			v.reassert(now)
 			if now.Sub(swept) >= sweepEvery {
 				v.table.sweep(now)
@@ -214,7 +240,9 @@ func (m *Member) housekeep() {
 			m.log.seldom("refusal", "GOSSIP: an entry is held back", "err", refusal)
 		}
 		if m.port != nil {
+			m.advertise()
 			m.sendDigest()
+			m.checkUDP(time.Now())
 			poke(m.due)
 		}
 	}
@@ -268,7 +296,8 @@ func (m *Member) Addr() net.Addr {
 }
 
 // Settled returns a channel that is closed once the member has synced with
-// the cluster, or knows that there is nobody to sync with.
+// some other, or knows that there is none, or has waited for ten minutes. That
+// is enough for names. For policies, see [Member.Current].
 func (m *Member) Settled() <-chan struct{} { return m.settled }
 
 func (m *Member) isSettled() bool {

@@ -60,7 +60,7 @@ func (v *view) release(n uint64, topic, channel string, now time.Time) {
 	if s == nil {
 		return
 	}
-	gone := []holding{{channel: channel}}
+	gone := []*holding{{channel: channel}}
 	if channel == "" {
 		gone = append(gone, s.topics[topic]...)
 	}

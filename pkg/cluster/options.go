@@ -53,12 +53,20 @@ type Options struct {
 	// OnPolicies, if set, is called by [New], and after each change before
 	// the change is acknowledged. Calls never overlap.
 	OnPolicies func(*policy.Set)
+	// OnCurrent, if set, is called after [Member.Current] has changed. If there
+	// is nobody to wait for, the first call comes before [Member.Start] returns.
+	// Calls never overlap.
+	OnCurrent func(current bool)
+	// OnRevival, if set, is called for a channel that the daemon should make.
+	OnRevival func(Revival)
 
 	// Save, if set, stores the member's identity, policies, names and peers
 	// durably. Calls never overlap, and none comes before [Member.Start].
 	Save func(state []byte) error
 	// Saved is the state that Save last stored, if any.
 	Saved []byte
+	// Lost says that a state was once saved, and cannot be had.
+	Lost bool
 
 	// Logger may be nil, which discards.
 	Logger *slog.Logger

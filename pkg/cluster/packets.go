@@ -35,6 +35,8 @@ type packet struct {
 	Digest  *digest  `json:"digest,omitempty"`
 	Address string   `json:"address,omitempty"` // with Digest: where the sender gossips
 	Bye     bool     `json:"bye,omitempty"`
+	Ping    bool     `json:"ping,omitempty"` // the sender wants a packet back
+	Cluster lineage  `json:"cluster,omitzero"`
 }
 
 // announce sends the changes of the member's own record to every peer.
@@ -95,7 +97,9 @@ func (m *Member) sendDigestTo(address string) {
 }
 
 func (m *Member) sendPacket(p packet, addresses ...string) {
-	p.Member = m.view.name
+	m.mu.Lock()
+	p.Member, p.Cluster = m.view.name, m.lineage
+	m.mu.Unlock()
 	b := encode(p)
 	if len(b) > maxPacketBytes {
 		p.Changes = nil
@@ -125,16 +129,26 @@ func (m *Member) receivePacket(b []byte) {
 	if p.Bye {
 		defer m.depart(p.Member, Left) // after its last changes
 	}
+	var pong packet
+	var pinger string
 	m.edit(func(v *view, now time.Time) {
 		from := m.peers[p.Member]
 		if from == nil {
 			// It knows us and we do not know it, as after a quick restart.
 			// Neither side would join the other until memberlist's next
 			// push/pull, so have rejoin try it.
-			if _, err := netip.ParseAddrPort(p.Address); err == nil {
+			if _, err := netip.ParseAddrPort(p.Address); err == nil && !m.lineage.foreign(p.Cluster) {
 				m.remember(contact{Identity: identityOf(p.Member), Address: p.Address, Seen: now})
 			}
 			return
+		}
+		if m.meetLocked(p.Cluster) != nil {
+			m.expelLocked(from)
+			return
+		}
+		from.packetAt, from.pinged, from.tcpOnly = now, false, 0
+		if p.Ping {
+			pong, pinger = packet{Version: v.own.version}, from.address
 		}
 		v.receive(update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
 		from.heard = max(from.heard, p.Version)
@@ -144,6 +158,9 @@ func (m *Member) receivePacket(b []byte) {
 		}
 		m.checkSettled()
 	})
+	if pinger != "" {
+		m.sendPacket(pong, pinger)
+	}
 }
 
 // encode returns the JSON of one of this package's own messages.

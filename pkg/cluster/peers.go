@@ -3,8 +3,10 @@ package cluster
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"log"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -32,6 +34,13 @@ type peer struct {
 	busy    bool      // a sync with it is running
 	failed  bool      // the last one failed
 	retryAt time.Time // no sync before this
+
+	standing *standing // of the policies last taken from it, if any
+	cutOff   bool      // it is on this side of a split, and may not have noticed yet
+
+	packetAt time.Time // when its last packet came
+	pinged   bool      // it has since been asked for one
+	tcpOnly  int       // the syncs that it has answered since then
 }
 
 func (m *Member) startGossip() error {
@@ -45,7 +54,7 @@ func (m *Member) startGossip() error {
 	c.GossipInterval, c.GossipNodes = 100*time.Millisecond, 4
 	c.SuspicionMaxTimeoutMult = 2 // when few members confirm a death, wait twice as long, not 6 times
 	c.EnableCompression = false   // LZW costs more than it saves on packets this small
-	c.Delegate, c.Events = delegate{m}, delegate{m}
+	c.Delegate, c.Events, c.Alive = delegate{m}, delegate{m}, delegate{m}
 	c.Logger = log.New(m.log, "", 0)
 	list, err := memberlist.Create(c)
 	if err != nil {
@@ -61,6 +70,19 @@ func (m *Member) startGossip() error {
 	}
 	m.log.Info("GOSSIP: listening on " + m.Addr().String())
 	return nil
+}
+
+// advertise gives memberlist the member's lineage, if that has changed.
+func (m *Member) advertise() {
+	m.advertising.Lock()
+	defer m.advertising.Unlock()
+	m.mu.Lock()
+	due := m.unadvertised && !m.left
+	m.unadvertised = false
+	m.mu.Unlock()
+	if due {
+		_ = m.list.UpdateNode(time.Nanosecond) // the news spreads whether or not we wait
+	}
 }
 
 // Leave tells the cluster that this member is going, so that it is unlisted
@@ -125,6 +147,9 @@ func (m *Member) arrive(member, address string) {
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
 		return identityOf(d.Name) == identityOf(member) || d.GossipAddress == address
 	})
+	if m.wait.basis != nil { // a node that was replaced is not worth waiting for after a restart
+		maps.DeleteFunc(m.remembered, func(id string, c contact) bool { return c.Address == address && id != identityOf(member) })
+	}
 	m.remember(contact{Identity: identityOf(member), Address: address, Seen: now})
 	m.log.Info("GOSSIP: member joined", "member", member, "address", address)
 	poke(m.due)
@@ -145,6 +170,7 @@ func (m *Member) depart(member string, state State) {
 	d.State, d.Since = state, time.Now()
 	delete(m.peers, member)
 	m.view.part(member)
+	defer m.judgeLocked()
 	m.checkSettled()
 	if m.hasSuccessor(p) {
 		return
@@ -153,9 +179,20 @@ func (m *Member) depart(member string, state State) {
 	m.departed = append(m.departed[max(0, len(m.departed)+1-maxDeparted):], d)
 	if state == Lost {
 		m.log.Warn("GOSSIP: member lost", "member", member, "address", p.address)
+		m.checkSplitLocked(d.Since)
 	} else {
 		m.log.Info("GOSSIP: member left", "member", member, "address", p.address)
 	}
+}
+
+// expelLocked drops a peer that has turned out to be of another cluster.
+func (m *Member) expelLocked(p *peer) {
+	delete(m.peers, p.name)
+	delete(m.remembered, identityOf(p.name))
+	m.view.part(p.name)
+	m.touchLocked()
+	m.judgeLocked()
+	m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", p.name)
 }
 
 // hasSuccessor reports whether a peer that has gone was a former boot of a live
@@ -181,6 +218,28 @@ func (d delegate) NotifyJoin(n *memberlist.Node) {
 	}
 }
 
+// NotifyUpdate may bring back a peer that was expelled, if the clusters have merged.
+func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }
+
+// NotifyAlive keeps out the members of other clusters, of which memberlist
+// hears when it talks to an address that has changed hands.
+func (d delegate) NotifyAlive(n *memberlist.Node) error {
+	var theirs lineage
+	_ = json.Unmarshal(n.Meta, &theirs) // it may have none
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	if d.m.lineage.foreign(theirs) {
+		return errOtherCluster
+	}
+	return nil
+}
+
+func (d delegate) NodeMeta(int) []byte {
+	d.m.mu.Lock()
+	defer d.m.mu.Unlock()
+	return encode(d.m.lineage)
+}
+
 func (d delegate) NotifyLeave(n *memberlist.Node) { d.m.depart(n.Name, Lost) }
 
 func (d delegate) NotifyMsg(b []byte) {
@@ -190,10 +249,8 @@ func (d delegate) NotifyMsg(b []byte) {
 	}
 }
 
-// Nothing rides on memberlist's own messages.
+// Nothing else rides on memberlist's own messages.
 
-func (delegate) NotifyUpdate(*memberlist.Node)   {}
-func (delegate) NodeMeta(int) []byte             { return nil }
 func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
 func (delegate) LocalState(bool) []byte          { return nil }
 func (delegate) MergeRemoteState([]byte, bool)   {}

@@ -102,9 +102,10 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	if r.Method == http.MethodPatch && !m.isSettled() {
+	// Merged into a stale policy, a PATCH would spread its other fields as new.
+	if r.Method == http.MethodPatch && !(m.isSettled() && m.awaitLatest(r.Context())) {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
-			"this daemon has not synced with its cluster yet, so it may not know the policy to change; try again, or PUT all of it")
+			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it")
 	}
 	var e entry
 	if err := m.try(func(v *view, now time.Time) (err error) {

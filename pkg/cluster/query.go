@@ -65,7 +65,7 @@ func (v *view) current(now time.Time) []listed {
 }
 
 // hidden reports whether a recent purge overrules a holding.
-func (v *view) hidden(topic string, h holding, now time.Time) bool {
+func (v *view) hidden(topic string, h *holding, now time.Time) bool {
 	p := v.table.purge(topic, h.channel)
 	return h.since <= p.Stamp && p.younger(grace, now)
 }

@@ -55,6 +55,8 @@ type profile struct {
 	Node     Node  `json:"node"`
 	Since    stamp `json:"since"`              // when it started, or connected
 	Inactive bool  `json:"inactive,omitempty"` // a V1 node that has stopped pinging
+	// Seeds is the key of the member's seed list, if it first started from that.
+	Seeds string `json:"seeds,omitempty"`
 }
 
 // A holding is a topic (with no channel) or a channel on one node.
@@ -67,18 +69,18 @@ type holding struct {
 // A slot is one daemon in a record.
 type slot struct {
 	profile
-	topics map[string][]holding // sorted by channel, so the topic itself is first
+	topics map[string][]*holding // sorted by channel, so the topic itself is first
 }
 
 func (s *slot) search(topic, channel string) (int, bool) {
-	return slices.BinarySearchFunc(s.topics[topic], channel, func(h holding, c string) int {
+	return slices.BinarySearchFunc(s.topics[topic], channel, func(h *holding, c string) int {
 		return cmp.Compare(h.channel, c)
 	})
 }
 
 func (s *slot) find(topic, channel string) (holding, bool) {
 	if i, ok := s.search(topic, channel); ok {
-		return s.topics[topic][i], true
+		return *s.topics[topic][i], true
 	}
 	return holding{}, false
 }
@@ -98,6 +100,16 @@ func (r *record) self() profile {
 	return profile{}
 }
 
+// holds reports whether any slot has a topic or, unless it is empty, its channel.
+func (r *record) holds(topic, channel string) bool {
+	for _, s := range r.slots {
+		if _, ok := s.find(topic, channel); ok {
+			return true
+		}
+	}
+	return false
+}
+
 // apply makes one change, and reports whether it made sense.
 func (r *record) apply(c change) bool {
 	s := r.slots[c.Slot]
@@ -108,7 +120,7 @@ func (r *record) apply(c change) bool {
 		if r.slots == nil {
 			r.slots = map[uint64]*slot{}
 		}
-		r.slots[c.Slot] = &slot{profile: *c.Profile, topics: map[string][]holding{}}
+		r.slots[c.Slot] = &slot{profile: *c.Profile, topics: map[string][]*holding{}}
 	case s == nil:
 		return false
 	case c.Op == opHold:
@@ -131,7 +143,7 @@ func (r *record) hold(s *slot, c change) bool {
 	if !validPair(c.Topic, c.Channel) || c.Channel != "" && len(list) == 0 {
 		return false
 	}
-	h := holding{channel: c.Channel, since: c.Stamp, quiet: c.Quiet}
+	h := &holding{channel: c.Channel, since: c.Stamp, quiet: c.Quiet}
 	i, found := s.search(c.Topic, c.Channel)
 	switch {
 	case found:

@@ -36,6 +36,9 @@ type unsaved struct {
 func (m *Member) spread(ctx context.Context, e entry) receipt {
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
+	m.mu.Lock()
+	req := saveRequest{e, m.lineage}
+	m.mu.Unlock()
 	members := m.Members()
 	errs := make([]error, len(members))
 	var calls errgroup.Group
@@ -43,9 +46,9 @@ func (m *Member) spread(ctx context.Context, e entry) receipt {
 	for i, p := range members {
 		calls.Go(func() error {
 			if p.Self {
-				errs[i] = m.accept(e)
+				errs[i] = m.accept(req)
 			} else if p.State == Alive || p.State == Syncing {
-				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(e))
+				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(req))
 			}
 			return nil
 		})

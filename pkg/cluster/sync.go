@@ -28,6 +28,7 @@ type syncRequest struct {
 	Versions map[string]uint64 `json:"versions,omitempty"` // of the records that it wants
 	Sums     []uint64          `json:"sums,omitempty"`     // of its first buckets
 	Survey   bool              `json:"survey,omitempty"`   // it wants the version of every record
+	Cluster  lineage           `json:"cluster,omitzero"`
 }
 
 // A syncReply holds what the sender of a request lacks.
@@ -36,6 +37,8 @@ type syncReply struct {
 	Entries  []entry           `json:"entries,omitempty"`
 	Versions map[string]uint64 `json:"versions,omitempty"`
 	Digest   digest            `json:"digest"`
+	Cluster  lineage           `json:"cluster,omitzero"`
+	Standing standing          `json:"standing,omitzero"`
 }
 
 func (v *view) answer(req syncRequest) syncReply {
@@ -61,7 +64,12 @@ func (m *Member) serveSync(_ context.Context, request []byte) ([]byte, error) {
 		return nil, err
 	}
 	m.mu.Lock()
-	reply := m.view.answer(req)
+	var reply syncReply
+	if m.meetLocked(req.Cluster) == nil {
+		reply = m.view.answer(req)
+		reply.Standing = m.standingLocked()
+	}
+	reply.Cluster = m.lineage
 	m.mu.Unlock()
 	return encode(reply), nil
 }
@@ -207,8 +215,13 @@ func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
 	return reply, err
 }
 
-// pull asks a peer for what req lacks, and takes it in.
+// pull asks a peer for what req lacks, which always includes the policies, and
+// takes it in.
 func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply, error) {
+	m.mu.Lock()
+	req.Cluster = m.lineage
+	m.mu.Unlock()
+	asked := time.Now()
 	var reply syncReply
 	b, err := m.call(ctx, p.address, p.name, serviceSync, encode(req))
 	if err == nil {
@@ -217,21 +230,40 @@ func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply,
 	if err != nil {
 		return reply, err
 	}
-	m.absorb(reply)
+	m.mu.Lock()
+	if err = m.meetLocked(reply.Cluster); err != nil {
+		m.expelLocked(p)
+	} else if p.pinged && len(reply.Cluster.IDs) > 0 { // a member with no lineage answers no ping
+		p.tcpOnly++
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return syncReply{}, err
+	}
+	if m.absorb(reply) {
+		m.mu.Lock()
+		m.heardLocked(p, reply.Standing, asked)
+		m.mu.Unlock()
+	}
 	return reply, nil
 }
 
-func (m *Member) absorb(reply syncReply) {
+// absorb takes in a reply, and reports whether it could take all its policies.
+func (m *Member) absorb(reply syncReply) (whole bool) {
+	whole = true
 	for batch := range slices.Chunk(reply.Entries, mergeBatch) {
 		m.edit(func(v *view, now time.Time) {
 			for _, e := range batch {
-				v.merge(e, now)
+				if !v.merge(e, now) && e.Kind == kindPolicy {
+					whole = false
+				}
 			}
 		})
 	}
 	for _, u := range reply.Updates {
 		m.edit(func(v *view, now time.Time) { v.receive(u, now) })
 	}
+	return whole
 }
 
 // checkSettled ends the first sync, if it is complete. The caller holds mu.

@@ -18,8 +18,11 @@ const (
 	// maxEntries bounds names, purges and tombstones together. Past it, a
 	// new name is listed only while a node holds it.
 	maxEntries = 250_000
-	// maxPolicies bounds policies and their delete markers together.
+	// maxPolicies bounds the policies in force.
 	maxPolicies = 10_000
+	// maxDeletedPolicies is how many deletions of policies are remembered,
+	// however old. A node that misses more can bring a policy back.
+	maxDeletedPolicies = 100_000
 	// maxPolicyBytes bounds the JSON of all policies together. Each write
 	// compiles them all again.
 	maxPolicyBytes = 2 << 20
@@ -67,7 +70,7 @@ type entry struct {
 	seen stamp // Stamp, or the time of arrival if that was earlier
 }
 
-func compareKeys(a, b entry) int {
+func compareKeys(a *entry, b entry) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Sub, b.Sub))
 }
 
@@ -137,9 +140,11 @@ func hashOf(b []byte, texts ...string) uint64 {
 
 // A table is a set of entries with a running digest.
 type table struct {
-	byTopic  map[string][]entry // each sorted by compareKeys
+	byTopic  map[string][]*entry // each sorted by compareKeys; pointers keep insertions cheap
 	sums     [buckets]uint64
 	policies int
+	deleted  int   // policies
+	horizon  stamp // deletions of policies up to this have been forgotten
 	others   int
 	bytes    int    // of all values
 	edits    uint64 // rises with every change
@@ -148,7 +153,7 @@ type table struct {
 func (t *table) get(k kind, topic, sub string) (entry, bool) {
 	list := t.byTopic[topic]
 	if i, ok := slices.BinarySearchFunc(list, entry{Kind: k, Sub: sub}, compareKeys); ok {
-		return list[i], true
+		return *list[i], true
 	}
 	return entry{}, false
 }
@@ -175,19 +180,21 @@ func (t *table) merge(e entry, now time.Time) (bool, error) {
 		growth -= len(list[i].Value)
 	}
 	switch {
-	case found && !e.beats(list[i]):
+	case found && !e.beats(*list[i]):
 		return false, nil
 	case t.bytes+growth > maxPolicyBytes:
 		return false, errFull(maxPolicyBytes, "bytes of policies")
+	case e.Kind == kindPolicy && !e.Deleted && (!found || list[i].Deleted) && t.policies >= maxPolicies:
+		return false, errFull(maxPolicies, "policies")
 	case found:
-		t.count(list[i], -1)
-		list[i] = e
-	case e.Kind == kindPolicy && t.policies >= maxPolicies:
-		return false, errFull(maxPolicies, "policies, deleted ones included")
-	case e.Kind != kindPolicy && t.others >= maxEntries && (e.Kind != kindPurge || !slices.ContainsFunc(list, e.voids)):
+		t.count(*list[i], -1)
+		*list[i] = e
+	case t.forgotten(e):
+		return false, nil
+	case e.Kind != kindPolicy && t.others >= maxEntries && (e.Kind != kindPurge || !slices.ContainsFunc(list, func(n *entry) bool { return e.voids(*n) })):
 		return false, errFull(maxEntries, "names, recently deleted ones included")
 	default:
-		t.byTopic[e.Topic] = slices.Insert(list, i, e)
+		t.byTopic[e.Topic] = slices.Insert(list, i, new(e))
 	}
 	t.count(e, +1)
 	if e.Kind == kindPurge {
@@ -199,11 +206,11 @@ func (t *table) merge(e entry, now time.Time) (bool, error) {
 // drop removes the entries of a topic for which gone is true.
 func (t *table) drop(topic string, gone func(entry) bool) {
 	list := t.byTopic[topic]
-	kept := slices.DeleteFunc(list, func(e entry) bool {
-		if !gone(e) {
+	kept := slices.DeleteFunc(list, func(e *entry) bool {
+		if !gone(*e) {
 			return false
 		}
-		t.count(e, -1)
+		t.count(*e, -1)
 		return true
 	})
 	if len(kept) == 0 {
@@ -213,9 +220,25 @@ func (t *table) drop(topic string, gone func(entry) bool) {
 	}
 }
 
+func (t *table) forgotten(e entry) bool {
+	return e.Kind == kindPolicy && e.Deleted && e.Stamp <= t.horizon
+}
+
+// sweep frees the expired entries, and the oldest deletions of policies if
+// there are too many.
 func (t *table) sweep(now time.Time) {
+	if excess := t.deleted - maxDeletedPolicies; excess > 0 {
+		var stamps []stamp
+		for e := range t.all() {
+			if e.Kind == kindPolicy && e.Deleted {
+				stamps = append(stamps, e.Stamp)
+			}
+		}
+		slices.Sort(stamps)
+		t.horizon = max(t.horizon, stamps[excess-1])
+	}
 	for topic := range t.byTopic {
-		t.drop(topic, func(e entry) bool { return e.expired(now) })
+		t.drop(topic, func(e entry) bool { return e.expired(now) || t.forgotten(e) })
 	}
 }
 
@@ -224,10 +247,13 @@ func (t *table) count(e entry, sign int) {
 	t.sums[e.bucket()] ^= e.hash()
 	t.edits++
 	t.bytes += sign * len(e.Value)
-	if e.Kind == kindPolicy {
-		t.policies += sign
-	} else {
+	switch {
+	case e.Kind != kindPolicy:
 		t.others += sign
+	case e.Deleted:
+		t.deleted += sign
+	default:
+		t.policies += sign
 	}
 }
 
@@ -243,7 +269,7 @@ func (t *table) all() iter.Seq[entry] {
 	return func(yield func(entry) bool) {
 		for _, list := range t.byTopic {
 			for _, e := range list {
-				if !yield(e) {
+				if !yield(*e) {
 					return
 				}
 			}

@@ -22,21 +22,24 @@ type view struct {
 	records map[string]*record // of the live members, own included
 	joined  map[string]time.Time
 
+	comebacks map[name]comeback // for topics that this member holds
+
 	roster    []listed // cache of listed; nil when stale
 	contested bool     // a name that this member holds may be marked deleted
 	refusal   error    // why an entry was last refused, until someone reports it
 	refusedAt time.Time
 }
 
-func newView(name string, self profile, now time.Time) *view {
+func newView(member string, self profile, now time.Time) *view {
 	v := &view{
-		name:    name,
-		table:   table{byTopic: map[string][]entry{}},
-		records: map[string]*record{},
-		joined:  map[string]time.Time{},
+		name:      member,
+		comebacks: map[name]comeback{},
+		table:     table{byTopic: map[string][]*entry{}},
+		records:   map[string]*record{},
+		joined:    map[string]time.Time{},
 	}
-	v.join(name, now)
-	v.own = v.records[name]
+	v.join(member, now)
+	v.own = v.records[member]
 	self.Since = stampAt(now)
 	v.commit(change{Op: opProfile, Profile: &self}, now)
 	return v
@@ -56,12 +59,14 @@ func (v *view) part(member string) {
 	v.roster = nil
 }
 
-// merge takes in an entry from a peer. One that is refused will be offered
-// again, since the digests go on differing.
-func (v *view) merge(e entry, now time.Time) {
-	if err := v.admit(e, now); err != nil {
+// merge takes in an entry from a peer, unless it reports that it is refused.
+// Such a one will be offered again, since the digests go on differing.
+func (v *view) merge(e entry, now time.Time) bool {
+	err := v.admit(e, now)
+	if err != nil {
 		v.refusal, v.refusedAt = err, now
 	}
+	return err == nil
 }
 
 func (v *view) admit(e entry, now time.Time) error {
@@ -74,7 +79,11 @@ func (v *view) admit(e entry, now time.Time) error {
 }
 
 func (v *view) store(e entry, now time.Time) error {
+	old, _ := v.table.get(e.Kind, e.Topic, e.Sub)
 	changed, err := v.table.merge(e, now)
+	if changed && e.Kind == kindName && old.Deleted && !e.Deleted && !ephemeral(e.Topic, e.Sub) && v.own.holds(e.Topic, "") {
+		v.comebacks[name{e.Topic, e.Sub}] = comeback{old.seen, now}
+	}
 	if changed && (e.Kind == kindPurge || e.Kind == kindName && e.Deleted) {
 		v.contested = true
 	}

@@ -325,15 +325,15 @@ func TestEntriesConvergeInAnyOrder(t *testing.T) {
 		}
 		var tables [2]table
 		for i := range tables {
-			tables[i].byTopic = map[string][]entry{}
+			tables[i].byTopic = map[string][]*entry{}
 			for _, j := range rng.Perm(len(entries)) {
 				if _, err := tables[i].merge(entries[j], now); err != nil {
 					t.Fatal(err)
 				}
 			}
 		}
-		if a, b := tables[0], tables[1]; a.sums != b.sums || !slices.Equal(a.byTopic["t"], b.byTopic["t"]) {
-			t.Fatalf("tables differ:\n%v\n%v", a.byTopic, b.byTopic)
+		if a, b := tables[0], tables[1]; a.sums != b.sums || !slices.Equal(slices.Collect(a.all()), slices.Collect(b.all())) {
+			t.Fatalf("tables differ:\n%v\n%v", slices.Collect(a.all()), slices.Collect(b.all()))
 		}
 	}
 }
