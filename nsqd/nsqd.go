@@ -16,6 +16,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,6 +26,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/drain"
 	"github.com/millrace/millrace/nsqd/internal/httpd"
+	"github.com/millrace/millrace/nsqd/internal/legacy"
 	"github.com/millrace/millrace/nsqd/internal/registry"
 	"github.com/millrace/millrace/nsqd/internal/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
@@ -144,9 +146,14 @@ func (d *Daemon) makeGuard() (err error) {
 
 func (d *Daemon) makeRegistry() (err error) {
 	o := &d.o
+	used, err := d.hasTopics()
+	if err != nil {
+		return fmt.Errorf("--data-path: %w", err)
+	}
 	d.registry, err = registry.New(registry.Options{
 		FS:     vfs.OS(),
 		Dir:    d.dir,
+		Used:   used,
 		Logger: o.Logger,
 		Node: cluster.Node{
 			BroadcastAddress: o.BroadcastAddress,
@@ -164,12 +171,32 @@ func (d *Daemon) makeRegistry() (err error) {
 		RequestTimeout: o.HTTPClientRequestTimeout,
 		LocalPolicies:  o.Policies,
 		OnPolicies:     d.setPolicies,
-		OnSettled:      func() { d.broker.Load().Settle() },
+		OnCurrent:      d.setCurrent,
+		OnRevival:      func(r cluster.Revival) { d.broker.Load().Revive(r.Topic, r.Channel, r.Missed) },
 	})
 	if err == nil {
 		d.leave = sync.OnceValue(d.registry.Close)
 	}
 	return err
+}
+
+// hasTopics reports whether the data directory holds topics that nsqd has
+// served, unlike those of an unfinished import from stock NSQ.
+func (d *Daemon) hasTopics() (bool, error) {
+	topics, err := vfs.OS().List(filepath.Join(d.dir, broker.TopicsDir))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return false, err
+	}
+	importing, err := legacy.Importing(vfs.OS(), d.dir)
+	return len(topics) > 0 && !importing, err
+}
+
+func (d *Daemon) setCurrent(current bool) {
+	if b := d.broker.Load(); current {
+		b.Settle()
+	} else {
+		b.Unsettle()
+	}
 }
 
 func (d *Daemon) setPolicies(set *policy.Set) {

@@ -142,6 +142,7 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) broker.Options {
 	o, c := &d.o, broker.DefaultOptions()
 	c.Dir, c.Logger, c.OnSync = d.dir, o.Logger, measured.ObserveSync
 	c.Directory, c.Policies = d.registry, d.policies.Load()
+	c.Current = d.registry.Member().Current
 	c.MemQueueSize, c.SegmentBytes, c.MinFreeBytes = o.MemQueueSize, o.MaxBytesPerFile, o.MinFreeBytes
 	c.SyncEvery, c.SyncTimeout = cmp.Or(o.SyncEvery, math.MaxInt), o.SyncTimeout
 	c.MsgTimeout, c.MaxMsgTimeout, c.MaxReqTimeout = o.MsgTimeout, o.MaxMsgTimeout, o.MaxReqTimeout

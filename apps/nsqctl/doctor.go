@@ -103,13 +103,21 @@ func (d *diagnosis) checkGossip(seed string, c cluster, views fleet.Results[flee
 	}
 	gossiping := slices.DeleteFunc(views.OK(), func(r fleet.Result[fleet.Membership]) bool { return !r.Value.Gossip })
 	for _, r := range views.OK() {
+		if what := r.Value.WaitingFor; what != "" {
+			d.add(problem, "waiting", r.Node.Name, "its policies may be stale, so it expires and drops nothing; it waits for %s. "+
+				"To end the wait without that, check its policies and POST /policy/confirm to it", what)
+		}
+		if blocked := r.Value.UDPBlocked; len(blocked) > 0 {
+			d.add(problem, "udp_blocked", r.Node.Name, "UDP is blocked between it and %s, such as %s; open the gossip ports for UDP too",
+				count(len(blocked), "member"), blocked[0])
+		}
 		switch name := r.Node.Name; {
 		case !r.Value.Gossip && r.Node.Address == seed && len(c.nodes) == 1:
 			d.add(note, "standalone", name, "gossip is off, so this node is the whole cluster")
 		case !r.Value.Gossip:
 			d.add(problem, "unjoined", name, "it does not gossip, so policies and handovers miss it; give it --join")
 		case !r.Value.Settled:
-			d.add(problem, "unjoined", name, "it has not reached its cluster; check its --join, --cluster-name and gossip keys")
+			d.add(problem, "unjoined", name, "it has not reached its cluster; check its --join, --cluster-name and gossip keys, and its log")
 		default:
 			for _, peer := range gossiping {
 				isPeer := func(m fleet.Member) bool { return m.HTTPAddress() == peer.Node.Name && m.State != "lost" }

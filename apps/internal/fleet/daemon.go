@@ -36,6 +36,8 @@ type Membership struct {
 	ClusterName string   `json:"cluster_name"`
 	Encrypted   bool     `json:"encrypted"`
 	Settled     bool     `json:"settled"`
+	WaitingFor  string   `json:"waiting_for"` // empty if its policies are current
+	UDPBlocked  []string `json:"udp_blocked"` // gossip addresses that answer over TCP only
 	Members     []Member `json:"members"`
 }
 

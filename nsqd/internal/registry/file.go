@@ -68,23 +68,26 @@ func (f stateFile) save(state []byte) error {
 	return vfs.WriteFile(f.fs, f.path, frame(fileVersion, state))
 }
 
-// load returns the saved state, or none. A damaged file is set aside: the node
+// load returns the saved state, or none, and whether one has been lost: it is
+// damaged, or missing though expected. A damaged file is set aside. The node
 // then knows nothing, which its peers take as no news, not as deletions.
-func (f stateFile) load(log *slog.Logger) ([]byte, error) {
-	b, err := vfs.ReadFile(f.fs, f.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
+func (f stateFile) load(log *slog.Logger, expected bool) (state []byte, lost bool, err error) {
+	state, err = vfs.ReadFile(f.fs, f.path)
 	if err == nil {
-		b, err = unframe(b)
+		state, err = unframe(state)
 	}
-	if errors.Is(err, errDamaged) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		if lost, err = expected, nil; lost {
+			log.Error("GOSSIP: the saved policies and names are missing; only other members can restore them", "file", f.path)
+		}
+	case errors.Is(err, errDamaged):
 		log.Error("GOSSIP: the saved policies and names are unreadable; only other members can restore them",
 			"file", f.path, "kept_as", f.path+damagedSuffix, "err", err)
-		err = f.fs.Rename(f.path, f.path+damagedSuffix)
+		lost, err = true, f.fs.Rename(f.path, f.path+damagedSuffix)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", f.path, err)
+		return nil, false, fmt.Errorf("%s: %w", f.path, err)
 	}
-	return b, nil
+	return state, lost, nil
 }

@@ -184,7 +184,7 @@ func (l *link) identify(w *wire) error {
 			if len(l.r.held[topic]) == 0 {
 				l.queue = append(l.queue, command{topic: topic})
 			}
-			for _, channel := range l.r.held[topic] {
+			for _, channel := range slices.Sorted(maps.Keys(l.r.held[topic])) {
 				l.queue = append(l.queue, command{topic: topic, channel: channel})
 			}
 		}

@@ -11,6 +11,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -37,15 +38,16 @@ type Options struct {
 
 	// Node is what clients are told: the broadcast address and ports.
 	Node cluster.Node
-	// Gossip, TCPAddress, RequireKey, LocalPolicies and OnPolicies are as in
-	// [cluster.Options].
+	// Used says that nsqd has run on Dir before, and so has saved a state there.
+	Used bool
+	// Gossip and the fields under it are as in [cluster.Options].
 	Gossip        cluster.Gossip
 	TCPAddress    string
 	RequireKey    bool
 	LocalPolicies []policy.Policy
 	OnPolicies    func(*policy.Set)
-	// OnSettled, if set, is called once, when the first sync is done.
-	OnSettled func()
+	OnCurrent     func(current bool)
+	OnRevival     func(cluster.Revival)
 
 	// Lookupds are the V1 addresses to register with.
 	Lookupds []string
@@ -67,8 +69,8 @@ type Registry struct {
 	stop   context.CancelFunc
 	wg     sync.WaitGroup
 
-	mu      sync.Mutex          // also guards the links' queues
-	held    map[string][]string // each topic's channels
+	mu      sync.Mutex                 // also guards the links' queues
+	held    map[string]map[string]bool // each topic's channels
 	links   []*link
 	started bool
 	full    bool // the member has refused a name, and that has been logged
@@ -87,19 +89,19 @@ func New(o Options) (*Registry, error) {
 	o.Node.Hostname = cmp.Or(o.Node.Hostname, hostname)
 	o.Node.BroadcastAddress = cmp.Or(o.Node.BroadcastAddress, o.Node.Hostname)
 	o.Node.Version, o.Node.MillraceVersion = version.NSQ, version.Millrace
-	r := &Registry{opts: o, held: map[string][]string{}, client: newClient(cmp.Or(o.ConnectTimeout, 2*time.Second))}
+	r := &Registry{opts: o, held: map[string]map[string]bool{}, client: newClient(cmp.Or(o.ConnectTimeout, 2*time.Second))}
 	if err := r.SetLookupds(o.Lookupds); err != nil {
 		return nil, fmt.Errorf("--lookupd-tcp-address: %w", err)
 	}
 	file := stateFile{o.FS, filepath.Join(o.Dir, fileName)}
-	saved, err := file.load(o.Logger)
+	saved, lost, err := file.load(o.Logger, o.Used)
 	if err != nil {
 		return nil, err
 	}
 	r.member, err = cluster.New(cluster.Options{
 		Role: cluster.NSQD, Node: o.Node, Gossip: o.Gossip, TCPAddress: o.TCPAddress, RequireKey: o.RequireKey,
-		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies,
-		Save: file.save, Saved: saved, Logger: o.Logger,
+		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies, OnCurrent: o.OnCurrent, OnRevival: o.OnRevival,
+		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger,
 	})
 	if err != nil {
 		return nil, err
@@ -109,30 +111,16 @@ func New(o Options) (*Registry, error) {
 }
 
 // Start announces the node. By then [Registry.Added] must have been called for
-// all that it holds: whatever else it held before counts as deleted. If there
-// is no cluster to wait for, OnSettled is called before Start returns.
+// all that it holds: whatever else it held before counts as deleted.
 func (r *Registry) Start() error {
 	if err := r.member.Start(); err != nil {
 		return err
 	}
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.started = true
 	for _, l := range r.links {
 		r.open(l)
-	}
-	r.mu.Unlock()
-	switch {
-	case r.opts.OnSettled == nil:
-	case r.settled():
-		r.opts.OnSettled()
-	default:
-		r.wg.Go(func() {
-			select {
-			case <-r.member.Settled():
-				r.opts.OnSettled()
-			case <-r.ctx.Done():
-			}
-		})
 	}
 	return nil
 }
@@ -171,11 +159,12 @@ func (r *Registry) Added(topic, channel string) {
 		r.full = true
 		r.opts.Logger.Error("GOSSIP: cannot announce a name; further ones are not logged", "topic", topic, "channel", channel, "err", err)
 	}
-	channels := r.held[topic]
-	if channel != "" && !slices.Contains(channels, channel) {
-		channels = append(channels, channel)
+	if r.held[topic] == nil {
+		r.held[topic] = map[string]bool{}
 	}
-	r.held[topic] = channels
+	if channel != "" {
+		r.held[topic][channel] = true
+	}
 	r.enqueue(command{topic: topic, channel: channel})
 }
 
@@ -184,14 +173,13 @@ func (r *Registry) Removed(topic, channel string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.member.Remove(topic, channel)
-	if channels, ok := r.held[topic]; channel == "" {
-		for _, c := range channels {
+	if channel == "" {
+		for _, c := range slices.Sorted(maps.Keys(r.held[topic])) {
 			r.enqueue(command{unregister: true, topic: topic, channel: c})
 		}
 		delete(r.held, topic)
-	} else if ok {
-		r.held[topic] = slices.DeleteFunc(channels, func(c string) bool { return c == channel })
 	}
+	delete(r.held[topic], channel)
 	r.enqueue(command{unregister: true, topic: topic, channel: channel})
 }
 

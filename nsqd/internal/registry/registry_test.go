@@ -121,7 +121,7 @@ func TestNewNodeGetsChannelsByGossip(t *testing.T) {
 		a.Added("t", channel)
 	}
 	var settled atomic.Bool
-	o.FS, o.Node.BroadcastAddress, o.OnSettled = faultfs.New(), "b", func() { settled.Store(true) }
+	o.FS, o.Node.BroadcastAddress, o.OnCurrent = faultfs.New(), "b", settled.Store
 	o.Gossip.Join = []string{a.Member().Addr().String()}
 	b := start(t, o)
 	expectChannels(t, b, "t", "[] false")
