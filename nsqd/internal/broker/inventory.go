@@ -96,12 +96,10 @@ func (b *Broker) markerPath(topic string) string { return filepath.Join(b.opts.D
 
 // removeMarker is durable, and works on a full disk.
 func (b *Broker) removeMarker(topic string) error {
-	if err := b.fs.Remove(b.markerPath(topic)); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if err := b.fs.Remove(b.markerPath(topic)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return b.fs.SyncDir(b.dir)
+	return b.fs.SyncDir(b.dir) // also if it was gone: an earlier sync may have failed
 }
 
 // inventory lists what the topic has on disk now. The caller holds admin.
@@ -115,11 +113,15 @@ func (t *Topic) inventory() inventory {
 	return v
 }
 
-// unlistChannels saves the state once channels have left the topic, and before
-// their journals go. If it can't, it voids the saved inventory, which takes no
-// room. The caller holds admin.
+// unlistChannels runs once channels have left the topic, and before their
+// journals go. It saves the state if a start could not work that out. Otherwise,
+// or if the save fails, it voids the saved inventory until the next sweep: that
+// takes no room, and no time for each other channel. The caller holds admin.
 func (t *Topic) unlistChannels() (saved bool, err error) {
-	if t.saveState() == nil {
+	t.mu.Lock()
+	mustSave := t.stateStale || t.paused() || !slices.ContainsFunc(t.channels, func(c *Channel) bool { return !c.ephemeral })
+	t.mu.Unlock()
+	if mustSave && t.saveState() == nil {
 		return true, nil
 	}
 	t.marked = false

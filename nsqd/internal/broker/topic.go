@@ -171,6 +171,7 @@ func (b *Broker) newTopic(name string) (*Topic, error) {
 // policies name. Only then may the release mark move.
 func (t *Topic) addExpected() error {
 	names := slices.Concat(t.state.Expected, t.broker.policies.Load().Channels(t.name))
+	t.stateStale = t.stateStale || len(t.state.Expected) > 0
 	t.state.Expected = nil
 	return t.addChannels(names, false)
 }
