@@ -41,7 +41,7 @@ var differences = map[string][]difference{
 		{"defer on /mpub", probeDeferredBatch, "0 deferred", "2 deferred"},
 		{"max-defer-timeout", probeMaxDefer, notRun, "OK E_INVALID, HTTP 200 400"},
 		{"auth by POST", probeAuthPost, notRun, `POST application/json {"common_name":[""],"secret":["s"],"tls":["false"]}`},
-		{"topology keys", probeTopologyKeys, "absent", "present"},
+		{"topology keys", probeTopologyKeys, notRun, "present"}, // later builds have them, and also say 1.3.0
 		{"topology reported", probeTopologyReported, notRun, "IDENTIFY r/z, /info r/z, client cr/cz, /nodes r/z"},
 		{"topology-aware consumption", probeLocality, notRun, "zone first, region second, global third"},
 	},
