@@ -14,6 +14,9 @@ import (
 // sharedMemory is the budget in bytes of all the requests to one [Router].
 const sharedMemory = 64 << 20
 
+// bodyGrowth bounds a body's buffer, as a multiple of the bytes received.
+const bodyGrowth = 8
+
 // An exchange is the [http.ResponseWriter] of a [Handler], and holds the memory
 // of its request. A caller that reads too slowly for the budget is cut off.
 type exchange struct {
@@ -76,7 +79,7 @@ func (r *Request) ReadBody(limit int64, tooBigCode string) ([]byte, error) {
 	var body []byte
 	for r.ContentLength <= limit && int64(len(body)) < most {
 		if len(body) == cap(body) {
-			size := int(min(max(2*int64(len(body)), budget.Allowance), most))
+			size := int(min(max(bodyGrowth*int64(len(body)), budget.Allowance), most))
 			if err := r.Take(size - len(body)); err != nil {
 				return nil, err
 			}

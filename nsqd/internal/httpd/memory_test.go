@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"context"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -57,9 +58,10 @@ func TestRepliesGetShorterWhileMemoryIsShort(t *testing.T) {
 		for range count {
 			n.want("POST /pub?topic=t", body, 200)
 		}
-		resume := make(chan struct{})
+		stall, resume := context.WithCancel(t.Context())
+		defer resume()
 		for range 4 {
-			n.startSlow("GET /channel/peek"+onC, "", resume)
+			n.startSlow("GET /channel/peek"+onC, "", stall.Done())
 		}
 
 		n.messages("GET /channel/peek"+onC, body)
@@ -67,7 +69,7 @@ func TestRepliesGetShorterWhileMemoryIsShort(t *testing.T) {
 		n.messages("POST /channel/pull"+onC+"&max=8", body)
 		n.want("POST /pub?topic=other", body, 200)
 
-		close(resume)
+		resume()
 		synctest.Wait()
 		rest := decode[page](t, n.want("POST /channel/pull"+onC+"&max=8", "", 200)).Messages
 		if len(rest) != count-1 {
