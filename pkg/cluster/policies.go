@@ -103,7 +103,7 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 		return err
 	}
 	// Merged into a stale policy, a PATCH would spread its other fields as new.
-	if r.Method == http.MethodPatch && !(m.isSettled() && m.awaitLatest(r.Context())) {
+	if r.Method == http.MethodPatch && (!m.isSettled() || !m.awaitLatest(r.Context())) {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
 			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it")
 	}
