@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/nsqd/internal/edge/auth"
 )
 
 func TestTLSMinVersionCoversAuthServers(t *testing.T) {

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drain"
-	"github.com/millrace/millrace/nsqd/internal/legacy"
-	"github.com/millrace/millrace/nsqd/internal/metrics"
-	"github.com/millrace/millrace/nsqd/internal/stats"
+	"github.com/millrace/millrace/nsqd/internal/edge/drain"
+	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
+	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/cluster"
 )
 

@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drain"
-	"github.com/millrace/millrace/nsqd/internal/httpd"
-	"github.com/millrace/millrace/nsqd/internal/legacy"
-	"github.com/millrace/millrace/nsqd/internal/metrics"
-	"github.com/millrace/millrace/nsqd/internal/stats"
-	"github.com/millrace/millrace/nsqd/internal/statsd"
-	"github.com/millrace/millrace/nsqd/internal/tcp"
+	"github.com/millrace/millrace/nsqd/internal/edge/drain"
+	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
+	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
+	"github.com/millrace/millrace/nsqd/internal/edge/statsd"
+	"github.com/millrace/millrace/nsqd/internal/edge/tcp"
+	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/metrics"
-	"github.com/millrace/millrace/nsqd/internal/stats"
+	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
+	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

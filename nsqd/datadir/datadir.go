@@ -9,8 +9,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/millrace/millrace/nsqd/internal/legacy"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // ErrInUse means that another process, such as an nsqd, holds the directory.

@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/legacy"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 func must(t *testing.T, err error) {

@@ -11,10 +11,10 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/journal"
-	"github.com/millrace/millrace/nsqd/internal/ledger"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/journal"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // A method is how a survey treats the files.

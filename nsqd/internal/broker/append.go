@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/ledger"
-	"github.com/millrace/millrace/nsqd/internal/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 )
 
 // recordOverhead is what a record is taken to cost beside its tags and bodies.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
 	"github.com/millrace/millrace/pkg/policy"
 )
 

@@ -6,8 +6,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/journal"
-	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/nsqd/internal/storage/journal"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/meta"
-	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/millrace/millrace/nsqd/internal/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
 )
 
 // The errors that edges turn into their protocols' codes. Any other error is

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

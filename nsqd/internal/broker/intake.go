@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 )
 
 // offer takes in records that have just been appended at first. The caller

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/millrace/millrace/nsqd/internal/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
 )
 
 // A start must be able to tell a file that is missing from one that never was.

@@ -4,7 +4,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/policy"
 )
 

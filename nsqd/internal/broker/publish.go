@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

@@ -5,9 +5,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/seqset"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // An effort says which segments give up their finished messages when space is

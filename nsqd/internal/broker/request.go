@@ -9,8 +9,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 )
 
 // Inbox is the return address of [Broker.Request]. It is no topic: what is

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/latency"
+	"github.com/millrace/millrace/nsqd/internal/broker/latency"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
 // StatsFilter narrows what Stats returns. An empty name matches all.

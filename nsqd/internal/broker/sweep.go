@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/seqset"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
 const (

@@ -13,10 +13,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/journal"
-	"github.com/millrace/millrace/nsqd/internal/ledger"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/journal"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )

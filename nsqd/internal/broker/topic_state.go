@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/millrace/millrace/nsqd/internal/journal"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/journal"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // topicState is what a topic's journal holds.

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/diskqueue"
-	"github.com/millrace/millrace/nsqd/internal/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
 )
 
 // transact carries out a prepare, a commit or an abort.

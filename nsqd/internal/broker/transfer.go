@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/meta"
-	"github.com/millrace/millrace/nsqd/internal/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 )
 
 // A Transfer is a message that enters or leaves the node with its history.

@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // neverFree is a volume that takes writes but reports no free space.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 // audited lists the channels that an audit drains. Dead letters count as mail's.

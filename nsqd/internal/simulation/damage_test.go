@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/ledger"
-	"github.com/millrace/millrace/nsqd/internal/vfs"
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 // recordHead is more than the bytes that precede a record's first body.

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 var exhaustive = os.Getenv("MILLRACE_EXHAUSTIVE") != ""

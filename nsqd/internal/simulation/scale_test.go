@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 // undisturbed runs f on a broker to which nothing happens.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"path"
 
-	"github.com/millrace/millrace/nsqd/internal/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 // leaveStockFiles makes the data directory as stock NSQ leaves it, for the

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/legacy"
-	"github.com/millrace/millrace/nsqd/internal/vfs/faultfs"
+	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"
 )
 

@@ -1,0 +1,208 @@
+package queue
+
+import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
+
+// MaxLookAhead is the most messages that ByKey passes over because an earlier
+// one has their key. Later messages then wait, whatever their key.
+const MaxLookAhead = 16384
+
+// A role is how a message bears on the order of its key.
+type role uint8
+
+const (
+	roleNone    role = iota // finished, or published with a delay and not yet due
+	roleBusy                // in flight, dying or a deferred retry: it blocks its key
+	roleRetry               // ready, and ahead of the fresh ones
+	roleSuspect             // as roleRetry, but it goes alone
+	roleFresh
+)
+
+func (n note) role() role {
+	switch {
+	case n.attempts == 0:
+		return roleNone
+	case n.due != 0 || n.cause != 0:
+		return roleBusy
+	case n.suspect:
+		return roleSuspect
+	}
+	return roleRetry
+}
+
+// A lane is the known messages of one key, or one message without a key.
+type lane struct {
+	key   uint64
+	keyed bool
+	busy  int
+	ready readySets
+}
+
+// head returns the message that the lane offers, and the set of heads that it
+// belongs in, or nil if there is none.
+func (l *lane) head(heads *readySets) (uint64, *seqset.Set) {
+	if l.busy > 0 {
+		return 0, nil
+	}
+	if seq, set := l.ready.oldestRetry(); set == &l.ready.suspect {
+		return seq, &heads.suspect
+	} else if set != nil {
+		return seq, &heads.retry
+	}
+	if seq, ok := l.ready.fresh.Min(); ok {
+		return seq, &heads.fresh
+	}
+	return 0, nil
+}
+
+type member struct {
+	lane *lane
+	role role
+}
+
+// A keyOrder decides what ByKey may deliver. It is derived from the queue and
+// the log, and never journaled. A nil *keyOrder, as under the other orders,
+// restricts nothing.
+//
+// Invariant: a message with a role is in one of urgent, ahead and known.
+type keyOrder struct {
+	urgent seqset.Set // delivered before, key not yet read: nothing may go until it is
+	ahead  seqset.Set // fresh, key not yet read
+	known  seqset.Set // the sequences in members
+
+	members map[uint64]member
+	lanes   map[uint64]*lane
+	heads   readySets // of every lane
+	fresh   int       // members in roleFresh
+}
+
+func newKeyOrder(q *Queue) *keyOrder {
+	k := &keyOrder{ahead: *q.ready.fresh.Clone(), urgent: *q.ready.retry.Clone()}
+	for seq, n := range q.notes.between(0, q.cursor) {
+		if n.role() != roleNone {
+			k.urgent.Add(seq, seq+1)
+		}
+	}
+	for l, mask := range q.leases.between(0, q.cursor) {
+		for first, end := range mask.runs(l.base) {
+			k.urgent.Add(first, end)
+		}
+	}
+	return k
+}
+
+// catchUp reads the urgent keys, and reports whether it got them all.
+func (k *keyOrder) catchUp(q *Queue) bool {
+	for seq := range members(k.urgent.All()) {
+		r := roleBusy
+		if q.ready.retry.Has(seq) {
+			r = roleRetry
+		} else if q.ready.suspect.Has(seq) {
+			r = roleSuspect
+		}
+		if !k.learn(seq, r, q.rules.KeyOf) {
+			return false
+		}
+		k.urgent.Remove(seq, seq+1)
+	}
+	return true
+}
+
+// lookAhead reads keys until the oldest fresh message that may go is among the
+// heads, or the cap is reached. It reports false if a key could not be read.
+func (k *keyOrder) lookAhead(keyOf func(uint64) (uint64, bool, error)) bool {
+	for k != nil && k.fresh-k.heads.fresh.Len() < MaxLookAhead {
+		seq, ok := k.ahead.Min()
+		if head, offered := k.heads.fresh.Min(); !ok || offered && head < seq {
+			break
+		}
+		if !k.learn(seq, roleFresh, keyOf) {
+			return false
+		}
+		k.ahead.Remove(seq, seq+1)
+	}
+	return true
+}
+
+// learn puts a message in the lane of its key, if that can be read.
+func (k *keyOrder) learn(seq uint64, r role, keyOf func(uint64) (uint64, bool, error)) bool {
+	key, keyed, err := keyOf(seq)
+	if err != nil {
+		return false
+	}
+	if k.members == nil {
+		k.members, k.lanes = make(map[uint64]member), make(map[uint64]*lane)
+	}
+	l := k.lanes[key]
+	if l == nil || !keyed {
+		l = &lane{key: key, keyed: keyed}
+		if keyed {
+			k.lanes[key] = l
+		}
+	}
+	k.known.Add(seq, seq+1)
+	k.recast(seq, member{lane: l}, r)
+	return true
+}
+
+// move records that a message has a new role.
+func (k *keyOrder) move(seq uint64, r role) {
+	if k == nil || r == roleNone {
+		return
+	}
+	if m, ok := k.members[seq]; ok {
+		k.recast(seq, m, r)
+	} else if r == roleFresh {
+		k.ahead.Add(seq, seq+1)
+	} else {
+		k.urgent.Add(seq, seq+1)
+	}
+}
+
+// forget records that a range is finished.
+func (k *keyOrder) forget(first, end uint64) {
+	if k == nil {
+		return
+	}
+	for seq := range members(k.known.Ranges(first, end)) {
+		k.recast(seq, k.members[seq], roleNone)
+	}
+	k.known.Remove(first, end)
+	k.urgent.Remove(first, end)
+	k.ahead.Remove(first, end)
+}
+
+// recast changes a member's role, and with it the head of its lane.
+func (k *keyOrder) recast(seq uint64, m member, r role) {
+	l := m.lane
+	if head, set := l.head(&k.heads); set != nil {
+		set.Remove(head, head+1)
+	}
+	switch m.role {
+	case roleBusy:
+		l.busy--
+	case roleRetry, roleSuspect:
+		l.ready.of(m.role).Remove(seq, seq+1)
+	case roleFresh:
+		l.ready.fresh.Remove(seq, seq+1)
+		k.fresh--
+	}
+	switch r {
+	case roleBusy:
+		l.busy++
+	case roleRetry, roleSuspect:
+		l.ready.of(r).Add(seq, seq+1)
+	case roleFresh:
+		l.ready.fresh.Add(seq, seq+1)
+		k.fresh++
+	}
+	if r == roleNone {
+		delete(k.members, seq)
+	} else {
+		k.members[seq] = member{l, r}
+	}
+	if head, set := l.head(&k.heads); set != nil {
+		set.Add(head, head+1)
+	} else if l.busy == 0 && l.keyed {
+		delete(k.lanes, l.key)
+	}
+}

@@ -1,0 +1,121 @@
+package tcp
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+func (c *conn) auth(args arguments, tail []byte) (int, error) {
+	if c.info.State != stateInit {
+		return 0, wrongState("AUTH")
+	}
+	if args.more {
+		return 0, fail(protocol.CodeInvalid, "AUTH invalid number of parameters")
+	}
+	secret, n, err := c.body("AUTH", &commandBody, tail, c.server.cfg.MaxBodySize)
+	switch {
+	case err != nil || n > len(tail):
+		return n, err
+	case c.grant != nil:
+		return n, fail(protocol.CodeInvalid, "AUTH already set")
+	case c.server.cfg.Auth == nil:
+		return n, fail(protocol.CodeAuthDisabled, "AUTH disabled")
+	}
+
+	// Clients take the next frame for the reply, so keep heartbeats out.
+	c.writeMu.Lock()
+	defer c.writeMu.Unlock()
+	defer c.watchdog.restart(c.settings.heartbeat)
+	c.secret = string(secret)
+	if err := c.queryAuth(); err != nil {
+		return n, err
+	}
+	if c.grant.Len() == 0 {
+		return n, fail(protocol.CodeUnauthorized, "AUTH no authorizations found")
+	}
+	reply, err := json.Marshal(struct {
+		Identity        string `json:"identity"`
+		IdentityURL     string `json:"identity_url"`
+		PermissionCount int    `json:"permission_count"`
+	}{c.grant.Identity, c.grant.IdentityURL, c.grant.Len()})
+	if err != nil {
+		return n, fail(protocol.CodeAuthError, "AUTH error %v", err)
+	}
+	c.reply(string(reply))
+	c.flushRepliesLocked()
+	return n, nil
+}
+
+// queryAuth replaces the connection's grant. Only the log is told why not.
+func (c *conn) queryAuth() error {
+	grant, err := c.server.cfg.Auth.Query(c.ctx, auth.Credentials{
+		Secret:        c.secret,
+		RemoteAddress: c.info.RemoteAddress,
+		TLS:           c.info.TLS,
+	})
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
+	}
+	if err != nil {
+		c.server.log.Warn("TCP: AUTH failed", "client", c.info.RemoteAddress, "err", err)
+		return fail(protocol.CodeAuthFailed, "AUTH failed")
+	}
+	c.grant, c.target.allowed = grant, false
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.info.Authed, c.info.AuthIdentity, c.info.AuthIdentityURL = true, grant.Identity, grant.IdentityURL
+	return nil
+}
+
+// renewGrant makes sure that the connection has a grant that has not expired.
+func (c *conn) renewGrant(command string) error {
+	if c.grant == nil {
+		return fail(protocol.CodeAuthFirst, "AUTH required before %s", command)
+	}
+	if c.grant.Expired(time.Now()) {
+		return c.queryAuth()
+	}
+	return nil
+}
+
+func unauthorized(command, topic, channel string) error {
+	return fail(protocol.CodeUnauthorized, "AUTH failed for %s on %q %q", command, topic, channel)
+}
+
+func (c *conn) authorizeSubscribe(topic, channel string) error {
+	if c.server.cfg.Auth == nil {
+		return nil
+	}
+	if err := c.renewGrant("SUB"); err != nil {
+		return err
+	}
+	if !c.grant.CanSubscribe(topic, channel) {
+		return unauthorized("SUB", topic, channel)
+	}
+	return nil
+}
+
+// authorizePublish checks the connection's target. It reads the clock once for
+// a batch, and matches patterns once for a target and grant.
+func (c *conn) authorizePublish(v *verb) error {
+	t := &c.target
+	if c.server.cfg.Auth == nil || t.allowed && len(c.work.publishes) > 0 {
+		return nil
+	}
+	if err := c.renewGrant(v.name); err != nil || t.allowed {
+		return err
+	}
+	if !c.grant.CanPublish(t.topic) {
+		return unauthorized(v.name, t.topic, "")
+	}
+	// The broker would publish the reply there on this client's behalf.
+	if t.options != nil && t.options.ReplyTo != "" && !c.grant.CanPublish(t.options.ReplyTo) {
+		return fail(protocol.CodeUnauthorized, "AUTH does not allow publishing to reply_to topic %q", t.options.ReplyTo)
+	}
+	t.allowed = true
+	return nil
+}

@@ -1,0 +1,64 @@
+package tcp
+
+import (
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+)
+
+// Config holds a Server's collaborators and settings. Start from
+// [DefaultConfig]; most fields are the nsqd flag of the same name.
+type Config struct {
+	Broker *broker.Broker
+	Logger *slog.Logger // nil discards
+	Auth   *auth.Client // nil turns AUTH off
+
+	TLS             *tls.Config // nil means that TLS is not offered
+	TLSRequired     bool        // only IDENTIFY is allowed outside TLS
+	Snappy, Deflate bool
+	MaxDeflateLevel int
+
+	MaxConnections int // over all listeners; 0 means no limit
+	MaxMsgSize     int
+	MaxBodySize    int
+	MaxRdyCount    int
+
+	MsgTimeout           time.Duration // only reported: the broker applies it
+	MaxMsgTimeout        time.Duration
+	MaxDeferTimeout      time.Duration
+	MaxHeartbeatInterval time.Duration
+
+	// Output is flushed as soon as nothing more is ready, so these only bound
+	// what IDENTIFY may ask for.
+	MaxOutputBufferSize    int
+	OutputBufferTimeout    time.Duration
+	MinOutputBufferTimeout time.Duration
+	MaxOutputBufferTimeout time.Duration
+
+	Region, Zone  string
+	TopologyAware bool // prefer consumers in this Zone, then in this Region
+}
+
+// DefaultConfig returns nsqd's default settings. The caller must set Broker.
+func DefaultConfig() Config {
+	return Config{
+		Snappy:                 true,
+		Deflate:                true,
+		MaxDeflateLevel:        6,
+		MaxConnections:         100_000,
+		MaxMsgSize:             1 << 20,
+		MaxBodySize:            5 << 20,
+		MaxRdyCount:            2500,
+		MsgTimeout:             time.Minute,
+		MaxMsgTimeout:          15 * time.Minute,
+		MaxDeferTimeout:        30 * 24 * time.Hour,
+		MaxHeartbeatInterval:   time.Minute,
+		MaxOutputBufferSize:    64 << 10,
+		OutputBufferTimeout:    250 * time.Millisecond,
+		MinOutputBufferTimeout: 25 * time.Millisecond,
+		MaxOutputBufferTimeout: 30 * time.Second,
+	}
+}

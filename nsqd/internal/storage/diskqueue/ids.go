@@ -1,0 +1,134 @@
+package diskqueue
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+)
+
+// maxEpochs is how many epochs a log remembers, unless it holds messages of older ones.
+const maxEpochs = 1024
+
+// An epoch is the sequences that one Open hands out. Each has an id base of its
+// own, drawn at random, because no Open can tell whether another copy of the
+// directory has gone on from the same sequence.
+//
+// A segment lies within one epoch, and its header has the base. The epochs file
+// has it again, for when the segment is gone or its header damaged.
+type epoch struct {
+	first  uint64 // it ends where the next begins
+	idBase uint64
+}
+
+// epochs ascend, and the first starts at 0.
+type epochs []epoch
+
+// newIDBase returns a number below 2^63, so that adding a sequence never wraps.
+func newIDBase() uint64 { return rand.Uint64() >> 1 }
+
+func (es epochs) current() epoch { return es[len(es)-1] }
+
+func (es epochs) of(seq uint64) epoch {
+	if e := es.current(); seq >= e.first {
+		return e
+	}
+	return es[lastOf(len(es), func(i int) bool { return es[i].first <= seq })]
+}
+
+// ID returns the id of a sequence. The messages of one Append have consecutive
+// ids. It takes no lock.
+func (l *Log) ID(seq uint64) uint64 { return l.epochs.of(seq).idBase + seq }
+
+// Seq undoes [Log.ID], also for a message that has been freed. For an id that
+// is not this log's, it returns the greatest sequence. It takes no lock.
+func (l *Log) Seq(id uint64) uint64 {
+	end := l.Next() + 1
+	for _, e := range slices.Backward(l.epochs) {
+		if seq := id - e.idBase; e.first <= seq && seq < end {
+			return seq
+		}
+		end = e.first
+	}
+	return math.MaxUint64
+}
+
+func (es epochs) append(b []byte, logBase uint64) []byte {
+	start := len(b)
+	b = be.AppendUint64(appendPreamble(b, epochsMagic), logBase)
+	for _, e := range es {
+		b = be.AppendUint64(be.AppendUint64(b, e.first), e.idBase)
+	}
+	return appendChecksum(b, start)
+}
+
+// parseEpochs decodes the epochs file of the log with the given base.
+func parseEpochs(b []byte, logBase uint64) (es epochs, err error) {
+	if err := checkPreamble(b, epochsMagic); err != nil {
+		return nil, err
+	}
+	d := decoder{rest: b[preambleLen:]}
+	if !intact(b) || d.uint64() != logBase {
+		return nil, errCorrupt
+	}
+	for len(d.rest) > checksumLen {
+		es = append(es, epoch{d.uint64(), d.uint64()})
+	}
+	if len(d.rest) != checksumLen {
+		return nil, errCorrupt
+	}
+	return es, nil
+}
+
+func (v *survey) readEpochs() error {
+	if !v.has(epochsName) {
+		return nil
+	}
+	b, err := vfs.ReadFile(v.fs, filepath.Join(v.dir, epochsName))
+	if err == nil {
+		v.epochs, err = parseEpochs(b, v.base)
+	}
+	if errors.Is(err, errCorrupt) {
+		v.litter = append(v.litter, epochsName) // every message held has its base in its segment
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", epochsName, err)
+	}
+	return nil
+}
+
+// startEpoch sets the log's epochs to those that were found, and a new one from Next on.
+func (l *Log) startEpoch(v *survey) {
+	l.epochs = epochs{{0, l.base}}
+	if !v.identified && len(v.segments) == 0 {
+		return // the log's own base has just been drawn
+	}
+	slices.SortStableFunc(v.epochs, func(a, b epoch) int { return cmp.Compare(a.first, b.first) })
+	for _, e := range v.epochs {
+		if e.first < l.Next() && e.idBase != l.epochs.current().idBase {
+			l.epochs = append(l.epochs, e)
+		}
+	}
+	for oldest := l.First(); len(l.epochs) >= maxEpochs && l.epochs[2].first <= oldest; {
+		l.epochs = slices.Delete(l.epochs, 1, 2)
+	}
+	l.epochs, l.epochUnsaved = append(l.epochs, epoch{l.Next(), newIDBase()}), true
+}
+
+// saveEpochs writes the epochs file once the current epoch has a message. If
+// that fails, the next sync tries again. The caller has the turn to sync.
+func (l *Log) saveEpochs() {
+	if !l.epochUnsaved || l.Next() == l.epochs.current().first {
+		return
+	}
+	path := filepath.Join(l.dir, epochsName)
+	if err := vfs.WriteFile(l.fs, path, l.epochs.append(nil, l.base)); err != nil {
+		l.store.logger.Debug("could not write the epochs; will try again", "file", path, "error", err)
+		return
+	}
+	l.epochUnsaved = false
+}

@@ -1,0 +1,106 @@
+package diskqueue
+
+import (
+	"testing"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+)
+
+// clone opens a copy of the directory as it is.
+func (r *rig) clone() *rig {
+	c := newRig(r.t, r.options.SegmentBytes)
+	c.Discard()
+	for name, data := range r.contents() {
+		c.must(vfs.WriteFile(c.disk, name, []byte(data)))
+	}
+	c.open()
+	return c
+}
+
+func TestCopiesNeverShareAnID(t *testing.T) {
+	for name, stop := range map[string]bool{"a cold backup": true, "a snapshot of an open log": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 0)
+			r.fill(3, 20)
+			r.must(r.Sync())
+			old := r.ID(2)
+			if stop {
+				r.restart()
+			}
+			copies, owners := []*rig{r, r.clone(), r.clone()}, map[uint64]*rig{}
+			for _, c := range copies {
+				first := c.Next()
+				c.fill(3, 20)
+				c.restart()
+				for seq := first; seq < first+3; seq++ {
+					owners[c.ID(seq)] = c
+				}
+				if c.ID(2) != old || c.Seq(old) != 2 {
+					t.Errorf("an old message's id went from %x to %x", old, c.ID(2))
+				}
+			}
+			if len(owners) != 9 {
+				t.Errorf("9 new messages have %d ids", len(owners))
+			}
+			for id, owner := range owners {
+				for _, c := range copies {
+					if _, err := c.NewReader().Get(c.Seq(id)); (err == nil) != (c == owner) {
+						t.Errorf("id %x gives %v; it is of this copy: %v", id, err, c == owner)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestIDsOutliveAnyOneLoss(t *testing.T) {
+	for name, lose := range map[string]func(r *rig){
+		"the segment":     func(r *rig) { r.must(r.Remove(3)) },
+		"part of it":      func(r *rig) { r.must(r.Rewrite(3, func(seq uint64) bool { return seq == 4 })) },
+		"its header":      func(r *rig) { r.disk.FlipBit(r.file(3, segmentSuffix), segmentHeaderLen-6, 0) },
+		"the epochs file": func(r *rig) { r.disk.FlipBit(testDir+"/"+epochsName, 50, 0) },
+		"the metadata":    func(r *rig) { r.disk.Truncate(testDir+"/"+metaName, 0) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, ids := newRig(t, 0), map[uint64]uint64{}
+			for range 3 {
+				r.fill(2, 20)
+				ids[r.Next()-1] = r.ID(r.Next() - 1)
+				r.restart()
+			}
+			lose(r)
+			r.restart()
+			for seq, id := range ids {
+				if r.ID(seq) != id || r.Seq(id) != seq {
+					t.Errorf("message %d had the id %x; now it has %x, and that id gives %d", seq, id, r.ID(seq), r.Seq(id))
+				}
+			}
+		})
+	}
+}
+
+func TestEpochsAreBounded(t *testing.T) {
+	r := newRig(t, 0)
+	for range maxEpochs + 5 {
+		first := r.Next()
+		r.fill(1, 20)
+		r.must(r.Roll())
+		r.must(r.Remove(first))
+		id := r.ID(first)
+		if r.restart(); r.Seq(id) != first || len(r.epochs) > maxEpochs {
+			t.Fatalf("the id of %d gives %d, among %d epochs", first, r.Seq(id), len(r.epochs))
+		}
+	}
+}
+
+func FuzzEpochs(f *testing.F) {
+	b := epochs{{0, 7}, {5, 9}}.append(nil, 7)
+	f.Add(b[:len(b)-checksumLen])
+	f.Add(b[:preambleLen+9])
+	f.Fuzz(func(t *testing.T, b []byte) {
+		b = appendChecksum(b[:len(b):len(b)], 0)
+		if es, err := parseEpochs(b, 7); err == nil && len(es.append(nil, 7)) != len(b) {
+			t.Errorf("%x decodes to %v", b, es)
+		}
+	})
+}

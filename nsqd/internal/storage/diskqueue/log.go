@@ -1,0 +1,223 @@
+package diskqueue
+
+import (
+	"iter"
+	"path/filepath"
+	"sort"
+	"sync"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+)
+
+// DefaultSegmentBytes is the size at which a segment is sealed, unless
+// [Options] says otherwise.
+const DefaultSegmentBytes = 64 << 20
+
+// Options configures a [Log]. The zero value is usable.
+type Options struct {
+	// SegmentBytes is the size that no segment passes, except by its first Append.
+	SegmentBytes int64
+}
+
+// A Log is one topic's messages.
+type Log struct {
+	store        *Store
+	fs           vfs.FS
+	dir          string
+	segmentBytes int64
+	identity
+	epochs epochs // never change after Open
+
+	// Written under mu.
+	next, durable, damaged atomic.Uint64
+
+	// Locks are taken in this order, with the turn to sync after appending.
+	tidying   sync.Mutex // held by Remove and Rewrite
+	appending sync.Mutex // held by Append, and whatever changes the active segment
+	meta      metaFile
+	mu        sync.Mutex // guards the rest, and the segments; never held during I/O
+
+	segments []*segment // ascending
+	active   *segment   // the last of them, unless all are sealed
+	newest   int64      // the time of the last record
+	limit    uint64     // sequences below it may be handed out; 0 until the first reservation
+	err      error      // ErrClosed or an ErrFailed
+
+	syncing  bool      // somebody has the turn to sync
+	progress sync.Cond // the turn is free, or durable has risen
+	anchored bool      // the identity is on disk
+	dirDirty bool      // the directory has changed since it was synced
+	cutting  bool      // what Open cut off may not be gone from the disk yet
+	chores   bool      // Sync has indexes or metadata to write, even if nothing is appended
+
+	epochUnsaved bool     // guarded by the turn to sync
+	litter       []string // files that could not be removed; guarded by tidying
+	shelf        shelf    // guarded by the store
+}
+
+func (l *Log) path(first uint64, suffix string) string {
+	return filepath.Join(l.dir, fileName(first, suffix))
+}
+
+// IDBase returns a number that tells this log from any other. It is on disk
+// after the first Sync. For the id of a message, see [Log.ID].
+func (l *Log) IDBase() uint64 { return l.base }
+
+// Next returns the sequence of the next message to be appended.
+func (l *Log) Next() uint64 { return l.next.Load() }
+
+// Durable returns the sequence below which all survive power loss. After an
+// unclean stop, it is below Next until the first Sync.
+func (l *Log) Durable() uint64 { return l.durable.Load() }
+
+// Damaged returns how many damaged stretches and files have been found since Open.
+func (l *Log) Damaged() uint64 { return l.damaged.Load() }
+
+// First returns the lowest sequence that the log holds, or Next if it is empty.
+func (l *Log) First() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s, r := l.runFrom(0); s != nil {
+		return r.first
+	}
+	return l.Next()
+}
+
+// Bytes returns the size of the log's segments.
+func (l *Log) Bytes() (n int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.segments {
+		n += s.size
+	}
+	return n
+}
+
+// Segments describes the log's segments, oldest first.
+func (l *Log) Segments() []Segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := make([]Segment, 0, len(l.segments))
+	for _, s := range l.segments {
+		if s.size > 0 {
+			all = append(all, s.describe(s != l.active))
+		}
+	}
+	return all
+}
+
+// Ranges yields the longest runs [first, end) of the sequences in [from, to)
+// that the log holds. It reads no file, and holds no lock while it yields.
+func (l *Log) Ranges(from, to uint64) iter.Seq2[uint64, uint64] {
+	return func(yield func(first, end uint64) bool) {
+		for seq := from; ; {
+			r := l.longestRun(run{seq, to})
+			if r.first >= r.end || !yield(r.first, r.end) {
+				return
+			}
+			seq = r.end
+		}
+	}
+}
+
+// longestRun returns the first run held within bounds, across segments.
+func (l *Log) longestRun(bounds run) run {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, r := l.runFrom(bounds.first)
+	for s != nil && r.end < bounds.end {
+		var more run
+		if s, more = l.runFrom(r.end); s == nil || more.first != r.end {
+			break
+		}
+		r.end = more.end
+	}
+	return run{max(r.first, bounds.first), min(r.end, bounds.end)}
+}
+
+// runFrom returns the first run that ends above seq, and its segment, or nil.
+func (l *Log) runFrom(seq uint64) (*segment, run) {
+	i := sort.Search(len(l.segments), func(i int) bool { return l.segments[i].end > seq })
+	for _, s := range l.segments[i:] {
+		if rs := s.runs.from(seq); len(rs) > 0 {
+			return s, rs[0]
+		}
+	}
+	return nil, run{}
+}
+
+// locate is runFrom for readers, who must learn that the log is closed.
+func (l *Log) locate(seq uint64) (*segment, run, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closedLocked() {
+		return nil, run{}, ErrClosed
+	}
+	s, r := l.runFrom(seq)
+	return s, r, nil
+}
+
+func (l *Log) closedLocked() bool { return l.err == ErrClosed } //nolint:errorlint // it is stored bare
+
+// Close syncs the log and marks it clean, so that the next Open goes on
+// without a gap. The log is closed even if that fails.
+func (l *Log) Close() error {
+	l.tidying.Lock()
+	defer l.tidying.Unlock()
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	l.takeTurn()
+	defer l.endTurn()
+	defer l.shut()
+	if err := l.recover(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	untouched := l.limit == 0 && l.settledLocked(l.Next()) && !l.chores
+	l.mu.Unlock()
+	if untouched {
+		return nil
+	}
+	if err := l.flush(true); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.limit = 0
+	l.mu.Unlock()
+	return l.hintMeta()
+}
+
+// Discard closes the log without writing anything. The caller removes its directory.
+func (l *Log) Discard() {
+	l.tidying.Lock()
+	defer l.tidying.Unlock()
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	l.takeTurn()
+	defer l.endTurn()
+	l.shut()
+}
+
+func (l *Log) shut() {
+	l.mu.Lock()
+	segments := l.segments
+	l.segments, l.active, l.err = nil, nil, ErrClosed
+	l.mu.Unlock()
+	for _, s := range segments {
+		l.retire(s)
+	}
+	l.store.forget(&l.shelf, nil, run{0, l.Next()}, 0)
+	l.meta.Lock()
+	defer l.meta.Unlock()
+	l.closeMeta()
+}
+
+// retire closes s and drops it from the cache.
+func (l *Log) retire(s *segment) {
+	s.setRetired(true)
+	l.mu.Lock()
+	r, pages := run{s.first, s.end}, len(s.pages)
+	l.mu.Unlock()
+	l.store.forget(&l.shelf, s, r, pages)
+}

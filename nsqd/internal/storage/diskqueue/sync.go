@@ -1,0 +1,230 @@
+package diskqueue
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+)
+
+// Sync makes all that was appended before the call durable, and the log's
+// identity and directory too. Concurrent calls share the work, and none blocks
+// Append or a reader. After an error other than [ErrFailed], just try again.
+func (l *Log) Sync() error {
+	l.mu.Lock()
+	target := l.Next()
+	for l.syncing && l.err == nil && !l.settledLocked(target) {
+		l.progress.Wait()
+	}
+	if l.err != nil || l.settledLocked(target) && (l.syncing || !l.chores) {
+		defer l.mu.Unlock()
+		return l.err
+	}
+	l.syncing = true
+	l.mu.Unlock()
+	defer l.endTurn()
+
+	if err := l.flush(false); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	anchored, low := l.anchored, l.limit > 0 && l.limit-l.Next() < reserveBlock/4
+	l.mu.Unlock()
+	var err error
+	if low {
+		err = l.reserve(l.Next()) // ahead of need, so that Append does not wait
+	} else {
+		err = l.hintMeta()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil {
+		l.anchored = true
+		return nil
+	}
+	l.chores = true
+	if anchored {
+		return nil // the messages are safe without it
+	}
+	return fmt.Errorf("diskqueue: save metadata: %w", err)
+}
+
+func (l *Log) settledLocked(target uint64) bool { return l.anchored && l.Durable() >= target }
+
+// takeTurn waits for the turn to sync, which is also the right to write an
+// index and to take a segment out of the log.
+func (l *Log) takeTurn() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.syncing {
+		l.progress.Wait()
+	}
+	l.syncing = true
+}
+
+func (l *Log) endTurn() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.syncing = false
+	l.progress.Broadcast()
+}
+
+// A dirtyFile is a segment to sync, and its size before that.
+type dirtyFile struct {
+	segment *segment
+	size    int64
+}
+
+// flush syncs the segments and the directory, raises durable, and then writes
+// the indexes that are due. The caller has the turn.
+func (l *Log) flush(closing bool) error {
+	files := make([]dirtyFile, 0, 2)
+	var checkpoints []checkpoint
+	l.mu.Lock()
+	for _, s := range l.segments {
+		if s.dirty {
+			files = append(files, dirtyFile{s, s.size})
+		}
+		if s.checkpointDue(closing || s != l.active) {
+			checkpoints = append(checkpoints, s.checkpoint())
+		}
+	}
+	target, dirDirty := l.Next(), l.dirDirty
+	l.dirDirty, l.chores = false, false
+	l.mu.Unlock()
+
+	err := l.syncFiles(files)
+	if err == nil && dirDirty {
+		err = l.syncDirs()
+	}
+	l.mu.Lock()
+	if err != nil {
+		defer l.mu.Unlock()
+		l.dirDirty, l.chores = l.dirDirty || dirDirty, true
+		return err
+	}
+	l.durable.Store(target)
+	l.cutting = false
+	l.anchored = l.anchored || len(files) > 0 // a segment's header has the identity
+	l.progress.Broadcast()
+	l.mu.Unlock()
+
+	for _, c := range checkpoints {
+		l.writeIndex(c)
+	}
+	l.saveEpochs()
+	return nil
+}
+
+func (l *Log) syncFiles(files []dirtyFile) error {
+	for _, d := range files {
+		s := d.segment
+		f, err := l.file(s)
+		if err == nil && s.doubtful {
+			err = copyRange(f, s.synced, f, s.synced, d.size-s.synced)
+		}
+		if err == nil {
+			// Never retry: the kernel may have marked the pages clean.
+			if err = f.Sync(); err != nil && !vfs.OutOfDescriptors(err) {
+				return l.fail(s, err)
+			}
+		}
+		if err != nil && !l.checkVanished(s, err) {
+			return fmt.Errorf("diskqueue: sync: %w", err)
+		}
+		l.mu.Lock()
+		s.synced, s.dirty, s.doubtful = d.size, s.size > d.size, false
+		l.mu.Unlock()
+	}
+	return nil
+}
+
+// syncDirs syncs the log's directory, and the first time its parent too.
+func (l *Log) syncDirs() error {
+	l.meta.Lock()
+	rooted := l.meta.rooted
+	l.meta.Unlock()
+	err := l.fs.SyncDir(l.dir)
+	if err == nil && !rooted {
+		err = l.fs.SyncDir(filepath.Dir(l.dir))
+	}
+	if err != nil {
+		return fmt.Errorf("diskqueue: sync: %w", err)
+	}
+	l.meta.Lock()
+	defer l.meta.Unlock()
+	l.meta.rooted = true
+	return nil
+}
+
+// fail stops the log, because what is on disk of s is in doubt.
+func (l *Log) fail(s *segment, cause error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.dirty = true
+	l.err = fmt.Errorf("%w: %w", ErrFailed, cause)
+	return l.err
+}
+
+// Recover ends an [ErrFailed]. It writes again all that was not known to be on
+// disk, cuts off what was never accepted, and syncs. If the operating system
+// has meanwhile dropped some of those bytes, readers report them as damage.
+// Recover does nothing to a log that has not failed.
+func (l *Log) Recover() error {
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	l.takeTurn()
+	defer l.endTurn()
+	return l.recover()
+}
+
+func (l *Log) recover() error {
+	l.mu.Lock()
+	if l.err == nil || l.closedLocked() {
+		defer l.mu.Unlock()
+		return l.err
+	}
+	doubtful := slices.DeleteFunc(slices.Clone(l.segments), func(s *segment) bool { return !s.dirty })
+	l.mu.Unlock()
+	for _, s := range doubtful {
+		if err := l.writeAgain(s); err != nil && !l.checkVanished(s, err) {
+			return l.fail(s, err)
+		}
+	}
+	if err := l.flush(false); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.err, l.chores = nil, true
+	return nil
+}
+
+// writeAgain makes the unsynced part of s dirty in the kernel's eyes.
+func (l *Log) writeAgain(s *segment) error {
+	f, err := l.file(s)
+	if err != nil {
+		return err
+	}
+	if err := f.Truncate(s.size); err != nil {
+		return err
+	}
+	return copyRange(f, s.synced, f, s.synced, s.size-s.synced)
+}
+
+// copyRange copies n bytes, or as many as src has.
+func copyRange(dst vfs.File, to int64, src vfs.File, from, n int64) error {
+	buf := make([]byte, min(n, scanBytes))
+	for done := int64(0); done < n; {
+		b, err := readAt(src, buf[:min(n-done, scanBytes)], from+done)
+		if err != nil || len(b) == 0 {
+			return err
+		}
+		if _, err := dst.WriteAt(b, to+done); err != nil {
+			return err
+		}
+		done += int64(len(b))
+	}
+	return nil
+}

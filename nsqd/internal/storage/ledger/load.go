@@ -1,0 +1,156 @@
+package ledger
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/journal"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
+)
+
+// Load reads what an earlier run left, given the names in the directory. It
+// comes before any other use of the ledger. Tokens that have expired are left
+// for the first Sweep.
+func (l *Ledger) Load(names []string, now int64) error {
+	if slices.Contains(names, StagedName) {
+		if _, err := l.openStage(); err != nil {
+			return err
+		}
+	}
+	if slices.Contains(names, JournalName) {
+		if err := l.loadJournal(now); err != nil {
+			return err
+		}
+	}
+	if err := l.loadStage(now); err != nil {
+		return err
+	}
+	defer l.cfg.Budget.track(l)
+	return walk(l.cfg.Log, l.saved, func(m *meta.Meta, e entry) {
+		if m.Commit != "" {
+			if prepare, ok := l.staged.find(keyOf(m.Commit)); ok && l.reused(e, prepare, now) {
+				m.Commit = ""
+			}
+		}
+		l.Note(m, e.stored(), e.time)
+	})
+}
+
+// reused reports whether a prepare came after an outcome of its token had expired.
+func (l *Ledger) reused(outcome, prepare entry, now int64) bool {
+	// The prepare's time alone may be ahead because the clock stepped back.
+	return outcome.expired(min(prepare.time, now), l.windows.Prepare)
+}
+
+func (l *Ledger) loadJournal(now int64) error {
+	path, stage := filepath.Join(l.cfg.Dir, JournalName), l.stageKey()
+	file, condition, err := journal.Open(l.cfg.FS, path, journal.Topic, func(b []byte) error {
+		f, err := decodeFrame(b)
+		for _, m := range f.marks {
+			switch {
+			case m.kind == releaseMark && m.key == stage:
+				l.released.Add(m.first, uint64(m.time))
+			case m.kind == dedupMark && !m.expired(now, l.windows.Dedup):
+				l.ids.put(m.key, m.entry)
+			case m.kind == commitMark || m.kind == abortMark:
+				l.loadOutcome(m, now)
+			}
+		}
+		if f.log == l.cfg.Log.IDBase() {
+			l.saved = max(l.saved, f.saved)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if condition == journal.Truncated || condition == journal.Unreadable {
+		// The marks that were read are true, but some are missing.
+		l.saved, l.damaged = 0, true
+		l.cfg.Logger.Error("the ledger is damaged: repeats of publishes whose segments are gone may be stored again", "file", path)
+	}
+	l.journal, l.noted = file, l.saved
+	return nil
+}
+
+// loadOutcome keeps within the budget, as the journal still lists the tokens
+// that have been forgotten since its snapshot.
+func (l *Ledger) loadOutcome(m mark, now int64) {
+	l.mu.Lock() // another ledger may be making room
+	l.ended.put(m.key, m.entry)
+	l.mu.Unlock()
+	if b := l.cfg.Budget; b.tokens.Load() > b.Max {
+		b.track(l)
+		b.forgetOldest(now)
+	}
+}
+
+// loadStage replays the staged log's records that have not been released.
+func (l *Ledger) loadStage(now int64) error {
+	stage := l.stage.Load()
+	if stage == nil {
+		return nil
+	}
+	// An outcome is saved with the release of its records. So one whose token
+	// has a record left is of an earlier use, unless the journal is damaged or
+	// is of format 1, which had no releases.
+	complete := l.released.Len() > 0 && !l.damaged
+	err := walk(stage, 0, func(m *meta.Meta, e entry) {
+		if l.released.Has(e.first) {
+			return
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		k := keyOf(m.Prepare + m.Abort)
+		outcome, ended := l.ended.find(k)
+		switch {
+		case ended && !complete && !l.reused(outcome, e, now):
+			l.unneeded.Add(e.first, e.end())
+		case m.Abort != "":
+			l.abortLocked(k, e)
+		default:
+			l.holdLocked(k, e)
+		}
+	})
+	// What the log lacks is released too, which keeps the set to a few runs.
+	end := uint64(0)
+	for first, next := range stage.Ranges(0, stage.Next()) {
+		l.released.Add(end, first)
+		end = next
+	}
+	l.released.Add(end, stage.Next())
+	return err
+}
+
+// walk visits the tagged entries of log from a sequence on. It looks up the
+// time only of those that carry a mark.
+func walk(log *diskqueue.Log, from uint64, visit func(*meta.Meta, entry)) error {
+	reader := log.NewReader()
+	defer reader.Release()
+	var e entry
+	return log.Walk(from, log.Next(), func(s diskqueue.Span) error {
+		if len(s.Tags) == 0 || s.First < e.end() {
+			return nil
+		}
+		m, err := meta.Decode(s.Tags)
+		if err != nil {
+			return fmt.Errorf("sequence %d: %w", s.First, err)
+		}
+		var recordTime int64
+		if m.Dedup != "" || m.Prepare != "" || m.Commit != "" || m.Abort != "" {
+			first, err := reader.Get(s.First)
+			if errors.Is(err, diskqueue.ErrMissing) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			recordTime = first.Time
+		}
+		e = entry{first: s.EntryFirst, count: uint32(s.EntryEnd - s.EntryFirst), time: recordTime}
+		visit(&m, e)
+		return nil
+	})
+}
