@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/tls"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/millrace/millrace/bench/internal/body"
 	"github.com/millrace/millrace/bench/internal/report"
 	"github.com/millrace/millrace/pkg/launch"
+	"github.com/millrace/millrace/pkg/testcert"
 )
 
 // A transport is a way to reach an nsqd. JetStream has only its own.
@@ -73,12 +73,12 @@ func (f flow) start(t *trial) (broker, client, error) {
 	}
 	var trust *tls.Config
 	if f.via == viaTLS {
-		path := filepath.Join(t.dir, "tls.pem")
-		var err error
-		if trust, err = writeCertificate(path); err != nil {
+		cert, err := testcert.New(t.dir)
+		if err != nil {
 			return nil, nil, err
 		}
-		config.Args = append(config.Args, "--tls-cert="+path, "--tls-key="+path)
+		trust = cert.Client(nil)
+		config.Args = append(config.Args, "--tls-cert="+cert.CertFile, "--tls-key="+cert.KeyFile)
 		config.Listeners = []launch.Listener{launch.TCP, launch.HTTP, launch.HTTPS}
 	}
 	n, err := t.startNSQD(config)

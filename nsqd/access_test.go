@@ -1,40 +1,30 @@
 package nsqd
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"fmt"
 	"net/http"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
+
+	"github.com/millrace/millrace/pkg/testcert"
 )
 
 // issue writes a new self-signed certificate to o's files, and returns a
 // client configuration that trusts and presents it.
 func issue(t *testing.T, o *Options) *tls.Config {
 	t.Helper()
-	public, private, _ := ed25519.GenerateKey(rand.Reader)
-	template := &x509.Certificate{DNSNames: []string{"localhost"}, NotAfter: time.Now().Add(time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	dir := filepath.Dir(o.TLSCert)
+	if o.TLSCert == "" {
+		dir = t.TempDir()
+	}
+	cert, err := testcert.New(dir)
 	if err != nil {
 		t.Fatal(err)
 	}
-	key, _ := x509.MarshalPKCS8PrivateKey(private)
-	cert := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
-	if o.TLSCert == "" {
-		o.TLSCert, o.TLSKey = filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
-	}
-	writeFile(t, o.TLSCert, string(cert))
-	writeFile(t, o.TLSKey, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
-
-	client := &tls.Config{RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}}
-	client.RootCAs.AppendCertsFromPEM(cert)
-	return client
+	o.TLSCert, o.TLSKey = cert.CertFile, cert.KeyFile
+	return cert.Client(&cert)
 }
 
 // overTLS returns the status of a request over HTTPS, or 0 if there was none.

@@ -66,11 +66,11 @@ func churn(ctx context.Context, s *settings) error {
 		leaks = errors.Join(leaks, await(ctx, s.patience, func() (err error) {
 			if after, err = d.usage(ctx); err == nil && !after.within(before[i], churnSlack) {
 				sleep(ctx, time.Second) // measuring is not free
-				err = fmt.Errorf("%s holds more than at the start", d.name)
+				err = fmt.Errorf("%s holds more than at the start", d.Name())
 			}
 			return err
 		}))
-		s.log.Printf("%-8s before: %v\n%-8s after:  %v", d.name, before[i], d.name, after)
+		s.log.Printf("%-8s before: %v\n%-8s after:  %v", d.Name(), before[i], d.Name(), after)
 	}
 	if leaks == nil {
 		s.log.Print("churn passed")
@@ -106,7 +106,7 @@ func (c *cluster) awaitNamesGone(ctx context.Context) error {
 				return err
 			}
 			if len(names.Topics) != 1 || len(names.Channels) != 1 {
-				return fmt.Errorf("%s still lists %.300s", d.name, fmt.Sprint(names))
+				return fmt.Errorf("%s still lists %.300s", d.Name(), fmt.Sprint(names))
 			}
 		}
 		return nil

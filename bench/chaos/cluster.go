@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -29,19 +30,16 @@ type layout struct {
 // A cluster is a set of running daemons.
 type cluster struct {
 	*settings
-	nodes, lookupds []*daemon
-	network         *network // nil without namespaces
-	root            string
-	smallDisk       string   // its mount point, if there is one
-	join            []string // flags that lead to the lookupds
+	members         *launch.Cluster
+	nodes, lookupds []*daemon // the members, with their hosts
+	network         *network  // nil without namespaces
+	smallDisk       string    // its mount point, if there is one
 }
 
 // A daemon is one member of a cluster.
 type daemon struct {
 	*launch.Daemon
-	name string
-	data string // nsqd's directory
-	host *host  // nil without namespaces
+	host *host // nil without namespaces
 }
 
 // startCluster returns once every lookupd lists every node.
@@ -50,7 +48,10 @@ func startCluster(ctx context.Context, s *settings, l layout) (*cluster, error) 
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{settings: s, root: root}
+	c := &cluster{settings: s, members: &launch.Cluster{Dir: root}}
+	if !l.v1 {
+		c.members.Name = filepath.Base(root)
+	}
 	if err := c.populate(ctx, l); err != nil {
 		c.close()
 		return nil, err
@@ -59,41 +60,34 @@ func startCluster(ctx context.Context, s *settings, l layout) (*cluster, error) 
 }
 
 func (c *cluster) populate(ctx context.Context, l layout) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
 	if l.namespaces {
-		if c.network, err = newNetwork(c.root); err != nil {
+		if c.network, err = newNetwork(c.members.Dir); err != nil {
 			return err
 		}
+		if !c.stock {
+			l.args = append(slices.Clip(l.args), "--http-open") // the harness is no loopback peer here
+		}
 	}
-	var register []string
-	for i := range l.lookupds {
-		d := &daemon{name: fmt.Sprint("lookupd", i)}
-		if err := c.launch(ctx, d, "nsqlookupd", l, nil); err != nil {
+	for range l.lookupds {
+		d, err := c.place(ctx, c.members.AddLookupd, launch.Config{Path: filepath.Join(c.bin, "nsqlookupd")})
+		if err != nil {
 			return err
 		}
 		c.lookupds = append(c.lookupds, d)
-		if l.v1 {
-			register = append(register, "--lookupd-tcp-address="+d.Addr(launch.TCP))
-		} else {
-			c.join = append(c.join, "--join="+d.Addr(launch.Gossip))
-		}
 	}
 	for i := range l.nodes {
-		d := &daemon{name: fmt.Sprint("node", i)}
-		volume := filepath.Join(c.root, d.name)
-		if err := os.Mkdir(volume, 0o700); err != nil {
-			return err
-		}
+		config := launch.Config{Path: filepath.Join(c.bin, "nsqd"), Args: l.args}
 		if i == 0 && l.smallDisk {
-			if err := mountSmallDisk(volume); err != nil {
+			disk := filepath.Join(c.members.Dir, "small")
+			if err := errors.Join(os.Mkdir(disk, 0o700), mountSmallDisk(disk)); err != nil {
 				return err
 			}
-			c.smallDisk = volume
+			c.smallDisk, config.DataPath = disk, filepath.Join(disk, "data")
 		}
-		d.data = filepath.Join(volume, "data")
-		if err := os.Mkdir(d.data, 0o700); err != nil {
-			return err
-		}
-		if err := c.launch(ctx, d, "nsqd", l, slices.Concat([]string{"--data-path=" + d.data}, register, l.args)); err != nil {
+		d, err := c.place(ctx, c.members.AddNode, config)
+		if err != nil {
 			return err
 		}
 		c.nodes = append(c.nodes, d)
@@ -101,25 +95,17 @@ func (c *cluster) populate(ctx context.Context, l layout) (err error) {
 	return c.converge(ctx)
 }
 
-func (c *cluster) launch(ctx context.Context, d *daemon, program string, l layout, args []string) (err error) {
-	config := launch.Config{Path: filepath.Join(c.bin, program), Args: slices.Concat(args, c.join)}
-	if !l.v1 {
-		config.Listeners = []launch.Listener{launch.TCP, launch.HTTP, launch.Gossip}
-		config.Args = append(config.Args, "--cluster-name="+filepath.Base(c.root))
-	}
+// place adds a member: on a host of its own, if there is a network.
+func (c *cluster) place(ctx context.Context, add func(context.Context, launch.Config) (*launch.Daemon, error), config launch.Config) (d *daemon, err error) {
+	d = new(daemon)
 	if c.network != nil {
 		if d.host, err = c.network.addHost(); err != nil {
-			return err
+			return nil, err
 		}
 		config.Host, config.Wrapper = d.host.ip, d.host.inside()
-		if !c.stock && d.data != "" {
-			config.Args = append(config.Args, "--http-open") // the harness is no loopback peer here
-		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.patience)
-	defer cancel()
-	d.Daemon, err = launch.Start(ctx, config)
-	return err
+	d.Daemon, err = add(ctx, config)
+	return d, err
 }
 
 func (c *cluster) daemons() []*daemon { return slices.Concat(c.nodes, c.lookupds) }
@@ -134,24 +120,21 @@ func (c *cluster) close() {
 	if c.smallDisk != "" {
 		_ = unmount(c.smallDisk) // the end of the sandbox does it otherwise
 	}
-	_ = os.RemoveAll(c.root) // tried again at exit
+	_ = os.RemoveAll(c.members.Dir) // tried again at exit
 }
 
 // restart kills d if it is running, and starts it again.
 func (c *cluster) restart(ctx context.Context, d *daemon) error {
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
-	return d.Restart(ctx, c.join...)
+	return d.Restart(ctx, c.members.Join()...)
 }
 
 // stop ends d with SIGTERM, and wants exit status 0.
 func (c *cluster) stop(ctx context.Context, d *daemon) error {
 	ctx, cancel := context.WithTimeout(ctx, c.patience)
 	defer cancel()
-	if err := d.Stop(ctx); err != nil {
-		return fmt.Errorf("stop %s: %w", d.name, err)
-	}
-	return nil
+	return d.Stop(ctx)
 }
 
 // alive fails if a daemon has exited.
@@ -168,34 +151,28 @@ func (d *daemon) alive() error {
 	select {
 	case <-d.Exited():
 		log := d.Log()
-		return fmt.Errorf("%s exited by itself:\n%s", d.name, log[max(0, len(log)-2000):])
+		return fmt.Errorf("%s exited by itself:\n%s", d.Name(), log[max(0, len(log)-2000):])
 	default:
 		return nil
 	}
 }
 
-// converge waits until every lookupd lists every node.
+// converge waits until the members list every node.
 func (c *cluster) converge(ctx context.Context) error {
-	return await(ctx, c.patience, func() error {
-		for _, d := range c.lookupds {
-			if err := d.lists(ctx, len(c.nodes)); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	ctx, cancel := context.WithTimeout(ctx, c.patience)
+	defer cancel()
+	return c.members.Settle(ctx)
 }
 
 // lists fails unless a lookupd lists just that many nodes.
 func (d *daemon) lists(ctx context.Context, nodes int) error {
-	var listed struct{ Producers []struct{} }
-	if err := d.get(ctx, "/nodes", &listed); err != nil {
-		return err
+	ctx, cancel := context.WithTimeout(ctx, web.Timeout)
+	defer cancel()
+	listed, err := d.Listed(ctx, "/nodes")
+	if err == nil && len(listed) != nodes {
+		err = fmt.Errorf("%s lists %d nodes, not %d", d.Name(), len(listed), nodes)
 	}
-	if len(listed.Producers) != nodes {
-		return fmt.Errorf("%s lists %d nodes, not %d", d.name, len(listed.Producers), nodes)
-	}
-	return nil
+	return err
 }
 
 // web keeps no connection, so it holds none of a daemon's descriptors.
@@ -214,7 +191,7 @@ func (d *daemon) call(ctx context.Context, method, path, body string) ([]byte, e
 	defer resp.Body.Close()
 	reply, err := io.ReadAll(resp.Body)
 	if err == nil && resp.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s: %s %.80s: %d %s", d.name, method, path, resp.StatusCode, excerpt(string(reply)))
+		err = fmt.Errorf("%s: %s %.80s: %d %s", d.Name(), method, path, resp.StatusCode, excerpt(string(reply)))
 	}
 	return reply, err
 }

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/nsqio/go-nsq"
@@ -92,14 +91,14 @@ func (t *trial) kill(ctx context.Context, s step) error {
 // freeze suspends a node: if harsh, until its peers and clients give up on it.
 func (t *trial) freeze(ctx context.Context, s step) error {
 	defer t.lapse(s.node, t.grace)()
-	if err := t.nodes[s.node].Signal(syscall.SIGSTOP); err != nil {
+	if err := t.nodes[s.node].Freeze(); err != nil {
 		return err
 	}
 	if s.harsh {
 		s.hold *= 2
 	}
 	sleep(ctx, s.hold)
-	return t.nodes[s.node].Signal(syscall.SIGCONT)
+	return t.nodes[s.node].Thaw()
 }
 
 // roll restarts each node cleanly, and if harsh each lookupd too.

@@ -45,7 +45,7 @@ func pushLimits(ctx context.Context, s *settings) error {
 	defer c.close()
 	for _, d := range c.daemons() {
 		if err := unix.Prlimit(d.PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: memoryCap, Max: memoryCap}, nil); err != nil {
-			return fmt.Errorf("cap the memory of %s: %w", d.name, err)
+			return fmt.Errorf("cap the memory of %s: %w", d.Name(), err)
 		}
 	}
 
@@ -71,7 +71,7 @@ func pushLimits(ctx context.Context, s *settings) error {
 		if err != nil {
 			return err
 		}
-		s.log.Printf("%s: at most %d MiB resident, under a cap of %d MiB", d.name, peak>>20, memoryCap>>20)
+		s.log.Printf("%s: at most %d MiB resident, under a cap of %d MiB", d.Name(), peak>>20, memoryCap>>20)
 	}
 	if failed > 0 {
 		return fmt.Errorf("%d of %d probes failed", failed, passed+failed)

@@ -95,7 +95,7 @@ func (t *trial) keepEvidence(h *history.History) (string, error) {
 	}
 	err = os.WriteFile(filepath.Join(dir, "history.json"), text, 0o600)
 	for _, d := range t.daemons() {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, d.name+".log"), []byte(d.Log()), 0o600))
+		err = errors.Join(err, os.WriteFile(filepath.Join(dir, d.Name()+".log"), []byte(d.Log()), 0o600))
 	}
 	return dir, err
 }

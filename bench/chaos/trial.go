@@ -207,7 +207,7 @@ func (d *daemon) empty(ctx context.Context) error {
 		return err
 	}
 	if stats.Health != "OK" {
-		return fmt.Errorf("%s has the health %s", d.name, excerpt(stats.Health))
+		return fmt.Errorf("%s has the health %s", d.Name(), excerpt(stats.Health))
 	}
 	for _, topic := range stats.Topics {
 		left := topic.Depth + topic.Damaged
@@ -215,7 +215,7 @@ func (d *daemon) empty(ctx context.Context) error {
 			left += c.Depth + c.InFlight + c.Deferred + c.Damaged
 		}
 		if left > 0 {
-			return fmt.Errorf("%s still has %+v", d.name, topic)
+			return fmt.Errorf("%s still has %+v", d.Name(), topic)
 		}
 	}
 	return nil

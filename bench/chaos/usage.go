@@ -38,9 +38,9 @@ var (
 // usage collects the daemon's garbage, and then measures it.
 func (d *daemon) usage(ctx context.Context) (u usage, err error) {
 	var errs [6]error
-	if d.data != "" {
+	if d.DataPath() != "" {
 		errs[0] = d.post(ctx, "/debug/freememory")
-		u.disk, errs[1] = diskBytes(d.data)
+		u.disk, errs[1] = diskBytes(d.DataPath())
 	}
 	u.resident, errs[2] = procfs.Resident(d.PID())
 	u.descriptors, errs[3] = d.descriptors()
@@ -62,7 +62,7 @@ func (d *daemon) profile(ctx context.Context, name string, total *regexp.Regexp)
 	}
 	match := total.FindSubmatch(text)
 	if match == nil {
-		return 0, fmt.Errorf("%s: profile %s has no total", d.name, name)
+		return 0, fmt.Errorf("%s: profile %s has no total", d.Name(), name)
 	}
 	return strconv.ParseInt(string(match[1]), 10, 64)
 }

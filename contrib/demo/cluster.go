@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/pkg/launch"
@@ -29,20 +30,13 @@ const (
 	portStep    = 100
 )
 
-type member struct {
-	name string
-	*launch.Daemon
-}
-
-func (m member) url() string { return "http://" + m.Addr(launch.HTTP) }
+func url(d *launch.Daemon) string { return "http://" + d.Addr(launch.HTTP) }
 
 type cluster struct {
-	bin, data  string
+	launch.Cluster
+	bin        string
 	usualPorts bool
-
-	lookupds, nodes []member
-	admin           member
-	started         []member
+	admin      *launch.Daemon // nil unless the cluster is left to the user
 }
 
 func newCluster(bin string, usualPorts bool) (*cluster, error) {
@@ -54,7 +48,7 @@ func newCluster(bin string, usualPorts bool) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &cluster{bin: bin, data: data, usualPorts: usualPorts}, nil
+	return &cluster{Cluster: launch.Cluster{Name: filepath.Base(data), Dir: data}, bin: bin, usualPorts: usualPorts}, nil
 }
 
 func (c *cluster) program(name string) string {
@@ -66,92 +60,95 @@ func (c *cluster) program(name string) string {
 
 // start starts the daemons, and waits until each lookupd knows every node.
 func (c *cluster) start(ctx context.Context, withAdmin bool) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	for i := range lookupdCount {
-		m, err := c.join(ctx, "nsqlookupd", i, lookupdPort)
-		if err != nil {
+		if err := announce(c.AddLookupd(ctx, c.config("nsqlookupd", lookupdPort+i*portStep, launch.TCP, launch.HTTP))); err != nil {
 			return err
 		}
-		c.lookupds = append(c.lookupds, m)
 	}
 	for i := range nodeCount {
-		dir, err := os.MkdirTemp(c.data, "nsqd-")
-		if err != nil {
+		if err := announce(c.AddNode(ctx, c.config("nsqd", nsqdPort+i*portStep, launch.TCP, launch.HTTP))); err != nil {
 			return err
 		}
-		m, err := c.join(ctx, "nsqd", i, nsqdPort, "--data-path="+dir)
-		if err != nil {
-			return err
-		}
-		c.nodes = append(c.nodes, m)
 	}
 	if withAdmin {
 		if err := c.startAdmin(ctx); err != nil {
 			return err
 		}
 	}
-	return c.awaitListed(ctx, "/nodes", c.nodes)
-}
-
-// join starts the i-th daemon of a kind, which gossips with the lookupds so far.
-func (c *cluster) join(ctx context.Context, program string, i, port int, args ...string) (member, error) {
-	args = append(args, "--cluster-name="+filepath.Base(c.data))
-	for _, seed := range c.lookupds {
-		args = append(args, "--join="+seed.Addr(launch.Gossip))
-	}
-	if port += i * portStep; c.usualPorts {
-		args = append(args, fmt.Sprint("--tcp-address=127.0.0.1:", port), fmt.Sprint("--http-address=127.0.0.1:", port+1))
-	}
-	return c.launch(ctx, fmt.Sprint(program, "-", i+1), launch.Config{
-		Path:      c.program(program),
-		Args:      args,
-		Listeners: []launch.Listener{launch.TCP, launch.HTTP, launch.Gossip},
-	})
+	return c.awaitListed(ctx, "/nodes", c.Nodes)
 }
 
 func (c *cluster) startAdmin(ctx context.Context) (err error) {
-	config := launch.Config{Path: c.program("nsqadmin"), Listeners: []launch.Listener{launch.HTTP}}
-	for _, lookupd := range c.lookupds {
+	config := c.config("nsqadmin", adminPort, launch.HTTP)
+	for _, lookupd := range c.Lookupds {
 		config.Args = append(config.Args, "--lookupd-http-address="+lookupd.Addr(launch.HTTP))
 	}
-	if c.usualPorts {
-		config.Args = append(config.Args, fmt.Sprint("--http-address=127.0.0.1:", adminPort))
-	}
-	c.admin, err = c.launch(ctx, "nsqadmin", config)
-	return err
+	c.admin, err = launch.Start(ctx, config)
+	return announce(c.admin, err)
 }
 
-func (c *cluster) launch(ctx context.Context, name string, config launch.Config) (member, error) {
+// config describes a daemon whose listeners' usual ports count up from port.
+func (c *cluster) config(program string, port int, listeners ...launch.Listener) launch.Config {
+	config := launch.Config{Path: c.program(program), Listeners: listeners}
 	if c.usualPorts {
 		config.Host = "127.0.0.1"
+		for i, l := range listeners {
+			config.Args = append(config.Args, l.Flag(fmt.Sprint(config.Host, ":", port+i)))
+		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	d, err := launch.Start(ctx, config)
-	if err != nil {
-		return member{}, err
-	}
-	m := member{name, d}
-	c.started = append(c.started, m)
+	return config
+}
 
-	fmt.Printf("  %-13s pid %-7d", name, d.PID())
-	for _, l := range config.Listeners {
-		fmt.Printf("  %s %s", l, d.Addr(l))
+// announce prints where a daemon listens, unless it failed to start.
+func announce(d *launch.Daemon, err error) error {
+	if err != nil {
+		return err
+	}
+	fmt.Printf("  %-13s pid %-7d", d.Name(), d.PID())
+	for _, l := range []launch.Listener{launch.TCP, launch.HTTP, launch.Gossip} {
+		if addr := d.Addr(l); addr != "" {
+			fmt.Printf("  %s %s", l, addr)
+		}
 	}
 	fmt.Println()
-	return m, nil
+	return nil
+}
+
+// awaitListed waits until each lookupd answers target with exactly these nodes,
+// and prints them.
+func (c *cluster) awaitListed(ctx context.Context, target string, nodes []*launch.Daemon) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var names []string
+	for _, node := range nodes {
+		names = append(names, node.Name())
+	}
+	for _, lookupd := range c.Lookupds {
+		if err := lookupd.AwaitListed(ctx, target, nodes); err != nil {
+			return err
+		}
+		fmt.Printf("  %-13s %s lists %s\n", lookupd.Name(), target, strings.Join(names, ", "))
+	}
+	return nil
 }
 
 // stop ends whatever is still running, and removes the data.
 func (c *cluster) stop() error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	started := c.Members()
+	if c.admin != nil {
+		started = append(started, c.admin)
+	}
 	var errs []error
-	for _, m := range slices.Backward(c.started) {
+	for _, m := range slices.Backward(started) {
 		select {
 		case <-m.Exited():
 		default:
 			errs = append(errs, m.Stop(ctx))
 		}
 	}
-	return errors.Join(append(errs, os.RemoveAll(c.data))...)
+	return errors.Join(append(errs, os.RemoveAll(c.Dir))...)
 }

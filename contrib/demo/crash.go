@@ -21,39 +21,41 @@ const (
 
 	batchSize   = 100 // messages in one MPUB
 	maxInFlight = 1000
+
+	pollInterval = 50 * time.Millisecond
 )
 
 // surviveCrash shows that a killed node loses none of the n messages published.
 func surviveCrash(ctx context.Context, c *cluster, n int) error {
 	fmt.Printf("\nPublishing %d messages to %q with go-nsq, a share to each node\n", n, topic)
-	for i, node := range c.nodes {
+	for i, node := range c.Nodes {
 		if err := publish(ctx, node, n*i/nodeCount, n*(i+1)/nodeCount); err != nil {
-			return fmt.Errorf("publish to %s: %w", node.name, err)
+			return fmt.Errorf("publish to %s: %w", node.Name(), err)
 		}
 	}
-	if err := c.awaitListed(ctx, lookupPath, c.nodes); err != nil {
+	if err := c.awaitListed(ctx, lookupPath, c.Nodes); err != nil {
 		return err
 	}
 
-	victim, survivors := c.nodes[nodeCount-1], c.nodes[:nodeCount-1]
-	fmt.Printf("\nKilling %s with SIGKILL, and waiting for the others to notice\n", victim.name)
+	victim, survivors := c.Nodes[nodeCount-1], c.Nodes[:nodeCount-1]
+	fmt.Printf("\nKilling %s with SIGKILL, and waiting for the others to notice\n", victim.Name())
 	victim.Kill()
 	if err := c.awaitListed(ctx, lookupPath, survivors); err != nil {
 		return err
 	}
 
-	fmt.Printf("\nRestarting %s\n", victim.name)
+	fmt.Printf("\nRestarting %s\n", victim.Name())
 	limited, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if err := victim.Restart(limited); err != nil {
 		return err
 	}
-	if err := c.awaitListed(ctx, lookupPath, c.nodes); err != nil {
+	if err := c.awaitListed(ctx, lookupPath, c.Nodes); err != nil {
 		return err
 	}
 
-	fmt.Printf("\nConsuming with go-nsq, which asks %s where the topic is\n", c.lookupds[0].name)
-	if err := consume(ctx, c.lookupds[0], n); err != nil {
+	fmt.Printf("\nConsuming with go-nsq, which asks %s where the topic is\n", c.Lookupds[0].Name())
+	if err := consume(ctx, c.Lookupds[0], n); err != nil {
 		return err
 	}
 	fmt.Printf("\nAll %d messages arrived.\n", n)
@@ -69,7 +71,7 @@ func clientConfig() *nsq.Config {
 }
 
 // publish sends the numbers from first up to end, one per message.
-func publish(ctx context.Context, node member, first, end int) error {
+func publish(ctx context.Context, node *launch.Daemon, first, end int) error {
 	producer, err := nsq.NewProducer(node.Addr(launch.TCP), clientConfig())
 	if err != nil {
 		return err
@@ -89,7 +91,7 @@ func publish(ctx context.Context, node member, first, end int) error {
 }
 
 // consume waits until the numbers below n have all arrived.
-func consume(ctx context.Context, lookupd member, n int) error {
+func consume(ctx context.Context, lookupd *launch.Daemon, n int) error {
 	consumer, err := nsq.NewConsumer(topic, channel, clientConfig())
 	if err != nil {
 		return err

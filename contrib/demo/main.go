@@ -75,7 +75,7 @@ Look up:  curl '%[4]s/lookup?topic=%[2]s'
 Browse:   %[5]s
 
 Press Ctrl-C to stop.
-`, c.nodes[0].url(), topic, c.program("nsq_tail"), c.lookupds[0].url(), c.admin.url())
+`, url(c.Nodes[0]), topic, c.program("nsq_tail"), url(c.Lookupds[0]), url(c.admin))
 	<-ctx.Done()
 	fmt.Println("\nStopping")
 }

@@ -3,21 +3,17 @@ package httpapi
 import (
 	"bufio"
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"io"
-	"math/big"
 	"net"
 	"net/http"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/millrace/millrace/pkg/testcert"
 )
 
 // pipes is a listener whose connections work under fake time.
@@ -141,35 +137,31 @@ func TestALongPollOutlastsTheReadTimeoutAndEndsWithTheServer(t *testing.T) {
 }
 
 func TestCertificateReload(t *testing.T) {
-	certFile, keyFile := filepath.Join(t.TempDir(), "cert"), filepath.Join(t.TempDir(), "key")
-	issue := func(serial int64) {
-		public, private, _ := ed25519.GenerateKey(rand.Reader)
-		template := &x509.Certificate{SerialNumber: big.NewInt(serial)}
-		cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	dir := t.TempDir()
+	issue := func() testcert.Cert {
+		cert, err := testcert.New(dir)
 		if err != nil {
 			t.Fatal(err)
 		}
-		key, _ := x509.MarshalPKCS8PrivateKey(private)
-		writeFile(t, certFile, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})))
-		writeFile(t, keyFile, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+		return cert
 	}
-	issue(1)
-	c, err := LoadCertificate(certFile, keyFile)
+	old := issue()
+	c, err := LoadCertificate(old.CertFile, old.KeyFile)
 	if err != nil {
 		t.Fatal(err)
 	}
 	config := c.TLSConfig()
-	presented := func() int64 {
+	presents := func(want testcert.Cert) bool {
 		cert, _ := config.GetCertificate(new(tls.ClientHelloInfo))
-		return cert.Leaf.SerialNumber.Int64()
+		return cert.Leaf.Equal(want.Pair.Leaf)
 	}
 
-	writeFile(t, keyFile, "half written")
-	if err := c.Reload(); err == nil || presented() != 1 {
+	writeFile(t, old.KeyFile, "half written")
+	if err := c.Reload(); err == nil || !presents(old) {
 		t.Errorf("a broken key must leave the old certificate: %v", err)
 	}
-	issue(2)
-	if err := c.Reload(); err != nil || presented() != 2 {
+	renewed := issue()
+	if err := c.Reload(); err != nil || !presents(renewed) {
 		t.Errorf("the new certificate is not in use: %v", err)
 	}
 }

@@ -1,5 +1,5 @@
-// Package launch runs an NSQ-compatible daemon as a child process, for tests,
-// benchmarks and demos.
+// Package launch runs NSQ-compatible daemons as child processes, alone or as a
+// [Cluster], for tests, benchmarks and demos. It is not a public API.
 //
 // It relies only on what NSQ's daemons and Millrace's have in common: the
 // address flags, and the "listening on" lines that they log at level info.
@@ -10,6 +10,7 @@
 package launch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,8 +34,8 @@ const (
 	Gossip Listener = "GOSSIP"
 )
 
-// flag returns the argument that puts l on addr.
-func (l Listener) flag(addr string) string {
+// Flag returns the argument that puts l on addr.
+func (l Listener) Flag(addr string) string {
 	return "--" + strings.ToLower(string(l)) + "-address=" + addr
 }
 
@@ -43,7 +44,13 @@ type Config struct {
 	// Path is the program.
 	Path string
 
-	// Args are flags. They override those that Host and Listeners imply.
+	// Name stands for the daemon in messages. The default is the program's.
+	Name string
+
+	// DataPath is an nsqd's data directory.
+	DataPath string
+
+	// Args are flags. They override those that the other fields imply.
 	Args []string
 
 	// Listeners are opened on free ports of Host, and awaited. The default is
@@ -59,6 +66,13 @@ type Config struct {
 
 	// Env holds KEY=value pairs to add to the environment.
 	Env []string
+}
+
+func (c *Config) listeners() []Listener {
+	if len(c.Listeners) == 0 {
+		return []Listener{TCP, HTTP}
+	}
+	return slices.Clone(c.Listeners)
 }
 
 // A Daemon is a program that has been started. Its methods may be called
@@ -78,9 +92,7 @@ func Start(ctx context.Context, c Config) (*Daemon, error) {
 	if c.Host == "" {
 		c.Host = Loopback()
 	}
-	if len(c.Listeners) == 0 {
-		c.Listeners = []Listener{TCP, HTTP}
-	}
+	c.Listeners = c.listeners()
 	d := &Daemon{config: c, log: new(tail)}
 	addrs, err := d.start(ctx, nil)
 	if err != nil {
@@ -96,7 +108,7 @@ func (d *Daemon) Restart(ctx context.Context, extra ...string) error {
 	d.Kill()
 	var pinned []string
 	for _, l := range d.config.Listeners {
-		pinned = append(pinned, l.flag(d.addrs[l]))
+		pinned = append(pinned, l.Flag(d.addrs[l]))
 	}
 	_, err := d.start(ctx, append(pinned, extra...))
 	return err
@@ -110,12 +122,22 @@ func (d *Daemon) Replace(ctx context.Context, path string, extra ...string) erro
 	return d.Restart(ctx, extra...)
 }
 
+// Wipe kills the daemon and empties its data directory, like the loss of a disk.
+func (d *Daemon) Wipe() error {
+	d.Kill()
+	entries, err := os.ReadDir(d.DataPath())
+	for _, entry := range entries {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(d.DataPath(), entry.Name())))
+	}
+	return err
+}
+
 // start runs the program with extra as its last flags, and awaits its listeners.
 func (d *Daemon) start(ctx context.Context, extra []string) (map[Listener]string, error) {
 	watch := newWatcher(d.config.Listeners)
 	p, err := spawn(d.config.command(extra, io.MultiWriter(d.log, watch)))
 	if err != nil {
-		return nil, fmt.Errorf("launch %s: %w", d.name(), err)
+		return nil, fmt.Errorf("launch %s: %w", d.Name(), err)
 	}
 	d.mu.Lock()
 	d.current = p
@@ -133,16 +155,19 @@ func (d *Daemon) start(ctx context.Context, extra []string) (map[Listener]string
 		p.kill()
 		err = fmt.Errorf("not listening yet: %w", ctx.Err())
 	}
-	return nil, fmt.Errorf("launch %s: %w\n%s", d.name(), err, d.log.last(errorLogBytes))
+	return nil, fmt.Errorf("launch %s: %w\n%s", d.Name(), err, d.log.last(errorLogBytes))
 }
 
 func (c *Config) command(extra []string, output io.Writer) *exec.Cmd {
 	argv := append(slices.Clone(c.Wrapper), c.Path)
 	for _, l := range c.Listeners {
-		argv = append(argv, l.flag(anyPort(c.Host)))
+		argv = append(argv, l.Flag(anyPort(c.Host)))
 		if l == TCP {
 			argv = append(argv, "--broadcast-address="+c.Host)
 		}
+	}
+	if c.DataPath != "" {
+		argv = append(argv, "--data-path="+c.DataPath)
 	}
 	argv = slices.Concat(argv, c.Args, extra)
 
@@ -152,10 +177,11 @@ func (c *Config) command(extra []string, output io.Writer) *exec.Cmd {
 	return cmd
 }
 
-func (d *Daemon) name() string {
+// Name returns [Config.Name].
+func (d *Daemon) Name() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return filepath.Base(d.config.Path)
+	return cmp.Or(d.config.Name, filepath.Base(d.config.Path))
 }
 
 func (d *Daemon) process() *process {
@@ -169,6 +195,9 @@ func (d *Daemon) Addr(l Listener) string { return d.addrs[l] }
 
 // Host returns the IP address that the daemon was told to listen on.
 func (d *Daemon) Host() string { return d.config.Host }
+
+// DataPath returns [Config.DataPath].
+func (d *Daemon) DataPath() string { return d.config.DataPath }
 
 // PID returns the process id of the latest run.
 func (d *Daemon) PID() int { return d.process().cmd.Process.Pid }
@@ -193,7 +222,7 @@ func (d *Daemon) Wait(ctx context.Context) error {
 		err = ctx.Err()
 	}
 	if err != nil {
-		return fmt.Errorf("wait for %s: %w", d.name(), err)
+		return fmt.Errorf("wait for %s: %w", d.Name(), err)
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/millrace/millrace/apps/internal/rig"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 // markup would leave a trace if the page took it for HTML.
@@ -29,8 +30,9 @@ func TestUI(t *testing.T) {
 	// The nodes also register as NSQ's do, so they stay listed if a stalled machine makes gossip doubt them.
 	c := rig.StartCluster(t, 1, 0)
 	for range 2 {
-		c.Nodes = append(c.Nodes, rig.Millrace.NSQD(t, append(c.Join(),
-			"--lookupd-tcp-address="+c.Lookupds[0].TCP, "--msg-timeout=15m", "--max-heartbeat-interval=10m")...))
+		c.AddNode(t, launch.Config{Args: []string{
+			"--lookupd-tcp-address=" + c.Lookupds[0].TCP, "--msg-timeout=15m", "--max-heartbeat-interval=10m",
+		}})
 	}
 	c.Settle(t)
 	s := &scene{cluster: c, url: startAdmin(t, c.Lookupds[0], "--base-path=/nsq", stuckAfter()).URL + "/nsq"}

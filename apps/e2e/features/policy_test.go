@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/rig"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 // The policy under test caps a topic, so that it shows in what a node does as
@@ -42,8 +43,7 @@ func TestPolicyHoldsEverywhere(t *testing.T) {
 		expectCapped(node)
 	}
 
-	joiner := rig.Millrace.NSQD(t, cluster.Join()...)
-	cluster.Nodes = append(cluster.Nodes, joiner)
+	joiner := cluster.AddNode(t, launch.Config{})
 	expectCapped(joiner)
 	for _, node := range cluster.Nodes {
 		if !slices.Contains(answer.Strings("saved"), node.HTTP) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/rig"
 	"github.com/millrace/millrace/pkg/client"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 // newPool returns a pool that keeps the nodes that it first finds, so that it
@@ -44,7 +45,7 @@ func weightedCluster(t *testing.T, weights ...int) *rig.Cluster {
 	t.Helper()
 	cluster := rig.StartCluster(t, 1, 0)
 	for _, weight := range weights {
-		cluster.Nodes = append(cluster.Nodes, rig.Millrace.NSQD(t, append(cluster.Join(), fmt.Sprint("--weight=", weight))...))
+		cluster.AddNode(t, launch.Config{Args: []string{fmt.Sprint("--weight=", weight)}})
 	}
 	cluster.Settle(t)
 	return cluster

@@ -6,15 +6,13 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 func TestClusterOutlivesItsSeed(t *testing.T) {
 	t.Parallel()
-	c := rig.StartCluster(t, 2, 0)
-	seed, lookupd := c.Lookupds[0], c.Lookupds[1]
-	for range 3 {
-		c.Nodes = append(c.Nodes, rig.Millrace.NSQD(t, "--cluster-name="+c.Name, "--join="+seed.Gossip))
-	}
+	c := rig.StartCluster(t, 1, 3)
+	seed, lookupd := c.Lookupds[0], c.AddLookupd(t)
 	c.Settle(t)
 	victim := c.Nodes[0]
 
@@ -49,6 +47,25 @@ func TestNodeRestartsOnAnotherAddress(t *testing.T) {
 		lookupd.AwaitProducers(t, "t", rig.Millrace.NSQD(t, append(c.Join(), "--data-path="+old.DataPath)...))
 	})
 	lookupd.Discover(t, "t", "c", nil).Await(t, "backlog")
+}
+
+func TestNodesAreWipedAndReplaced(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 1, 2)
+	lookupd, wiped, replaced := c.Lookupds[0], c.Nodes[0], c.Nodes[1]
+	lookupd.Put(t, "/policy?topic=t", `{"retention":"1h"}`).OK()
+	wiped.Publish(t, "t", "lost with the disk")
+	lookupd.AwaitProducers(t, "t", wiped)
+
+	rig.Must(t, wiped.Process.Wipe())
+	wiped.Restart(t)
+	c.Remove(replaced)
+	c.AddNode(t, launch.Config{})
+	c.Settle(t)
+	lookupd.AwaitProducers(t, "t")
+	for _, node := range c.Nodes {
+		node.Await(t, "/policy?topic=t", rig.Object{"effective": rig.Object{"retention": rig.Object{"source": "cluster"}}})
+	}
 }
 
 func TestNewNodeFeedsEveryChannel(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -19,9 +18,9 @@ func TestFrozenNodeGoesAndComesBack(t *testing.T) {
 	frozen.Publish(t, "t", "backlog")
 	lookupd.AwaitProducers(t, "t", frozen)
 
-	frozen.Signal(t, syscall.SIGSTOP)
+	rig.Must(t, frozen.Process.Freeze())
 	timed(t, "frozen node gone", func() { lookupd.AwaitNodes(t, other) })
-	frozen.Signal(t, syscall.SIGCONT)
+	rig.Must(t, frozen.Process.Thaw())
 	timed(t, "thawed node back", func() { lookupd.AwaitProducers(t, "t", frozen) })
 	lookupd.Discover(t, "t", "c", nil).Await(t, "backlog")
 }

@@ -12,20 +12,15 @@ import (
 
 func TestAStockClusterIsReplacedOneProcessAtATime(t *testing.T) {
 	t.Parallel()
-	lookupds := []*rig.Daemon{rig.Stock.Lookupd(t), rig.Stock.Lookupd(t)}
-	var (
-		nodes           []*rig.Daemon
-		waiting, paused []string
-	)
-	for range 3 {
-		node := rig.Stock.NSQD(t, "--lookupd-tcp-address="+lookupds[0].TCP, "--lookupd-tcp-address="+lookupds[1].TCP,
-			"--mem-queue-size=100", "--max-bytes-per-file=16384")
+	c := rig.Stock.Cluster(t, 2, 3, "--mem-queue-size=100", "--max-bytes-per-file=16384")
+	lookupds, nodes := c.Lookupds, c.Nodes
+	var waiting, paused []string
+	for _, node := range nodes {
 		node.Create(t, "orders", "busy", "idle")
 		node.Create(t, "held", "later")
 		node.Post(t, "/topic/pause?topic=held", "").OK()
 		waiting = append(waiting, backlog(t, node, "orders", 1000)...)
 		paused = append(paused, backlog(t, node, "held", 200)...)
-		nodes = append(nodes, node)
 	}
 	busy := rig.NewConsumer(t, "orders", "busy", nil, nil)
 	rig.Must(t, busy.ConnectToNSQLookupds([]string{lookupds[0].HTTP, lookupds[1].HTTP}))

@@ -296,9 +296,7 @@ func TestCtlKeepsItsTokenOffPlainHTTP(t *testing.T) {
 	for range 2 {
 		host := launch.Loopback()
 		cert := ca.Issue(t, "nsqd", host)
-		c.Nodes = append(c.Nodes, rig.Millrace.Start(t, "nsqd", launch.Config{
-			Host: host, Args: append(c.Join(), tokens, key, "--tls-cert="+cert.CertFile, "--tls-key="+cert.KeyFile),
-		}))
+		c.AddNode(t, launch.Config{Host: host, Args: []string{tokens, key, "--tls-cert=" + cert.CertFile, "--tls-key=" + cert.KeyFile}})
 	}
 	for i, body := range []string{"on-plain", "on-first", "on-second"} {
 		c.Nodes[i].WithToken(token).Publish(t, "orders", body)

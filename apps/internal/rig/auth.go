@@ -11,6 +11,8 @@ import (
 	"slices"
 	"sync"
 	"testing"
+
+	"github.com/millrace/millrace/pkg/testcert"
 )
 
 // An AuthServer answers nsqd's questions about secrets: 403 for all but those
@@ -32,7 +34,7 @@ type AuthRequest struct {
 
 // StartAuthServer starts a server that stops with the test. It speaks HTTPS
 // with a certificate, plain HTTP with nil.
-func StartAuthServer(t testing.TB, cert *Cert) *AuthServer {
+func StartAuthServer(t testing.TB, cert *testcert.Cert) *AuthServer {
 	s := &AuthServer{answers: make(map[string]string)}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(s.serve))
 	server.Config.ErrorLog = log.New(io.Discard, "", 0) // tests provoke failed handshakes

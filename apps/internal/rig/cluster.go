@@ -2,84 +2,100 @@ package rig
 
 import (
 	"fmt"
-	"net"
-	"net/http"
+	"net/url"
 	"os"
 	"slices"
-	"strconv"
 	"testing"
+
+	"github.com/millrace/millrace/pkg/launch"
 )
 
-// A Cluster is Millrace daemons that gossip with each other.
+// A Cluster is a [launch.Cluster] whose members end with the test.
 type Cluster struct {
-	Name            string // keeps out strangers that reuse a dead member's port
+	Name            string // "" for stock NSQ, which does not gossip
 	Lookupds, Nodes []*Daemon
+
+	kit       Kit
+	processes *launch.Cluster
 }
 
-// StartCluster starts so many nsqlookupds and nsqds, the latter with flags, and
-// waits until every member lists every node.
+// StartCluster is [Kit.Cluster] for Millrace.
 func StartCluster(t testing.TB, lookupds, nodes int, flags ...string) *Cluster {
 	t.Helper()
-	c := &Cluster{Name: fmt.Sprint(Name(t), "-", os.Getpid())}
+	return Millrace.Cluster(t, lookupds, nodes, flags...)
+}
+
+// Cluster starts so many nsqlookupds and nsqds, the latter with flags, and
+// waits until they have settled.
+func (k Kit) Cluster(t testing.TB, lookupds, nodes int, flags ...string) *Cluster {
+	t.Helper()
+	c := &Cluster{kit: k}
+	if k != Stock {
+		c.Name = fmt.Sprint(Name(t), "-", os.Getpid())
+	}
+	c.processes = &launch.Cluster{Name: c.Name}
 	for range lookupds {
-		c.Lookupds = append(c.Lookupds, Millrace.Lookupd(t, c.Join()...))
+		c.AddLookupd(t)
 	}
 	for range nodes {
-		c.Nodes = append(c.Nodes, Millrace.NSQD(t, append(c.Join(), flags...)...))
+		c.AddNode(t, launch.Config{Args: flags})
 	}
 	c.Settle(t)
 	return c
 }
 
+// AddLookupd starts another nsqlookupd.
+func (c *Cluster) AddLookupd(t testing.TB) *Daemon {
+	t.Helper()
+	d := c.kit.startWith(t, c.processes.AddLookupd, "nsqlookupd", launch.Config{})
+	c.Lookupds = append(c.Lookupds, d)
+	return d
+}
+
+// AddNode starts another nsqd, and does not wait for the others to list it.
+func (c *Cluster) AddNode(t testing.TB, config launch.Config) *Daemon {
+	t.Helper()
+	d := c.kit.startWith(t, c.processes.AddNode, "nsqd", config)
+	c.Nodes = append(c.Nodes, d)
+	return d
+}
+
+// Remove kills a member, and takes it out of the cluster.
+func (c *Cluster) Remove(d *Daemon) {
+	c.processes.Remove(d.Process)
+	same := func(member *Daemon) bool { return member == d }
+	c.Lookupds, c.Nodes = slices.DeleteFunc(slices.Clone(c.Lookupds), same), slices.DeleteFunc(slices.Clone(c.Nodes), same)
+}
+
 // Members returns the lookupds, then the nodes.
 func (c *Cluster) Members() []*Daemon { return slices.Concat(c.Lookupds, c.Nodes) }
 
-// Join returns the flags with which another daemon joins the cluster.
-func (c *Cluster) Join() []string {
-	flags := []string{Gossip, "--cluster-name=" + c.Name}
-	for _, member := range c.Members() {
-		flags = append(flags, "--join="+member.Gossip)
-	}
-	return flags
-}
+// Join returns the flags with which a daemon that c did not start joins it.
+func (c *Cluster) Join() []string { return c.processes.Join() }
 
-// Settle waits until every member lists exactly c.Nodes.
+// Settle waits until the members list exactly c.Nodes.
 func (c *Cluster) Settle(t testing.TB) {
 	t.Helper()
-	for _, member := range c.Members() {
-		member.AwaitNodes(t, c.Nodes...)
-	}
+	Must(t, c.processes.Settle(patiently(t)))
 }
 
 // AwaitNodes waits until /nodes lists exactly these nodes.
-func (a API) AwaitNodes(t testing.TB, nodes ...*Daemon) {
+func (d *Daemon) AwaitNodes(t testing.TB, nodes ...*Daemon) {
 	t.Helper()
-	a.awaitListed(t, "/nodes", nodes)
+	d.awaitListed(t, "/nodes", nodes)
 }
 
 // AwaitProducers waits until /lookup lists exactly these nodes for a topic.
-func (a API) AwaitProducers(t testing.TB, topic string, nodes ...*Daemon) {
+func (d *Daemon) AwaitProducers(t testing.TB, topic string, nodes ...*Daemon) {
 	t.Helper()
-	a.awaitListed(t, "/lookup?topic="+topic, nodes)
+	d.awaitListed(t, "/lookup?topic="+url.QueryEscape(topic), nodes)
 }
 
-func (a API) awaitListed(t testing.TB, target string, nodes []*Daemon) {
+func (d *Daemon) awaitListed(t testing.TB, target string, nodes []*Daemon) {
 	t.Helper()
-	var want []string
+	var processes []*launch.Daemon
 	for _, node := range nodes {
-		want = append(want, node.TCP)
+		processes = append(processes, node.Process)
 	}
-	slices.Sort(want)
-	Eventually(t, func() error {
-		var got []string
-		if r := a.Get(t, target); r.Status != http.StatusNotFound {
-			for _, p := range r.JSON().List("producers") {
-				got = append(got, net.JoinHostPort(p.Text("broadcast_address"), strconv.FormatInt(p.Int("tcp_port"), 10)))
-			}
-		}
-		if slices.Sort(got); !slices.Equal(got, want) {
-			return fmt.Errorf("%s%s lists %q, want %q", a.URL, target, got, want)
-		}
-		return nil
-	})
+	Must(t, d.Process.AwaitListed(patiently(t), target, processes))
 }

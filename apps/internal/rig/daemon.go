@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,8 +61,16 @@ func (k Kit) Admin(t testing.TB, flags ...string) *Daemon {
 // and c.Listeners if that is empty.
 func (k Kit) Start(t testing.TB, program string, c launch.Config) *Daemon {
 	t.Helper()
+	return k.startWith(t, launch.Start, program, c)
+}
+
+// A launcher is [launch.Start], or a method that adds a member to a cluster.
+type launcher func(context.Context, launch.Config) (*launch.Daemon, error)
+
+func (k Kit) startWith(t testing.TB, run launcher, program string, c launch.Config) *Daemon {
+	t.Helper()
 	c.Path = k.Path(t, program)
-	d, err := start(program, c, t.TempDir())
+	d, err := start(run, program, c, t.TempDir())
 	Must(t, err)
 	t.Cleanup(func() {
 		if err := d.end(); err != nil {
@@ -88,7 +97,7 @@ func (k Kit) Shared(t testing.TB, program string, flags ...string) *Daemon {
 		if err != nil {
 			return nil, err
 		}
-		return start(program, c, dir)
+		return start(launch.Start, program, c, dir)
 	}))
 	d, err := once.(func() (*Daemon, error))()
 	Must(t, err)
@@ -110,34 +119,34 @@ func stopShared() error {
 	return errors.Join(errs...)
 }
 
-func start(program string, c launch.Config, dataPath string) (*Daemon, error) {
+func start(run launcher, program string, c launch.Config, dataPath string) (*Daemon, error) {
 	if c.Listeners == nil {
 		c.Listeners = listenersFor(c.Args)
 	}
 	c.Args = slices.DeleteFunc(slices.Clone(c.Args), func(arg string) bool { return arg == Gossip })
 	if program == "nsqd" {
-		c.Args = slices.Insert(c.Args, 0, "--data-path="+dataPath)
+		given, _ := flagValue(c.Args, "--data-path")
+		c.DataPath = cmp.Or(given, dataPath)
 	}
 	// A program built with -race otherwise lingers for a second at exit.
 	c.Env = append([]string{"GORACE=atexit_sleep_ms=0"}, c.Env...)
 
 	ctx, cancel := context.WithTimeout(context.Background(), Patience)
 	defer cancel()
-	p, err := launch.Start(ctx, c)
+	p, err := run(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	d := &Daemon{
-		API:     NewAPI(p.Addr(launch.HTTP), nil),
-		Process: p,
-		TCP:     p.Addr(launch.TCP),
-		HTTP:    p.Addr(launch.HTTP),
-		HTTPS:   p.Addr(launch.HTTPS),
-		Gossip:  p.Addr(launch.Gossip),
-		program: program,
-	}
-	d.DataPath, _ = flagValue(c.Args, "--data-path")
-	return d, nil
+	return &Daemon{
+		API:      NewAPI(p.Addr(launch.HTTP), nil),
+		Process:  p,
+		TCP:      p.Addr(launch.TCP),
+		HTTP:     p.Addr(launch.HTTP),
+		HTTPS:    p.Addr(launch.HTTPS),
+		Gossip:   p.Addr(launch.Gossip),
+		DataPath: p.DataPath(),
+		program:  program,
+	}, nil
 }
 
 // listenersFor returns the listeners that a daemon opens when given flags.

@@ -27,6 +27,10 @@ var (
 	// Stock is NSQ's programs, in the folder that NSQ_REF names. Without that
 	// variable, a test that needs one is skipped.
 	Stock = Kit{"stock", "NSQ_REF"}
+
+	// Release is the programs of Millrace's last release, in the folder that
+	// MILLRACE_RELEASE names. Without that variable, a test that needs one is skipped.
+	Release = Kit{"release", "MILLRACE_RELEASE"}
 )
 
 const appsPackage = "github.com/millrace/millrace/apps/"
@@ -39,7 +43,7 @@ func Kits() []Kit {
 	return []Kit{Millrace, Stock}
 }
 
-// String returns "millrace" or "stock".
+// String returns "millrace", "stock" or "release".
 func (k Kit) String() string { return k.name }
 
 // EachKit runs test in a parallel subtest for each of [Kits]. It marks t as
@@ -60,8 +64,8 @@ func (k Kit) Path(t testing.TB, program string) string {
 	if dir := os.Getenv(k.variable); dir != "" {
 		return executable(dir, program)
 	}
-	if k == Stock {
-		t.Skip("set NSQ_REF to a folder of NSQ's programs to run this test")
+	if k != Millrace {
+		t.Skipf("set %s to a folder of the %s programs to run this test", k.variable, k)
 	}
 	once, _ := builds.LoadOrStore(program, sync.OnceValue(func() error { return build(program) }))
 	Must(t, once.(func() error)())
