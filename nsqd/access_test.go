@@ -28,7 +28,7 @@ func issue(t *testing.T, o *Options) *tls.Config {
 }
 
 // overTLS returns the status of a request over HTTPS, or 0 if there was none.
-func (n *node) overTLS(client *tls.Config, request string) int {
+func (n *testNode) overTLS(client *tls.Config, request string) int {
 	status, _ := n.callWith(&http.Transport{TLSClientConfig: client}, "https", n.HTTPSAddr(), request)
 	return status
 }

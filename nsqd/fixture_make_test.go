@@ -16,6 +16,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
@@ -103,7 +105,7 @@ func startMaker(t *testing.T, o Options) *maker {
 	c := d.brokerOptions(measured)
 	c.Directory = unsynced{c.Directory}
 	m.must(legacy.TakeOver(t.Context(), legacy.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, SegmentBytes: c.SegmentBytes}))
-	b, err := broker.Open(c)
+	b, err := node.Open(c)
 	m.must(err)
 	d.broker.Store(b)
 	drainer, err := drain.New(drain.Options{FS: c.FS, Dir: c.Dir, Logger: c.Logger, Broker: b, Cluster: d.registry.Member()})

@@ -116,7 +116,7 @@ func TestFormatV1(t *testing.T) {
 	n.expect("POST /channel/pull?topic=imported&channel=c&wait=30s", 200, `"timestamp":7,"attempts":4`)
 }
 
-func (n *node) getJSON(target string, into any) {
+func (n *testNode) getJSON(target string, into any) {
 	n.t.Helper()
 	status, body := n.call("GET " + target)
 	if err := json.Unmarshal([]byte(body), into); err != nil || status != http.StatusOK {
@@ -125,7 +125,7 @@ func (n *node) getJSON(target string, into any) {
 }
 
 // contents lists the topics, their channels, and those channels' messages.
-func (n *node) contents() string {
+func (n *testNode) contents() string {
 	n.t.Helper()
 	var all struct {
 		Topics []struct {

@@ -22,7 +22,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/edge/auth"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
@@ -53,7 +54,7 @@ type Daemon struct {
 	// The registry exists before the broker that it reports to. It is quiet
 	// from New until Run starts it, which is after the broker is here.
 	policies atomic.Pointer[policy.Set]
-	broker   atomic.Pointer[broker.Broker]
+	broker   atomic.Pointer[node.Node]
 
 	drainer atomic.Pointer[drain.Drainer] // set by Run before it lets clients in
 }
@@ -183,7 +184,7 @@ func (d *Daemon) makeRegistry() (err error) {
 // hasTopics reports whether the data directory holds topics that nsqd has
 // served, unlike those of an unfinished import from stock NSQ.
 func (d *Daemon) hasTopics() (bool, error) {
-	topics, err := vfs.OS().List(filepath.Join(d.dir, broker.TopicsDir))
+	topics, err := vfs.OS().List(filepath.Join(d.dir, node.TopicsDir))
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return false, err
 	}

@@ -26,8 +26,8 @@ func testOptions(t *testing.T) Options {
 	return o
 }
 
-// A node is a running daemon.
-type node struct {
+// A testNode is a running daemon.
+type testNode struct {
 	*Daemon
 	t     *testing.T
 	stop  func()
@@ -35,7 +35,7 @@ type node struct {
 }
 
 // start returns once the daemon has opened its data.
-func start(t *testing.T, o Options) *node {
+func start(t *testing.T, o Options) *testNode {
 	t.Helper()
 	d, err := New(o)
 	if err != nil {
@@ -48,7 +48,7 @@ func start(t *testing.T, o Options) *node {
 			t.Errorf("Run: %v", err)
 		}
 	})
-	n := &node{Daemon: d, t: t, stop: func() { cancel(); wg.Wait() }}
+	n := &testNode{Daemon: d, t: t, stop: func() { cancel(); wg.Wait() }}
 	t.Cleanup(n.stop)
 	if got := n.converse("  V9"); !strings.Contains(got, "E_BAD_PROTOCOL") {
 		t.Fatalf("TCP is not served: %q", got)
@@ -57,7 +57,7 @@ func start(t *testing.T, o Options) *node {
 }
 
 // converse sends text over TCP and returns all that comes back.
-func (n *node) converse(text string) string {
+func (n *testNode) converse(text string) string {
 	n.t.Helper()
 	conn, err := net.Dial(n.TCPAddr().Network(), n.TCPAddr().String())
 	if err != nil {
@@ -73,12 +73,12 @@ func (n *node) converse(text string) string {
 }
 
 // call makes a request such as "POST /pub?topic=t body" over plain HTTP.
-func (n *node) call(request string) (status int, body string) {
+func (n *testNode) call(request string) (status int, body string) {
 	n.t.Helper()
 	return n.callWith(&http.Transport{}, "http", n.HTTPAddr(), request)
 }
 
-func (n *node) callWith(transport *http.Transport, scheme string, addr net.Addr, request string) (status int, body string) {
+func (n *testNode) callWith(transport *http.Transport, scheme string, addr net.Addr, request string) (status int, body string) {
 	n.t.Helper()
 	transport.DisableKeepAlives = true
 	transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -102,7 +102,7 @@ func (n *node) callWith(transport *http.Transport, scheme string, addr net.Addr,
 }
 
 // expect makes a request and checks its status, and a part of its body.
-func (n *node) expect(request string, wantStatus int, wantPart string) {
+func (n *testNode) expect(request string, wantStatus int, wantPart string) {
 	n.t.Helper()
 	if status, body := n.call(request); status != wantStatus || !strings.Contains(body, wantPart) {
 		n.t.Errorf("%s: got %d %s, want %d with %s", request, status, body, wantStatus, wantPart)

@@ -40,7 +40,7 @@ type Options struct {
 	MemQueueSize    int             `key:"mem_queue_size"`
 	MaxBytesPerFile int64           `key:"max_bytes_per_file"`
 	MinFreeBytes    int64           `key:"min_free_bytes"`
-	SyncEvery       int             `key:"sync_every"` // 1: answer only after fsync
+	SyncEvery       int             `key:"sync_every"` // 1 answers only after fsync; any other value relaxes that
 	SyncTimeout     time.Duration   `key:"sync_timeout"`
 	Policies        []policy.Policy // this node's defaults, below the cluster's
 
@@ -139,7 +139,7 @@ func DefaultOptions() Options {
 		MemQueueSize:    10000,
 		MaxBytesPerFile: 100 << 20,
 		MinFreeBytes:    32 << 20,
-		SyncEvery:       2500,
+		SyncEvery:       1,
 		SyncTimeout:     2 * time.Second,
 
 		MsgTimeout:    time.Minute,

@@ -12,9 +12,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"golang.org/x/sync/errgroup"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
@@ -89,7 +90,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	} else if err != nil {
 		return fmt.Errorf("take over the data directory %s: %w", d.dir, err)
 	}
-	b, err := broker.Open(c)
+	b, err := node.Open(c)
 	if err != nil {
 		return fmt.Errorf("open the data directory %s: %w", d.dir, err)
 	}
@@ -138,8 +139,8 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	return nil
 }
 
-func (d *Daemon) brokerOptions(measured *metrics.Metrics) broker.Options {
-	o, c := &d.o, broker.DefaultOptions()
+func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
+	o, c := &d.o, node.DefaultOptions()
 	c.Dir, c.Logger, c.OnSync = d.dir, o.Logger, measured.ObserveSync
 	c.Directory, c.Policies = d.registry, d.policies.Load()
 	c.Current = d.registry.Member().Current
@@ -153,9 +154,9 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) broker.Options {
 	return c
 }
 
-func (d *Daemon) tcpConfig(b *broker.Broker) tcp.Config {
+func (d *Daemon) tcpConfig(b *node.Node) tcp.Config {
 	o, c := &d.o, tcp.DefaultConfig()
-	c.Broker, c.Logger, c.Auth = b, o.Logger, d.auth
+	c.Node, c.Logger, c.Auth = b, o.Logger, d.auth
 	c.TLS, c.TLSRequired = d.security.server, o.TLSRequired != TLSOptional
 	c.Snappy, c.Deflate, c.MaxDeflateLevel = o.Snappy, o.Deflate, o.MaxDeflateLevel
 	c.MaxMsgSize, c.MaxBodySize = int(o.MaxMsgSize), int(o.MaxBodySize)
@@ -182,7 +183,7 @@ func (d *Daemon) statsdOptions() statsd.Options {
 	}
 }
 
-func (d *Daemon) routes(b *broker.Broker, source *stats.Source, measured *metrics.Metrics) *httpapi.Router {
+func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Metrics) *httpapi.Router {
 	o, member := &d.o, d.registry.Member()
 	router := httpapi.NewRouter(d.guard, o.Logger)
 	httpd.Mount(router, httpd.Options{

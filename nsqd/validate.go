@@ -109,6 +109,12 @@ func (o *Options) complete() {
 
 // warn logs what NSQ accepts, and so must we, but is probably a mistake.
 func (o *Options) warn() {
+	if o.SyncEvery == 1 {
+		o.Logger.Info("durability: fsync. OK means on disk, unless a topic's policy has sync=write")
+	} else {
+		o.Logger.Warn("durability: relaxed. A power cut can take messages that got OK, unless a topic's policy has sync=fsync",
+			"sync_every", o.SyncEvery, "sync_timeout", o.SyncTimeout)
+	}
 	for _, name := range o.Experiments {
 		if name != topologyExperiment {
 			o.Logger.Warn("ignoring an unknown --enable-experiment", "name", name, "known", topologyExperiment)

@@ -47,7 +47,7 @@ func storage(s *config.Set, o *nsqd.Options) {
 	s.Int(&o.MemQueueSize, "mem-queue-size", "most messages waiting in an ephemeral topic or channel; the part of a depth that backend_depth leaves out")
 	s.Size(&o.MaxBytesPerFile, "max-bytes-per-file", "size at which a topic starts a new segment file")
 	s.Size(&o.MinFreeBytes, "min-free-bytes", "free disk space below which publishes are refused; 0 turns the check off")
-	s.Int(&o.SyncEvery, "sync-every", "fsync a topic once this many messages wait; 1 answers publishes only after fsync; 0 goes by time alone")
+	s.Int(&o.SyncEvery, "sync-every", "1 answers publishes only after fsync; more answers at once, and fsyncs a topic when this many messages wait; 0 fsyncs by time alone")
 	s.Duration(&o.SyncTimeout, "sync-timeout", "longest that a written message waits for fsync")
 	s.Policies(&o.Policies)
 }

@@ -49,7 +49,7 @@ type Channel struct {
 	Deferred int64  `json:"deferred"`
 }
 
-// Damage is one flaw in a topic's files.
+// Damage is one flaw in the files of a topic, or if Topic is empty of them all.
 type Damage struct {
 	Topic string `json:"topic"`
 	// File is relative to the data directory, like the names in [Report.Aside].

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
@@ -25,13 +27,13 @@ func must(t *testing.T, err error) {
 }
 
 // fill leaves a channel with two ready messages and a deferred one.
-func fill(t *testing.T, fsys vfs.FS, dir string) *broker.Broker {
+func fill(t *testing.T, fsys vfs.FS, dir string) *node.Node {
 	t.Helper()
 	must(t, fsys.Mkdir(dir))
 	must(t, legacy.TakeOver(t.Context(), legacy.Options{FS: fsys, Dir: dir, Logger: slog.New(slog.DiscardHandler)}))
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Offline, o.MinFreeBytes = fsys, dir, true, 0
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	must(t, err)
 	for _, m := range []broker.Transfer{{Body: []byte("first")}, {Body: []byte("second")}, {Body: []byte("third"), Due: time.Now().Add(time.Hour)}} {
 		must(t, b.Accept(broker.Shipment{Topic: "Orders", Channel: "mail", Messages: []broker.Transfer{m}}))
@@ -126,7 +128,9 @@ func TestAMissingFileIsDamage(t *testing.T) {
 			b := fill(t, fsys, "data")
 			must(t, b.PublishAtomic("Orders", []broker.Publish{{Count: 1, Body: []byte("a"), Options: &broker.PublishOptions{Dedup: "a"}}}))
 			b.Publish("Orders", []broker.Publish{{Count: 1, Body: []byte("b"), Options: &broker.PublishOptions{Prepare: "b"}}})
-			must(t, b.Close())
+			orders, err := b.Topic("Orders")
+			must(t, err)
+			must(t, errors.Join(orders.SetPaused(false), b.Close()))
 			for _, name := range fsys.Files() {
 				for _, end := range tc.also {
 					if strings.HasSuffix(name, end) && !strings.Contains(name, "staged") {

@@ -10,10 +10,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+	"github.com/millrace/millrace/nsqd/internal/volume"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/journal"
 	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
@@ -38,26 +42,57 @@ type surveyor struct {
 
 func survey(ctx context.Context, fsys vfs.FS, dir string, m method) (Report, error) {
 	s := surveyor{m, fsys, dir, Report{Topics: []Topic{}, Damage: []Damage{}, Aside: []string{}}}
-	entries, err := fsys.List(filepath.Join(dir, broker.TopicsDir))
+	entries, err := fsys.List(filepath.Join(dir, node.TopicsDir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return Report{}, fmt.Errorf("%s holds no Millrace data: it has no directory %q", dir, broker.TopicsDir)
+		return Report{}, fmt.Errorf("%s holds no Millrace data: it has no directory %q", dir, node.TopicsDir)
 	} else if err != nil {
 		return Report{}, err
+	}
+	if m.repairs && slices.Contains(entries, volume.WALName) {
+		return s.replayAndRepair(ctx)
 	}
 	for _, entry := range entries {
 		if err := ctx.Err(); err != nil {
 			return Report{}, err
 		}
-		if topic, ok := broker.TopicOfDir(entry); ok {
-			if err := s.checkTopic(topic, filepath.Join(broker.TopicsDir, entry)); err != nil {
+		if topic, ok := store.TopicOfDir(entry); ok {
+			if err := s.checkTopic(topic, filepath.Join(node.TopicsDir, entry)); err != nil {
 				return Report{}, fmt.Errorf("topic %s: %w", topic, err)
 			}
+		} else if err := s.checkShared(entry); err != nil {
+			return Report{}, err
 		}
 	}
 	if err := s.count(); err != nil {
 		return Report{}, err
 	}
 	return s.report, nil
+}
+
+// replayAndRepair first puts back what the write-ahead log has. A repaired log
+// counts as synced, and so would not take it.
+func (s *surveyor) replayAndRepair(ctx context.Context) (Report, error) {
+	before, err := survey(ctx, s.fs, s.dir, verify)
+	if err == nil {
+		err = s.startAndStop()
+	}
+	if err != nil {
+		return Report{}, err
+	}
+	after, err := survey(ctx, s.fs, s.dir, s.method)
+	after.Damage = before.Damage
+	return after, err
+}
+
+// checkShared checks an entry of the topics' folder that belongs to no one topic.
+func (s *surveyor) checkShared(entry string) error {
+	switch path := filepath.Join(node.TopicsDir, entry); entry {
+	case volume.WALName:
+		return s.checkLog("", path)
+	case store.CatalogName:
+		return s.checkJournal("", path)
+	}
+	return nil
 }
 
 // checkTopic, like the methods below, takes a path within the data directory.
@@ -106,8 +141,11 @@ func (s *surveyor) checkLog(topic, path string) error {
 
 // journalKind returns the kind of the journal at path, and what damage to it costs.
 func journalKind(path string) (kind journal.Kind, cost string) {
-	if _, ok := broker.ChannelOfFile(filepath.Base(path)); ok {
+	if _, ok := store.ChannelOfFile(filepath.Base(path)); ok {
 		return journal.Channel, "finished messages may be delivered again"
+	}
+	if filepath.Base(path) == store.CatalogName {
+		return journal.Topic, "files that are missing may go unnoticed"
 	}
 	return journal.Topic, "pauses, emptied messages or dedup ids may be forgotten"
 }
@@ -128,7 +166,7 @@ func (s *surveyor) checkJournal(topic, path string) error {
 	if err != nil {
 		return err
 	}
-	if condition == journal.Unreadable {
+	if condition == journal.Unreadable || topic == "" { // a part of the catalog could name what was deleted
 		frames = nil
 	}
 	if condition != journal.Whole {
@@ -142,9 +180,7 @@ func (s *surveyor) checkJournal(topic, path string) error {
 
 // count rehearses a start, to report what that would find, and miss.
 func (s *surveyor) count() error {
-	o := broker.DefaultOptions()
-	o.FS, o.Dir, o.Offline = vfs.Overlay(s.fs), s.dir, true
-	b, err := broker.Open(o)
+	b, err := s.open(vfs.Overlay(s.fs))
 	if err != nil {
 		return err
 	}
@@ -160,26 +196,30 @@ func (s *surveyor) count() error {
 	}
 	errs := []error{b.Health(), b.Close()}
 	missing := b.MissingFiles()
-	slices.SortFunc(missing, func(x, y broker.MissingFile) int { return strings.Compare(x.Path, y.Path) })
+	slices.SortFunc(missing, func(x, y store.MissingFile) int { return strings.Compare(x.Path, y.Path) })
 	for _, m := range missing {
-		s.report.Damage = append(s.report.Damage, Damage{m.Topic, m.Path, "missing: " + m.Cost})
-		if s.repairs {
-			errs = append(errs, s.acceptLoss(m))
-		}
+		path, err := filepath.Rel(s.dir, m.Path)
+		s.report.Damage = append(s.report.Damage, Damage{m.Topic, path, "missing: " + m.Cost})
+		errs = append(errs, err)
+	}
+	if s.repairs && len(missing) > 0 {
+		errs = append(errs, s.startAndStop())
 	}
 	return errors.Join(errs...)
 }
 
-// acceptLoss puts an empty journal in the place of a missing one. For any other
-// file it removes the topic's marker, which the next start makes afresh.
-func (s *surveyor) acceptLoss(m broker.MissingFile) error {
-	if !strings.HasSuffix(m.Path, ".journal") {
-		if err := s.fs.Remove(filepath.Join(s.dir, broker.MarkerPath(m.Topic))); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		return s.fs.SyncDir(filepath.Join(s.dir, broker.TopicsDir))
+// startAndStop opens the directory as a node would. That replays the
+// write-ahead log, and accepts the loss of any file that is missing.
+func (s *surveyor) startAndStop() error {
+	n, err := s.open(s.fs)
+	if err != nil {
+		return err
 	}
-	kind, _ := journalKind(m.Path)
-	file := journal.New(s.fs, filepath.Join(s.dir, m.Path), kind)
-	return errors.Join(file.Replace(slices.Values([][]byte(nil))), file.Close())
+	return n.Close()
+}
+
+func (s *surveyor) open(fsys vfs.FS) (*node.Node, error) {
+	o := node.DefaultOptions()
+	o.FS, o.Dir, o.Offline = fsys, s.dir, true
+	return node.Open(o)
 }

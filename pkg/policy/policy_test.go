@@ -54,7 +54,7 @@ func TestBadPoliciesNameTheFieldAndWhatItAccepts(t *testing.T) {
 		{"t", "", `{"retension":null}`, "retension", "unknown field"},
 		{"t", "", `{"rate":1}`, "rate", "must name a channel"},
 		{"t", "c", `{"sync":"fsync"}`, "sync", "must not name a channel"},
-		{"t", "", `{"sync":"always"}`, "sync", "write, fsync"},
+		{"t", "", `{"sync":"always"}`, "sync", "fsync, write"},
 		{"t", "", `{"retention":60}`, "retention", `"90s"`},
 		{"t", "", `{"retention":"-1s"}`, "retention", "duration"},
 		{"t", "", `{"max_age":"2000000h"}`, "max_age", "100 years"},

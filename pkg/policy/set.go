@@ -174,7 +174,10 @@ func (s *Set) orEmpty() *Set {
 // Topic returns a topic's effective settings. If the topic holds dead letters,
 // no glob may make it expire or drop them.
 func (s *Set) Topic(topic string, dead bool) Topic {
-	t, _ := s.topic(topic, dead)
+	t, winners := s.topic(topic, dead)
+	if i := slices.IndexFunc(topicFields, func(f field[Topic]) bool { return f.name == "sync" }); winners[i] == &topicDefaults.values[i] {
+		t.Sync = SyncDefault
+	}
 	return t
 }
 

@@ -73,8 +73,9 @@ type Sync uint8
 
 // The values of the sync field.
 const (
-	SyncWrite Sync = iota // once written to the operating system
-	SyncFsync             // once on the disk
+	SyncFsync Sync = iota // once on the disk
+	SyncWrite // once written to the operating system
+	SyncDefault // no policy says: fsync, unless the node's --sync-every relaxes it
 )
 
 // OnFull says what a topic does at its size cap.

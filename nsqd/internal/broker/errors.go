@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/nsqd/internal/storage/disk"
 	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/nsqd/internal/volume"
 )
 
 // The errors that edges turn into their protocols' codes. Any other error is
@@ -13,9 +16,9 @@ var (
 	ErrTopicNotFound    = errors.New("no such topic")
 	ErrChannelNotFound  = errors.New("no such channel")
 	ErrClientNotFound   = errors.New("no such client on this channel")
-	ErrClosed           = errors.New("the node is stopping, or the topic or channel is being deleted")
+	ErrClosed           = store.ErrClosed
 	ErrDraining         = errors.New("the node is draining")
-	ErrDiskFull         = errors.New("the disk is full")
+	ErrDiskFull         = disk.ErrFull
 	ErrTopicFull        = errors.New("the topic is full")
 	ErrLimit            = errors.New("limit reached")
 	ErrTooManyConsumers = errors.New("the channel has as many consumers as it may")
@@ -24,11 +27,12 @@ var (
 	ErrNoRequest        = errors.New("no such request")
 	ErrStaleReceipt     = errors.New("the delivery is over: it timed out, was requeued or was voided")
 	ErrBadReceipt       = errors.New("not a receipt")
+	ErrUndelivered      = errors.New("that would finish a message that has not been delivered")
 	ErrOutOfRange       = errors.New("position out of range")
 	ErrInvalid          = errors.New("invalid request")
 
 	// ErrUnknownOutcome means that a publish may or may not be delivered.
-	ErrUnknownOutcome = errors.New("the disk failed while the message was being stored")
+	ErrUnknownOutcome = volume.ErrInDoubt
 )
 
 // A ConsumerLimitError is [ErrTooManyConsumers], with the limit.

@@ -1,13 +1,18 @@
 package broker
 
 import (
-	"errors"
-	"fmt"
+	"maps"
 	"regexp"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// The headers that carry a request's return address.
+const (
+	HeaderReplyTo = "millrace-reply-to"
+	HeaderCorr    = "millrace-corr"
 )
 
 // PublishOptions says how the messages of one publish are routed and stored.
@@ -40,6 +45,8 @@ type Publish struct {
 	Body []byte
 	// Options may be nil. It is never changed.
 	Options *PublishOptions
+	// Moved stands in for Options when the node itself moves a message.
+	Moved *meta.Meta
 
 	// ID is that of the first of Stored consecutive messages.
 	ID     protocol.ID
@@ -47,152 +54,37 @@ type Publish struct {
 	// Duplicate means that an earlier publish stored them.
 	Duplicate bool
 	Err       error
-
-	// moved stands in for Options when the broker itself moves a message.
-	moved *meta.Meta
 }
 
-// size returns the bytes of the bodies alone.
-func (p *Publish) size() int {
+// Size returns the bytes of the bodies alone.
+func (p *Publish) Size() int {
 	if len(p.Bodies) == 0 {
 		return len(p.Body)
 	}
 	return len(p.Bodies) - 4*p.Count
 }
 
-// plain reports whether p just appends to the topic that it names.
-func (p *Publish) plain() bool {
+// Plain reports whether p just appends to the topic that it names.
+func (p *Publish) Plain() bool {
 	o := p.Options
 	return o == nil || o.Prepare == "" && o.Commit == "" && o.Abort == "" && o.Reply == nil
 }
 
-// Publish stores a batch in a topic, made if need be, with as few writes as
-// it can. Each Publish gets its own result. It keeps no reference to the batch.
-func (b *Broker) Publish(topic string, batch []Publish) { b.PublishUntil(topic, batch, nil) }
+// Reset makes err, which may be nil, the whole of p's result.
+func (p *Publish) Reset(err error) { p.ID, p.Stored, p.Duplicate, p.Err = 0, 0, false, err }
 
-// PublishUntil is Publish, but stops at the first error that fatal accepts.
-// Nothing behind that one is stored, and the results behind it mean nothing.
-func (b *Broker) PublishUntil(topic string, batch []Publish, fatal func(error) bool) {
-	mode := appendMode{fatal: fatal}
-	for len(batch) > 0 {
-		n := 0
-		for n < len(batch) && batch[n].plain() {
-			n++
-		}
-		if n == 0 {
-			n = 1
-			p := &batch[0]
-			p.ID, p.Stored, p.Duplicate = 0, 0, false
-			p.Err = b.publishSpecial(topic, p)
-		} else if b.draining.Load() && topic != Inbox {
-			fail(batch[:n], ErrDraining)
-		} else {
-			b.publishEach(topic, batch[:n], mode)
-		}
-		for i := range n {
-			if mode.stopsAt(&batch[i]) {
-				return
-			}
-		}
-		batch = batch[n:]
-	}
+// WithHeader returns a copy of headers in which name has that one value.
+func WithHeader(headers map[string][]string, name, value string) map[string][]string {
+	with := make(map[string][]string, len(headers)+1)
+	maps.Copy(with, headers)
+	with[name] = []string{value}
+	return with
 }
 
-func (b *Broker) publishSpecial(topic string, p *Publish) error {
-	if p.Options.Reply != nil {
-		return b.publishReply(topic, p)
+// Header returns the first value of a header, or "".
+func Header(headers map[string][]string, name string) string {
+	if values := headers[name]; len(values) > 0 {
+		return values[0]
 	}
-	return b.transact(topic, p)
-}
-
-func (b *Broker) publishEach(topic string, batch []Publish, mode appendMode) {
-	err := b.publish(topic, batch, mode)
-	if len(batch) > 1 && (errors.Is(err, ErrTopicFull) || errors.Is(err, ErrDiskFull)) {
-		for i := range batch { // some may fit
-			if b.publishEach(topic, batch[i:i+1], mode); mode.stopsAt(&batch[i]) {
-				return
-			}
-		}
-	} else if err != nil {
-		fail(batch, err)
-	}
-}
-
-// PublishAtomic is Publish, but stores all of the batch or none of it.
-// Duplicates are left out, and are no failure.
-func (b *Broker) PublishAtomic(topic string, batch []Publish) error {
-	for i := range batch {
-		if !batch[i].plain() {
-			return fmt.Errorf("%w: prepare, commit, abort and reply apply to a whole request, not to one of its messages", ErrInvalid)
-		}
-	}
-	if b.draining.Load() && topic != Inbox {
-		return ErrDraining
-	}
-	return b.publish(topic, batch, appendMode{atomic: true})
-}
-
-func fail(batch []Publish, err error) {
-	for i := range batch {
-		p := &batch[i]
-		p.ID, p.Stored, p.Duplicate, p.Err = 0, 0, false, err
-	}
-}
-
-// publish returns an error that befell the whole batch.
-func (b *Broker) publish(topic string, batch []Publish, mode appendMode) error {
-	if topic == Inbox {
-		return b.inbox.deliver(batch)
-	}
-	return b.withTopic(topic, func(t *Topic) error { return t.publish(batch, mode) })
-}
-
-// roomAttempts caps the times that a publish makes room and finds it taken.
-const roomAttempts = 16
-
-func (t *Topic) publish(batch []Publish, mode appendMode) error {
-	var (
-		done appended
-		err  error
-	)
-	for range roomAttempts {
-		done, err = t.append(batch, mode)
-		if mode.oversize && errors.Is(err, ErrTopicFull) {
-			done.bytes = 0
-		}
-		if err == nil || !t.makeRoom(err, done.bytes, !mode.moved) {
-			break
-		}
-	}
-	if mode.moved && errors.Is(err, ErrTopicFull) && t.neverFits(done.bytes) {
-		return fmt.Errorf("%w: %w", errTooLarge, err)
-	} else if err != nil {
-		return err
-	}
-	return t.confirm(done.waits, done.recoveries)
-}
-
-// confirm returns once what has been written meets the topic's sync mode.
-func (t *Topic) confirm(waits bool, recoveries uint64) error {
-	if !waits {
-		return nil
-	}
-	if err := t.syncSince(recoveries); err != nil {
-		// The cause is flattened, as no caller may take it for a refusal.
-		return fmt.Errorf("%w: %s", ErrUnknownOutcome, err.Error())
-	}
-	return nil
-}
-
-// makeRoom reports whether a publish of n bytes that failed with err is worth
-// another try. Only with mayDrop is on_full heeded.
-func (t *Topic) makeRoom(err error, n int64, mayDrop bool) bool {
-	switch {
-	case errors.Is(err, errTooDeep):
-	case errors.Is(err, ErrDiskFull):
-		return t.broker.claimSpace(n) == nil
-	case errors.Is(err, ErrTopicFull):
-		return t.administer(func() error { return t.shrinkFor(n, mayDrop) }) == nil
-	}
-	return false
+	return ""
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
@@ -93,7 +95,7 @@ func (a *audit) drain() {
 	a.t.Helper()
 	a.wait(saveTimeout)
 	for _, r := range audited {
-		a.consume(r, all, func(k *broker.Consumer, d delivery) {
+		a.consume(r, all, func(k *node.Consumer, d delivery) {
 			d.received = append(d.received, d.id)
 			if len(d.received) > 1 && !d.moved && !a.mayRepeat {
 				a.failf("%s has %s twice, as %v", r, d.name, d.received)

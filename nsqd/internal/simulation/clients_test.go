@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/policy"
@@ -135,7 +137,7 @@ type delivery struct {
 }
 
 // An answer is what a consumer does with a delivery.
-type answer func(*broker.Consumer, delivery)
+type answer func(*node.Consumer, delivery)
 
 type peer struct{}
 
@@ -147,7 +149,7 @@ func (peer) Info() broker.ClientInfo { return broker.ClientInfo{} }
 // against the history, and answers it.
 func (w *world) consume(r route, limit int, answer answer) {
 	w.t.Helper()
-	var k *broker.Consumer
+	var k *node.Consumer
 	if !w.insist(func() (err error) {
 		k, err = w.broker.Subscribe(r.topic, r.channel, broker.ConsumerOptions{Peer: peer{}})
 		return err
@@ -201,7 +203,7 @@ func (w *world) check(r route, got broker.Message) delivery {
 	return delivery{m, c, got.ID, got.Attempts}
 }
 
-func (w *world) finish(k *broker.Consumer, d delivery) {
+func (w *world) finish(k *node.Consumer, d delivery) {
 	d.waived = true
 	if failed := k.Finish([]protocol.ID{d.id}, nil); len(failed) > 0 {
 		w.failf("FIN of %s failed", d.name)
@@ -213,9 +215,9 @@ func (w *world) finish(k *broker.Consumer, d delivery) {
 
 // confirm finishes as POST /channel/fin does.
 func (w *world) confirm(r route) answer {
-	return func(_ *broker.Consumer, d delivery) {
+	return func(_ *node.Consumer, d delivery) {
 		d.waived = true
-		if w.onChannel(r, func(c *broker.Channel) error {
+		if w.onChannel(r, func(c *node.Channel) error {
 			_, err := c.Finish(broker.FinishOptions{IDs: []protocol.ID{d.id}})
 			return err
 		}) {
@@ -225,7 +227,7 @@ func (w *world) confirm(r route) answer {
 }
 
 func (w *world) requeue(delay time.Duration) answer {
-	return func(k *broker.Consumer, d delivery) {
+	return func(k *node.Consumer, d delivery) {
 		if !k.Requeue(d.id, delay) {
 			w.failf("REQ of %s failed", d.name)
 		}
@@ -234,11 +236,11 @@ func (w *world) requeue(delay time.Duration) answer {
 }
 
 // hold leaves a message in flight.
-func hold(*broker.Consumer, delivery) {}
+func hold(*node.Consumer, delivery) {}
 
 // except answers the deliveries of some messages in one way, and the rest in another.
 func except(some []*message, those, rest answer) answer {
-	return func(k *broker.Consumer, d delivery) {
+	return func(k *node.Consumer, d delivery) {
 		if slices.Contains(some, d.message) {
 			those(k, d)
 		} else {
@@ -247,7 +249,7 @@ func except(some []*message, those, rest answer) answer {
 	}
 }
 
-func (w *world) onTopic(name string, call func(*broker.Topic) error) bool {
+func (w *world) onTopic(name string, call func(*node.Topic) error) bool {
 	w.t.Helper()
 	return w.insist(func() error {
 		t, err := w.broker.Topic(name)
@@ -258,9 +260,9 @@ func (w *world) onTopic(name string, call func(*broker.Topic) error) bool {
 	})
 }
 
-func (w *world) onChannel(r route, call func(*broker.Channel) error) bool {
+func (w *world) onChannel(r route, call func(*node.Channel) error) bool {
 	w.t.Helper()
-	return w.onTopic(r.topic, func(t *broker.Topic) error {
+	return w.onTopic(r.topic, func(t *node.Topic) error {
 		c, err := t.Channel(r.channel)
 		if err != nil {
 			return err
@@ -290,7 +292,7 @@ func (w *world) create(routes ...route) {
 		})
 		if r.channel != "" {
 			w.establish(exists(r), true, func() bool {
-				return w.onTopic(r.topic, func(t *broker.Topic) error { _, err := t.CreateChannel(r.channel); return err })
+				return w.onTopic(r.topic, func(t *node.Topic) error { _, err := t.CreateChannel(r.channel); return err })
 			})
 		}
 	}
@@ -298,13 +300,13 @@ func (w *world) create(routes ...route) {
 
 func (w *world) pauseTopic(topic string, on bool) {
 	w.establish(paused(topic), on, func() bool {
-		return w.onTopic(topic, func(t *broker.Topic) error { return t.SetPaused(on) })
+		return w.onTopic(topic, func(t *node.Topic) error { return t.SetPaused(on) })
 	})
 }
 
 func (w *world) pauseChannel(r route, on bool) {
 	w.establish(paused(r), on, func() bool {
-		return w.onChannel(r, func(c *broker.Channel) error { return c.SetPaused(on) })
+		return w.onChannel(r, func(c *node.Channel) error { return c.SetPaused(on) })
 	})
 }
 
@@ -330,7 +332,7 @@ func (w *world) waive(r route) {
 func (w *world) deleteChannel(r route) {
 	w.establish(exists(r), false, func() bool {
 		return w.drop(r, func() bool {
-			return w.onTopic(r.topic, func(t *broker.Topic) error {
+			return w.onTopic(r.topic, func(t *node.Topic) error {
 				return ignoring(broker.ErrChannelNotFound, t.DeleteChannel(r.channel))
 			})
 		})
@@ -356,7 +358,7 @@ func ignoring(notFound, err error) error {
 }
 
 func (w *world) seek(r route, to policy.PositionKind) bool {
-	return w.onChannel(r, func(c *broker.Channel) error {
+	return w.onChannel(r, func(c *node.Channel) error {
 		_, _, err := c.Seek(policy.Position{Kind: to})
 		return err
 	})

@@ -5,14 +5,17 @@ import (
 	"fmt"
 	"maps"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
@@ -91,7 +94,7 @@ func (r remnant) disk(t *testing.T, victim string, h harm) *faultfs.FS {
 // kindOf returns a file's name without what varies among files of its kind.
 func kindOf(name string) string {
 	kind := strings.TrimLeft(path.Base(name), "0123456789")
-	if _, ok := broker.ChannelOfFile(kind); ok {
+	if _, ok := store.ChannelOfFile(kind); ok {
 		return "channel"
 	}
 	if strings.Contains(name, "/"+ledger.StagedName+"/") {
@@ -108,7 +111,7 @@ func TestDamageToAnyFile(t *testing.T) {
 		}
 		r := remnantOf(t, clean)
 		names := slices.DeleteFunc(slices.Sorted(maps.Keys(r.files)), func(name string) bool {
-			return !strings.HasPrefix(name, path.Join(dataDir, broker.TopicsDir))
+			return !strings.HasPrefix(name, path.Join(dataDir, node.TopicsDir))
 		})
 		offsets := 24
 		if !exhaustive {
@@ -134,7 +137,7 @@ func TestDamageToAnyFile(t *testing.T) {
 func (r remnant) audit(t *testing.T, victim string, h harm) {
 	time.Sleep(time.Until(r.at))
 	a := newAudit(t, r.clone(), r.disk(t, victim, h))
-	topic, _ := broker.TopicOfDir(strings.Split(victim, "/")[3])
+	topic, _ := store.TopicOfDir(strings.Split(victim, "/")[3])
 	inTopic := func(on route) bool { return on.topic == topic }
 
 	switch kind := kindOf(victim); kind {
@@ -142,7 +145,7 @@ func (r remnant) audit(t *testing.T, victim string, h harm) {
 		a.excused = func(b *batch) bool { return h.touches(r.files[victim], b) }
 		a.mayRepeat = kind != ".seg" // an abort is a record too
 	case "channel":
-		channel, _ := broker.ChannelOfFile(path.Base(victim))
+		channel, _ := store.ChannelOfFile(path.Base(victim))
 		harmed := route{topic, channel}
 		a.forgetProgress(func(on route) bool { return on == harmed })
 		delete(a.facts, paused(harmed))
@@ -154,7 +157,7 @@ func (r remnant) audit(t *testing.T, victim string, h harm) {
 		a.forgetProgress(inTopic)
 	}
 	a.run()
-	if h.edit == nil && strings.HasSuffix(victim, ".journal") && !a.log.hasError() {
+	if h.edit == nil && strings.HasSuffix(victim, ".journal") && filepath.Base(victim) != store.CatalogName && !a.log.hasError() {
 		a.failf("a journal is missing, and no error says so")
 	}
 	if a.lost > 0 && !a.log.hasError() {

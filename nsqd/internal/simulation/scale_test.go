@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
@@ -66,7 +68,7 @@ func TestThousandsOfRollovers(t *testing.T) {
 		w.create(r)
 		for range rollovers {
 			w.publish(1, segmentBytes/2, nil, "t", r)
-			w.consume(r, all, func(k *broker.Consumer, d delivery) { finished++; w.finish(k, d) })
+			w.consume(r, all, func(k *node.Consumer, d delivery) { finished++; w.finish(k, d) })
 			w.wait(10 * time.Millisecond)
 		}
 		w.wait(5 * time.Second)

@@ -3,6 +3,8 @@ package simulation
 import (
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -75,7 +77,7 @@ func (w *world) deadLettering() {
 		w.consume(mail, all, except(poison, w.requeue(0), w.finish))
 		w.wait(200 * time.Millisecond)
 	}
-	w.onChannel(mail, func(c *broker.Channel) error {
+	w.onChannel(mail, func(c *node.Channel) error {
 		_, err := c.Redrive(broker.RedriveOptions{Limit: 2})
 		return err
 	})
@@ -133,7 +135,7 @@ func (w *world) routing() {
 		}
 	}
 	w.waive(pager)
-	w.consume(pager, 2, func(_ *broker.Consumer, d delivery) { d.gone = onDisk() })
+	w.consume(pager, 2, func(_ *node.Consumer, d delivery) { d.gone = onDisk() })
 	w.accept(3, europe, 30*time.Minute)
 }
 
@@ -141,10 +143,10 @@ func (w *world) routing() {
 func (w *world) administration() {
 	w.create(scratch)
 	w.publish(3, 40, nil, "scratch", scratch)
-	w.drop(scratch, func() bool { return w.onChannel(scratch, (*broker.Channel).Empty) })
+	w.drop(scratch, func() bool { return w.onChannel(scratch, (*node.Channel).Empty) })
 	w.publish(3, 40, nil, "scratch", scratch)
 	w.drop(scratch, func() bool {
-		return w.onTopic("scratch", func(t *broker.Topic) error {
+		return w.onTopic("scratch", func(t *node.Topic) error {
 			_, err := t.Trim(policy.Position{Kind: policy.Newest}, true)
 			return err
 		})
@@ -161,7 +163,7 @@ func (w *world) administration() {
 	// The first publish makes this topic, and its first channel is the audit's.
 	w.publish(3, 40, nil, "backlog", late)
 	w.create(route{topic: "backlog"})
-	w.drop(late, func() bool { return w.onTopic("backlog", (*broker.Topic).Empty) })
+	w.drop(late, func() bool { return w.onTopic("backlog", (*node.Topic).Empty) })
 	w.publish(3, 40, nil, "backlog", late)
 
 	w.pauseTopic("orders", true)

@@ -12,7 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"
@@ -45,7 +46,7 @@ type world struct {
 	t      *testing.T
 	fsync  bool // publishes are answered after fsync
 	fs     *faultfs.FS
-	broker *broker.Broker // nil between runs
+	broker *node.Node // nil between runs
 	log    logBuffer
 	// unsynced is set once a stop has failed to sync: the next process can't
 	// know which of the pages that it reads are not on the disk.
@@ -163,7 +164,7 @@ func (w *world) wait(d time.Duration) {
 	}
 }
 
-func (w *world) options() broker.Options {
+func (w *world) options() node.Options {
 	var policies []policy.Policy
 	for _, rule := range rules {
 		p, err := policy.Parse(rule.topic, rule.channel, []byte(rule.fields))
@@ -172,12 +173,12 @@ func (w *world) options() broker.Options {
 		}
 		policies = append(policies, p)
 	}
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Policies = w.fs, dataDir, policy.NewSet(policies, nil)
 	o.Logger = slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	o.SegmentBytes, o.SyncTimeout = segmentBytes, syncTimeout
-	if w.fsync {
-		o.SyncEvery = 1
+	if !w.fsync {
+		o.SyncEvery = 2500
 	}
 	return o
 }
@@ -189,7 +190,7 @@ func (w *world) start() {
 		o := w.options()
 		takeover := legacy.Options{FS: o.FS, Dir: o.Dir, Logger: o.Logger, SegmentBytes: o.SegmentBytes}
 		if err = legacy.TakeOver(w.t.Context(), takeover); err == nil {
-			w.broker, err = broker.Open(o)
+			w.broker, err = node.Open(o)
 		}
 		return err
 	})

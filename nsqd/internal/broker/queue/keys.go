@@ -65,8 +65,8 @@ type member struct {
 //
 // Invariant: a message with a role is in one of urgent, ahead and known.
 type keyOrder struct {
-	urgent seqset.Set // delivered before, key not yet read: nothing may go until it is
-	ahead  seqset.Set // fresh, key not yet read
+	urgent seqset.Set // delivered before, key not yet known: nothing may go until it is
+	ahead  seqset.Set // fresh, key not yet known
 	known  seqset.Set // the sequences in members
 
 	members map[uint64]member
@@ -90,58 +90,109 @@ func newKeyOrder(q *Queue) *keyOrder {
 	return k
 }
 
-// catchUp reads the urgent keys, and reports whether it got them all.
-func (k *keyOrder) catchUp(q *Queue) bool {
-	for seq := range members(k.urgent.All()) {
+// A Key orders the messages that share it. The zero Key is none.
+type Key struct {
+	Hash  uint64
+	Keyed bool
+}
+
+// keyBatch is the most keys that a queue asks for at once. It asks for more
+// once fewer than half as many messages are known to be free to go.
+const keyBatch = 1024
+
+// room returns how many more messages may be passed over.
+func (k *keyOrder) room() int { return MaxLookAhead - (k.fresh - k.heads.fresh.Len()) }
+
+// unknownBefore reports whether seq must wait for the key of an older message.
+func (k *keyOrder) unknownBefore(seq uint64) bool {
+	if k == nil {
+		return false
+	}
+	oldest, ok := k.ahead.Min()
+	return ok && oldest < seq && k.room() > 0
+}
+
+// wanted returns the set whose keys to learn next, and how many of them.
+func (k *keyOrder) wanted() (*seqset.Set, int) {
+	if k == nil {
+		return nil, 0
+	}
+	if k.urgent.Len() > 0 {
+		return &k.urgent, keyBatch
+	}
+	if head, _ := k.heads.fresh.Min(); k.heads.fresh.Len() >= keyBatch/2 && !k.unknownBefore(head) {
+		return nil, 0
+	}
+	return &k.ahead, max(min(k.ahead.Len(), k.room(), keyBatch), 0)
+}
+
+// WantsKeys reports whether WantedKeys would return any.
+func (q *Queue) WantsKeys() bool {
+	_, n := q.keys.wanted()
+	return n > 0
+}
+
+// WantedKeys returns the next messages whose keys ByKey needs, in order. Until
+// SetKey has had them, Take delivers nothing that could overtake one.
+func (q *Queue) WantedKeys() (runs []Run) {
+	set, n := q.keys.wanted()
+	if n == 0 {
+		return nil
+	}
+	for first, end := range set.All() {
+		count := int(min(end-first, uint64(n)))
+		runs = append(runs, Run{First: first, Count: count})
+		if n -= count; n == 0 {
+			break
+		}
+	}
+	return runs
+}
+
+// SetKey gives the key of the messages in [first, end). The queue keeps it for
+// those that it wants, or soon would.
+func (q *Queue) SetKey(first, end uint64, key Key) {
+	k := q.keys
+	if k == nil {
+		return
+	}
+	for seq := range members(k.urgent.Ranges(first, end)) {
 		r := roleBusy
 		if q.ready.retry.Has(seq) {
 			r = roleRetry
 		} else if q.ready.suspect.Has(seq) {
 			r = roleSuspect
 		}
-		if !k.learn(seq, r, q.rules.KeyOf) {
-			return false
-		}
-		k.urgent.Remove(seq, seq+1)
+		k.learn(seq, r, key)
 	}
-	return true
-}
-
-// lookAhead reads keys until the oldest fresh message that may go is among the
-// heads, or the cap is reached. It reports false if a key could not be read.
-func (k *keyOrder) lookAhead(keyOf func(uint64) (uint64, bool, error)) bool {
-	for k != nil && k.fresh-k.heads.fresh.Len() < MaxLookAhead {
+	k.urgent.Remove(first, end)
+	for range keyBatch {
 		seq, ok := k.ahead.Min()
-		if head, offered := k.heads.fresh.Min(); !ok || offered && head < seq {
-			break
+		if !ok || seq < first || seq >= end || k.room() <= 0 {
+			return
 		}
-		if !k.learn(seq, roleFresh, keyOf) {
-			return false
+		if head, _ := k.heads.fresh.Min(); k.heads.fresh.Len() >= 2*keyBatch && head < seq {
+			return
 		}
+		k.learn(seq, roleFresh, key)
 		k.ahead.Remove(seq, seq+1)
 	}
-	return true
 }
 
-// learn puts a message in the lane of its key, if that can be read.
-func (k *keyOrder) learn(seq uint64, r role, keyOf func(uint64) (uint64, bool, error)) bool {
-	key, keyed, err := keyOf(seq)
-	if err != nil {
-		return false
-	}
+// learn puts a message in the lane of its key.
+func (k *keyOrder) learn(seq uint64, r role, key Key) {
 	if k.members == nil {
 		k.members, k.lanes = make(map[uint64]member), make(map[uint64]*lane)
 	}
-	l := k.lanes[key]
-	if l == nil || !keyed {
-		l = &lane{key: key, keyed: keyed}
-		if keyed {
-			k.lanes[key] = l
+	l := k.lanes[key.Hash]
+	if l == nil || !key.Keyed {
+		l = &lane{key: key.Hash, keyed: key.Keyed}
+		if key.Keyed {
+			k.lanes[key.Hash] = l
 		}
 	}
 	k.known.Add(seq, seq+1)
 	k.recast(seq, member{lane: l}, r)
-	return true
 }
 
 // move records that a message has a new role.

@@ -33,7 +33,7 @@ type model struct {
 	spent  map[uint64]bool // what it was told is in flight at most once
 }
 
-func modelKey(seq uint64) (uint64, bool, error) { return seq % 5, seq%5 != 0, nil }
+func modelKey(seq uint64) Key { return Key{seq % 5, seq%5 != 0} }
 
 func TestAgainstModel(t *testing.T) {
 	for seed := range uint64(modelSeeds()) {
@@ -144,8 +144,8 @@ func (m *model) offered() (fresh, retries []uint64) {
 	lanes := map[uint64][]*message{}
 	for _, msg := range m.sorted() {
 		lane := msg.Seq + 5
-		if key, keyed, _ := modelKey(msg.Seq); m.rules.Order == ByKey && keyed {
-			lane = key
+		if key := modelKey(msg.Seq); m.rules.Order == ByKey && key.Keyed {
+			lane = key.Hash
 		} else if m.rules.Order == Strict {
 			lane = 0
 		}
@@ -172,6 +172,7 @@ func (m *model) take(h *Holder) {
 	fresh, retries := m.offered()
 	want := min(limit, len(fresh)+len(retries))
 	isolating := m.q.Suspects() > 0 || h.Isolated()
+	giveKeys(m.q, modelKey)
 	runs := m.q.Take(h, limit, m.now, timeout, nil)
 	var taken []*message
 	for _, r := range runs {
@@ -349,7 +350,7 @@ func (m *model) drop() {
 
 func (m *model) setRules() {
 	m.rules = Rules{
-		Order: []Order{Unordered, Strict, ByKey, ByKey}[m.rng.IntN(4)], KeyOf: modelKey,
+		Order:       []Order{Unordered, Strict, ByKey, ByKey}[m.rng.IntN(4)],
 		MaxAttempts: m.rng.IntN(4), Backoff: 3 * m.rng.Int64N(2), MaxBackoff: 10, AtMostOnce: m.rng.IntN(6) == 0,
 	}
 	m.q.SetRules(m.rules)

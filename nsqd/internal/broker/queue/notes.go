@@ -189,9 +189,9 @@ func (t *noteTable) deleteLeaves(from, to int) {
 	}
 }
 
-// ripen clears the due times that have come, and calls ready for each of their
+// takeDue clears the due times that have come, and calls ready for each of their
 // messages, which must not use the table.
-func (t *noteTable) ripen(now int64, ready func(seq uint64, r role)) {
+func (t *noteTable) takeDue(now int64, ready func(seq uint64, r role)) {
 	for {
 		l, ok := t.dues.due(now)
 		if !ok {

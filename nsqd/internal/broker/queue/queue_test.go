@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"errors"
 	"iter"
 	"math"
 	"os"
@@ -112,8 +111,8 @@ func TestAttemptsSaturate(t *testing.T) {
 
 func TestNobodyStarves(t *testing.T) {
 	for _, order := range []Order{Unordered, ByKey} {
-		ownKey := func(seq uint64) (uint64, bool, error) { return seq, true, nil }
-		q, h := filled(1000, Rules{Order: order, KeyOf: ownKey}), new(Holder)
+		q, h := filled(1000, Rules{Order: order}), new(Holder)
+		giveKeys(q, func(seq uint64) Key { return Key{seq, true} })
 		deliveries := map[uint64]int{}
 		for range 200 { // one slot, and every delivery fails
 			seq := q.Take(h, 1, 1, 100, nil)[0].First
@@ -164,19 +163,32 @@ func TestStrictAndDelays(t *testing.T) {
 	}
 }
 
+// giveKeys tells q all the keys that it wants, and returns how many that was.
+func giveKeys(q *Queue, keyOf func(seq uint64) Key) (given int) {
+	for q.WantsKeys() {
+		for _, run := range q.WantedKeys() {
+			for seq := run.First; seq < run.First+uint64(run.Count); seq++ {
+				q.SetKey(seq, seq+1, keyOf(seq))
+				given++
+			}
+		}
+	}
+	return given
+}
+
 func TestLookAheadIsCapped(t *testing.T) {
 	const other = MaxLookAhead + 2 // behind one in flight and a full look-ahead
-	reads := 0
-	q, h := filled(1<<40, Rules{Order: ByKey, KeyOf: func(seq uint64) (uint64, bool, error) {
-		reads++
-		return 0, seq != other, nil
-	}}), new(Holder)
+	keyOf := func(seq uint64) Key { return Key{Keyed: seq != other} }
+	q, h := filled(1<<40, Rules{Order: ByKey}), new(Holder)
+	reads := giveKeys(q, keyOf)
 	wantTake(t, q, h, 9, 1)
+	reads += giveKeys(q, keyOf)
 	wantTake(t, q, h, 9)
 	if reads != MaxLookAhead+1 {
 		t.Fatalf("read %d keys, want %d", reads, MaxLookAhead+1)
 	}
 	q.Finish(h, []uint64{1}, nil)
+	giveKeys(q, keyOf)
 	wantTake(t, q, h, 9, 2, other)
 
 	q.Drop(0, math.MaxUint64)
@@ -185,22 +197,20 @@ func TestLookAheadIsCapped(t *testing.T) {
 	}
 }
 
-func TestUnreadableKeyStopsTake(t *testing.T) {
-	var unreadable uint64
-	rules := Rules{Order: ByKey, KeyOf: func(seq uint64) (uint64, bool, error) {
-		if seq == unreadable {
-			return 0, false, errors.New("out of descriptors")
-		}
-		return seq % 4, true, nil
-	}}
+func TestUnknownKeyStopsTake(t *testing.T) {
 	q, h := filled(8, Rules{}), new(Holder)
+	give := func(seqs ...uint64) {
+		for _, seq := range seqs {
+			q.SetKey(seq, seq+1, Key{seq % 4, true})
+		}
+	}
 	wantTake(t, q, h, 1, 1)
-	q.SetRules(rules)
-	unreadable = 1 // in flight: any other message may share its key
-	wantTake(t, q, h, 9)
-	unreadable = 3
+	q.SetRules(Rules{Order: ByKey})
+	give(2)
+	wantTake(t, q, h, 9) // 1 is in flight, and any other message may share its key
+	give(1, 4)
 	wantTake(t, q, h, 9, 2)
-	unreadable = 0
+	give(3, 4, 5, 6, 7, 8)
 	wantTake(t, q, h, 9, 3, 4)
 }
 

@@ -21,18 +21,14 @@ const (
 	// deferred or dying blocks the channel. A message published with a delay
 	// blocks nothing before it is due.
 	Strict
-	// ByKey is Strict for each key. Messages without a key are unordered.
+	// ByKey is Strict for each key. Messages without a key are unordered. The
+	// queue must be told the keys; see [Queue.WantedKeys].
 	ByKey
 )
 
 // Rules are a channel's settings. The zero value is NSQ's behaviour.
 type Rules struct {
 	Order Order
-
-	// KeyOf returns a message's key; ByKey needs it. Only Take calls it, and
-	// it must not call the queue. After an error, Take delivers nothing that
-	// could overtake that message, and asks again next time.
-	KeyOf func(seq uint64) (key uint64, keyed bool, err error)
 
 	// MaxAttempts is the delivery whose failure leaves a message Dying, or 0.
 	// If the failure may not have been the message's own, that delivery is

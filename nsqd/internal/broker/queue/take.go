@@ -62,7 +62,7 @@ func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run 
 	case Strict:
 		o.takeStrict()
 	case ByKey:
-		if q.keys.catchUp(q) {
+		if q.keys.urgent.Len() == 0 {
 			o.takeFrom(&q.keys.heads)
 		}
 	default:
@@ -124,15 +124,12 @@ func (o *handout) takeNext(from *readySets, n int) bool {
 	if o.turns.recent.Len() > 0 {
 		o.turns.recent.Clear()
 	}
-	if !o.keys.lookAhead(o.rules.KeyOf) {
-		return false
-	}
 	first, end, ok := from.fresh.Next(0)
-	if !ok {
+	if !ok || o.keys.unknownBefore(first) {
 		return false
 	}
 	if o.keys != nil {
-		n = 1 // look ahead before each
+		n = 1 // each has a lane of its own
 	}
 	o.takeFresh(first, min(end, first+uint64(n)))
 	return true

@@ -19,6 +19,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
@@ -51,7 +53,7 @@ type Options struct {
 	FS      vfs.FS
 	Dir     string
 	Logger  *slog.Logger
-	Broker  *broker.Broker
+	Broker  *node.Node
 	Cluster Cluster
 }
 

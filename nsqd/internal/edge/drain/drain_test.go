@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/cluster"
 )
@@ -42,27 +43,27 @@ func settle() {
 // A network joins nodes in memory.
 type network struct {
 	mu    sync.Mutex
-	nodes []*node
+	nodes []*testNode
 }
 
-// A node is a broker, its Drainer, and the Cluster that the Drainer sees.
-type node struct {
+// A testNode is a broker, its Drainer, and the Cluster that the Drainer sees.
+type testNode struct {
 	*Drainer
 	net     *network
 	disk    *faultfs.FS
-	broker  *broker.Broker
+	broker  *node.Node
 	peer    cluster.Peer // guarded by net.mu
 	handler cluster.Handler
 	exited  chan struct{}
 }
 
-func (n *network) start(t *testing.T, disk *faultfs.FS) *node {
+func (n *network) start(t *testing.T, disk *faultfs.FS) *testNode {
 	t.Helper()
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.MinFreeBytes = disk, "/", 0
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	must(t, err)
-	self := &node{net: n, disk: disk, broker: b, exited: make(chan struct{})}
+	self := &testNode{net: n, disk: disk, broker: b, exited: make(chan struct{})}
 	self.peer = cluster.Peer{Name: fmt.Sprint(len(n.nodes)), Role: cluster.NSQD, State: cluster.Alive}
 	self.Drainer, err = New(Options{FS: disk, Dir: "/", Logger: slog.New(slog.DiscardHandler), Broker: b, Cluster: self})
 	must(t, err)
@@ -80,7 +81,7 @@ func (n *network) start(t *testing.T, disk *faultfs.FS) *node {
 	return self
 }
 
-func (n *node) Members() (peers []cluster.Peer) {
+func (n *testNode) Members() (peers []cluster.Peer) {
 	n.net.mu.Lock()
 	defer n.net.mu.Unlock()
 	for _, other := range n.net.nodes {
@@ -91,26 +92,26 @@ func (n *node) Members() (peers []cluster.Peer) {
 	return peers
 }
 
-func (n *node) edit(change func(*cluster.Peer)) {
+func (n *testNode) edit(change func(*cluster.Peer)) {
 	n.net.mu.Lock()
 	defer n.net.mu.Unlock()
 	change(&n.peer)
 }
 
-func (n *node) SetDraining(on bool)                { n.edit(func(p *cluster.Peer) { p.Draining = on }) }
-func (n *node) Handle(_ string, h cluster.Handler) { n.handler = h }
+func (n *testNode) SetDraining(on bool)                { n.edit(func(p *cluster.Peer) { p.Draining = on }) }
+func (n *testNode) Handle(_ string, h cluster.Handler) { n.handler = h }
 
-func (n *node) Call(ctx context.Context, member, _ string, request []byte) ([]byte, error) {
+func (n *testNode) Call(ctx context.Context, member, _ string, request []byte) ([]byte, error) {
 	if len(request) > cluster.MaxCallBytes {
 		return nil, errors.New("too large for a call")
 	}
 	n.net.mu.Lock()
-	target := n.net.nodes[slices.IndexFunc(n.net.nodes, func(n *node) bool { return n.peer.Name == member })]
+	target := n.net.nodes[slices.IndexFunc(n.net.nodes, func(n *testNode) bool { return n.peer.Name == member })]
 	n.net.mu.Unlock()
 	return target.handler(ctx, request)
 }
 
-func (n *node) hasExited() bool {
+func (n *testNode) hasExited() bool {
 	select {
 	case <-n.exited:
 		return true
@@ -119,13 +120,13 @@ func (n *node) hasExited() bool {
 	}
 }
 
-func (n *node) publish(topic string, o *broker.PublishOptions) error {
+func (n *testNode) publish(topic string, o *broker.PublishOptions) error {
 	batch := []broker.Publish{{Count: 1, Body: []byte("m"), Options: o}}
 	n.broker.Publish(topic, batch)
 	return batch[0].Err
 }
 
-func (n *node) shipments(t *testing.T) (all []broker.Shipment) {
+func (n *testNode) shipments(t *testing.T) (all []broker.Shipment) {
 	t.Helper()
 	must(t, n.broker.Export(func(s broker.Shipment) error {
 		all = append(all, s)

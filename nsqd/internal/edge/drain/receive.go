@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 )
 
@@ -20,7 +22,7 @@ const (
 
 // A receiver stores what peers hand over, each cargo whole or not at all.
 type receiver struct {
-	broker *broker.Broker
+	broker *node.Node
 
 	mu      sync.Mutex
 	pending map[uint64]*assembly
@@ -31,7 +33,7 @@ type assembly struct {
 	expiry *time.Timer
 }
 
-func newReceiver(b *broker.Broker) *receiver {
+func newReceiver(b *node.Node) *receiver {
 	return &receiver{broker: b, pending: make(map[uint64]*assembly)}
 }
 

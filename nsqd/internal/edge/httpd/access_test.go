@@ -232,7 +232,7 @@ func TestGrantsAreKeptPerCaller(t *testing.T) {
 }
 
 func TestEveryRouteIsDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../../docs/http-api.md")
+	doc, err := os.ReadFile("../../../../docs/http-api.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/http"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
@@ -91,17 +93,17 @@ func (s *server) deleteChannel(_ http.ResponseWriter, r *httpapi.Request) error 
 	return refusal(t.DeleteChannel(name))
 }
 
-func emptyChannel(_ http.ResponseWriter, _ *httpapi.Request, c *broker.Channel) error {
+func emptyChannel(_ http.ResponseWriter, _ *httpapi.Request, c *node.Channel) error {
 	return refusal(c.Empty())
 }
 
 func pauseChannel(paused bool) channelHandler {
-	return func(_ http.ResponseWriter, _ *httpapi.Request, c *broker.Channel) error {
+	return func(_ http.ResponseWriter, _ *httpapi.Request, c *node.Channel) error {
 		return refusal(c.SetPaused(paused))
 	}
 }
 
-func seek(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+func seek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	to, err := position(r, "to")
 	if err != nil {
 		return err
@@ -113,7 +115,7 @@ func seek(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
 	return answer(w, map[string]string{"previous": atSeq(previous), "position": atSeq(now)}, err)
 }
 
-func redrive(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) (err error) {
+func redrive(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {
 	var o broker.RedriveOptions
 	if o.Limit, err = r.Int("limit", 0, 1, math.MaxInt32); err != nil {
 		return err
@@ -131,7 +133,7 @@ func redrive(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) (err 
 	return answer(w, map[string]int{"redriven": n, "discarded": 0}, err)
 }
 
-func kick(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+func kick(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	client := r.Query.Get("client")
 	if client == "" {
 		return missing("CLIENT", "client is required: want a remote_address from /stats")

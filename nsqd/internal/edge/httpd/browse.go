@@ -3,6 +3,8 @@ package httpd
 import (
 	"net/http"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
@@ -11,7 +13,7 @@ import (
 // defaultLimit is how many messages a peek or a read shows unless told.
 const defaultLimit = 100
 
-func peek(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+func peek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	var state broker.State
 	switch name := r.Query.Get("state"); {
 	case name == "ready", !r.Query.Has("state"):

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
@@ -68,7 +70,7 @@ func (s *server) abandon(topic, channel string, pulled []broker.Pulled) {
 	}
 }
 
-func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) (err error) {
+func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {
 	o := broker.FinishOptions{Receipts: r.Query["receipt"]}
 	if o.IDs, err = messageIDs(r); err != nil {
 		return err
@@ -107,7 +109,7 @@ func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *broker.Cha
 	return answer(w, map[string]int{"finished": n}, err)
 }
 
-func (s *server) requeue(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+func (s *server) requeue(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	held, err := receipts(r)
 	if err != nil {
 		return err
@@ -119,7 +121,7 @@ func (s *server) requeue(w http.ResponseWriter, r *httpapi.Request, c *broker.Ch
 	return answer(w, map[string]int{"requeued": len(held)}, c.Requeue(held, delay))
 }
 
-func touch(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error {
+func touch(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	held, err := receipts(r)
 	if err != nil {
 		return err

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/httpapi"
@@ -29,8 +29,8 @@ const (
 // onC names the channel that most tests use.
 const onC = "?topic=t&channel=c"
 
-// A node is the routes over a broker in memory, with no sockets.
-type node struct {
+// A testNode is the routes over a broker in memory, with no sockets.
+type testNode struct {
 	t *testing.T
 	*server
 	router *httpapi.Router
@@ -42,14 +42,14 @@ type setup struct {
 	log   io.Writer // the router's
 }
 
-func newNode(t *testing.T, with setup) *node {
+func newNode(t *testing.T, with setup) *testNode {
 	t.Helper()
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Logger = with.fs, "data", slog.New(slog.DiscardHandler)
 	if o.FS == nil {
 		o.FS = vfs.Memory()
 	}
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -60,7 +60,7 @@ func newNode(t *testing.T, with setup) *node {
 	}
 	source := &stats.Source{Broker: b, Started: time.Unix(1700000000, 0)}
 	logger := slog.New(slog.NewTextHandler(cmp.Or(with.log, io.Discard), nil))
-	n := &node{t: t, router: httpapi.NewRouter(guard, logger), server: &server{
+	n := &testNode{t: t, router: httpapi.NewRouter(guard, logger), server: &server{
 		waiters: make(chan struct{}, 2),
 		Options: Options{
 			Broker: b, Stats: source, Metrics: metrics.New().Handler(source), Drainer: &fakeDrainer{broker: b},
@@ -74,7 +74,7 @@ func newNode(t *testing.T, with setup) *node {
 
 // withChannel returns a node that has the channel c of topic t, and the given
 // messages in it.
-func withChannel(t *testing.T, bodies ...string) *node {
+func withChannel(t *testing.T, bodies ...string) *testNode {
 	t.Helper()
 	n := newNode(t, setup{})
 	n.want("POST /topic/create?topic=t", "", 200)
@@ -86,7 +86,7 @@ func withChannel(t *testing.T, bodies ...string) *node {
 }
 
 // setPolicies takes triples of topic, channel and JSON fields.
-func (n *node) setPolicies(triples ...[3]string) {
+func (n *testNode) setPolicies(triples ...[3]string) {
 	n.t.Helper()
 	var policies []policy.Policy
 	for _, p := range triples {
@@ -103,14 +103,14 @@ func newRequest(ctx context.Context, line, body string) *http.Request {
 	return r
 }
 
-func (n *node) serve(r *http.Request) *httptest.ResponseRecorder {
+func (n *testNode) serve(r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	n.router.ServeHTTP(w, r)
 	return w
 }
 
 // start serves a request in the background.
-func (n *node) start(ctx context.Context, line, body string) <-chan *httptest.ResponseRecorder {
+func (n *testNode) start(ctx context.Context, line, body string) <-chan *httptest.ResponseRecorder {
 	done := make(chan *httptest.ResponseRecorder, 1)
 	go func() { done <- n.serve(newRequest(ctx, line, body)) }()
 	return done
@@ -118,7 +118,7 @@ func (n *node) start(ctx context.Context, line, body string) <-chan *httptest.Re
 
 // want makes a request, checks the status and that the reply holds every part,
 // and returns the reply.
-func (n *node) want(line, body string, status int, parts ...string) string {
+func (n *testNode) want(line, body string, status int, parts ...string) string {
 	n.t.Helper()
 	return expect(n.t, line, n.serve(newRequest(n.t.Context(), line, body)), status, parts...)
 }
@@ -156,7 +156,7 @@ type stored struct {
 }
 
 // messages makes a request whose reply is a page, and checks the bodies in it.
-func (n *node) messages(line string, bodies ...string) []message {
+func (n *testNode) messages(line string, bodies ...string) []message {
 	n.t.Helper()
 	p := decode[page](n.t, n.want(line, "", 200, `"messages":[`))
 	if len(p.Messages) != len(bodies) {
@@ -184,7 +184,7 @@ func decode[T any](t *testing.T, text string) (v T) {
 
 // A fakeDrainer refuses publishes, and never gets any further.
 type fakeDrainer struct {
-	broker *broker.Broker
+	broker *node.Node
 	status DrainStatus
 }
 

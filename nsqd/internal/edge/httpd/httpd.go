@@ -11,7 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
@@ -25,7 +26,7 @@ const (
 
 // Options holds what the routes serve, and the limits that flags set.
 type Options struct {
-	Broker  *broker.Broker
+	Broker  *node.Node
 	Stats   *stats.Source
 	Metrics http.Handler
 	Drainer Drainer // nil leaves /drain out

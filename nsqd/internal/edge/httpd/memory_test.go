@@ -21,7 +21,7 @@ func (w *slowReader) Write(p []byte) (int, error) {
 	return w.ResponseRecorder.Write(p)
 }
 
-func (n *node) startSlow(line, body string, resume <-chan struct{}) *slowReader {
+func (n *testNode) startSlow(line, body string, resume <-chan struct{}) *slowReader {
 	w := &slowReader{ResponseRecorder: httptest.NewRecorder(), resume: resume}
 	go n.router.ServeHTTP(w, newRequest(n.t.Context(), line, body))
 	synctest.Wait()

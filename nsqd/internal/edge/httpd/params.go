@@ -3,14 +3,15 @@ package httpd
 import (
 	"net/http"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // A channelHandler serves a route whose channel has been found.
-type channelHandler func(w http.ResponseWriter, r *httpapi.Request, c *broker.Channel) error
+type channelHandler func(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error
 
 // onChannel finds the channel that a request names, and hands it to h.
 func (s *server) onChannel(h channelHandler) httpapi.Handler {
@@ -28,7 +29,7 @@ func (s *server) onChannel(h channelHandler) httpapi.Handler {
 }
 
 // channelName returns the topic and the channel's name for a /channel route.
-func (s *server) channelName(r *httpapi.Request) (*broker.Topic, string, error) {
+func (s *server) channelName(r *httpapi.Request) (*node.Topic, string, error) {
 	topic, channel, err := r.TopicChannel()
 	if err != nil {
 		return nil, "", err
@@ -39,7 +40,7 @@ func (s *server) channelName(r *httpapi.Request) (*broker.Topic, string, error) 
 
 // topic finds the topic that a request names. An invalid name is refused with
 // the given code.
-func (s *server) topic(r *httpapi.Request, invalidCode string) (*broker.Topic, error) {
+func (s *server) topic(r *httpapi.Request, invalidCode string) (*node.Topic, error) {
 	name, err := r.Name("topic", invalidCode)
 	if err != nil {
 		return nil, err

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
@@ -45,9 +47,9 @@ func Export(ctx context.Context, o ExportOptions) (Exported, error) {
 	if err := checkExportable(dir); err != nil {
 		return Exported{}, err
 	}
-	c := broker.DefaultOptions()
+	c := node.DefaultOptions()
 	c.FS, c.Dir, c.Offline = vfs.Overlay(o.FS), o.Dir, true
-	b, err := broker.Open(c)
+	b, err := node.Open(c)
 	if err != nil {
 		return Exported{}, err
 	}
@@ -96,7 +98,7 @@ func retire(dir directory) (string, error) {
 		return "", err
 	}
 	return dir.setAside(slices.DeleteFunc(names, func(name string) bool {
-		return name != broker.TopicsDir && name != drain.StateName
+		return name != node.TopicsDir && name != drain.StateName
 	}), exportedDir)
 }
 
@@ -136,7 +138,7 @@ func (e *exporter) clearLeftovers() error {
 	return err
 }
 
-func (e *exporter) run(ctx context.Context, b *broker.Broker) error {
+func (e *exporter) run(ctx context.Context, b *node.Node) error {
 	listed := e.list(b.Stats(broker.StatsFilter{}))
 	err := b.Export(func(s broker.Shipment) error {
 		if err := ctx.Err(); err != nil {

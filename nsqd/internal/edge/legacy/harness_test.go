@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
@@ -98,11 +100,11 @@ func mustTakeOver(t testing.TB, fsys vfs.FS, dir string) string {
 	return log
 }
 
-func open(t testing.TB, fsys vfs.FS, dir string) *broker.Broker {
+func open(t testing.TB, fsys vfs.FS, dir string) *node.Node {
 	t.Helper()
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Offline, o.MinFreeBytes = fsys, dir, true, 0
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	must(t, err)
 	return b
 }

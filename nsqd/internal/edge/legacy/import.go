@@ -13,6 +13,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 )
 
@@ -38,7 +40,7 @@ type progress struct {
 
 type importer struct {
 	from   directory
-	broker *broker.Broker
+	broker *node.Node
 	log    *slog.Logger
 	limit  int // of a batch's messages
 	listed map[queueName]bool
@@ -65,10 +67,10 @@ func importAll(ctx context.Context, from directory, o Options) error {
 	if err != nil {
 		return err
 	}
-	c := broker.DefaultOptions()
+	c := node.DefaultOptions()
 	c.FS, c.Dir, c.Logger, c.Offline = o.FS, o.Dir, o.Logger, true
 	c.SegmentBytes, c.MinFreeBytes = o.SegmentBytes, o.MinFreeBytes
-	b, err := broker.Open(c)
+	b, err := node.Open(c)
 	if err != nil {
 		return err
 	}
@@ -139,14 +141,14 @@ func (im *importer) loadProgress() (p progress, err error) {
 
 // create makes the catalog's topics and channels, and returns the topics that
 // have yet to be paused.
-func (im *importer) create(ctx context.Context, c catalog) (map[string]*broker.Topic, error) {
+func (im *importer) create(ctx context.Context, c catalog) (map[string]*node.Topic, error) {
 	admit := func(name queueName) bool {
 		if im.listed[name] = name.storable(); !im.listed[name] {
 			im.log.Warn("a name in "+catalogName+" is not valid, and is skipped", "name", name.String())
 		}
 		return im.listed[name]
 	}
-	paused := make(map[string]*broker.Topic)
+	paused := make(map[string]*node.Topic)
 	for _, topic := range c.Topics {
 		if err := ctx.Err(); err != nil {
 			return nil, err

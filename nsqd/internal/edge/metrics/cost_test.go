@@ -8,15 +8,16 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 func TestScrapeAllocatesLittleForEachSeries(t *testing.T) {
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Logger = vfs.Memory(), "data", slog.New(slog.DiscardHandler)
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -24,9 +26,9 @@ func TestScrape(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Logger = vfs.Memory(), "data", slog.New(slog.DiscardHandler)
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	must(err)
 	defer b.Close()
 	topic, err := b.CreateTopic("orders")
@@ -62,7 +64,7 @@ func TestScrape(t *testing.T) {
 		}
 	}
 
-	doc, err := os.ReadFile("../../../docs/metrics.md")
+	doc, err := os.ReadFile("../../../../docs/metrics.md")
 	must(err)
 	for _, match := range regexp.MustCompile(`# TYPE (nsq_\w+)`).FindAllStringSubmatch(text, -1) {
 		if !strings.Contains(string(doc), "`"+match[1]+"`") {

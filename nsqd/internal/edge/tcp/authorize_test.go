@@ -8,7 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/edge/auth"
 )
 
@@ -88,9 +89,9 @@ func TestNoAuthAnswerIsAnAuthError(t *testing.T) {
 	}
 }
 
-func startNodeWithAuth(t *testing.T, address string) *node {
+func startNodeWithAuth(t *testing.T, address string) *testNode {
 	servers, err := auth.New(auth.Config{Addresses: []string{address}, ConnectTimeout: patience, RequestTimeout: patience})
 	check(t, err)
 	t.Cleanup(servers.Close)
-	return startNode(t, func(cfg *Config, _ *broker.Options) { cfg.Auth = servers })
+	return startNode(t, func(cfg *Config, _ *node.Options) { cfg.Auth = servers })
 }

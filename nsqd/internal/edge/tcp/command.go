@@ -22,7 +22,7 @@ type workspace struct {
 	fins      []protocol.ID
 	failed    []int
 	finished  int // FINs in this read
-	replies   []byte
+	answers   answers
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
@@ -35,7 +35,7 @@ func (c *conn) process() (answered bool, err error) {
 	since := c.watchdog.endRead()
 	c.work = workspaces.Get().(*workspace)
 	used, need, err := c.execute(c.inbox.bytes())
-	if earlier := c.settle(); earlier != nil {
+	if earlier := c.submit(); earlier != nil {
 		err = earlier
 	}
 	answered = c.flushReplies()
@@ -81,7 +81,7 @@ func (c *conn) execute(data []byte) (used, need int, err error) {
 		if err != nil {
 			return used, 0, err
 		}
-		if len(c.work.replies) >= maxReplies {
+		if len(c.work.answers.frames) >= maxReplies {
 			c.flushReplies()
 		}
 	}
@@ -141,7 +141,7 @@ func (c *conn) dispatch(name []byte, args arguments, tail []byte) (int, error) {
 	case "NOP":
 		return 0, nil
 	}
-	if err := c.settle(); err != nil {
+	if err := c.submit(); err != nil {
 		return 0, err
 	}
 	switch string(name) {
@@ -153,6 +153,13 @@ func (c *conn) dispatch(name []byte, args arguments, tail []byte) (int, error) {
 		return 0, c.req(args)
 	case "TOUCH":
 		return 0, c.touch(args)
+	}
+	// The rest change what may be written, so the answers before them go first.
+	c.flushReplies()
+	if err := c.outbox.drain(); err != nil {
+		return 0, err
+	}
+	switch string(name) {
 	case "SUB":
 		return 0, c.sub(args)
 	case "CLS":
@@ -165,24 +172,33 @@ func (c *conn) dispatch(name []byte, args arguments, tail []byte) (int, error) {
 	return 0, fail(protocol.CodeInvalid, "invalid command %s", name)
 }
 
-// settle hands the publishes or FINs gathered so far to the broker.
-func (c *conn) settle() error {
-	c.settleFins()
-	return c.settlePublishes()
+// submit hands the publishes or FINs gathered so far to the broker.
+func (c *conn) submit() error {
+	c.submitFins()
+	return c.submitPublishes()
 }
 
 func (c *conn) reply(response string) {
-	c.work.replies = protocol.AppendFrame(c.work.replies, protocol.FrameResponse, response)
+	c.work.answers.frames = protocol.AppendFrame(c.work.answers.frames, protocol.FrameResponse, response)
 }
 
 // refuse answers with an error that leaves the connection open.
 func (c *conn) refuse(code, sentence string) {
-	c.work.replies = protocol.AppendFrame(c.work.replies, protocol.FrameError, code+" "+sentence)
+	c.work.answers.frames = protocol.AppendFrame(c.work.answers.frames, protocol.FrameError, code+" "+sentence)
 }
 
-// flushReplies reports whether there were any, and they were written.
+// flushReplies writes the replies, or leaves them to the outbox if they must
+// wait. It reports whether there were any, and they were written.
 func (c *conn) flushReplies() bool {
-	if len(c.work.replies) == 0 {
+	a := &c.work.answers
+	if len(a.frames)+len(a.waits) == 0 {
+		return false
+	}
+	if len(a.waits) > 0 || !c.outbox.idle() {
+		if c.outbox == nil {
+			c.outbox = newOutbox(c)
+		}
+		c.outbox.add(a)
 		return false
 	}
 	c.writeMu.Lock()
@@ -191,8 +207,8 @@ func (c *conn) flushReplies() bool {
 }
 
 func (c *conn) flushRepliesLocked() bool {
-	err := c.writeLocked(c.work.replies, nil)
-	c.work.replies = c.work.replies[:0]
+	err := c.writeLocked(c.work.answers.frames, nil)
+	c.work.answers.frames = c.work.answers.frames[:0]
 	return err == nil
 }
 

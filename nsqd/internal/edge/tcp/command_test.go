@@ -11,7 +11,8 @@ import (
 	"testing/iotest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -20,7 +21,7 @@ const (
 	strayID = "0123456789abcdef"
 )
 
-func smallLimits(cfg *Config, _ *broker.Options) {
+func smallLimits(cfg *Config, _ *node.Options) {
 	cfg.MaxMsgSize, cfg.MaxBodySize, cfg.MaxDeferTimeout = 100, 1000, time.Hour
 }
 
@@ -126,7 +127,7 @@ func (s *script) Read(p []byte) (int, error)  { return s.input.Read(p) }
 func (s *script) Write(p []byte) (int, error) { return s.output.Write(p) }
 
 // play serves input to its end and returns the output.
-func (n *node) play(input io.Reader) []byte {
+func (n *testNode) play(input io.Reader) []byte {
 	pipe, _ := net.Pipe()
 	s := &script{Conn: pipe, input: input}
 	n.admit(s)

@@ -5,14 +5,15 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/edge/auth"
 )
 
 // Config holds a Server's collaborators and settings. Start from
 // [DefaultConfig]; most fields are the nsqd flag of the same name.
 type Config struct {
-	Broker *broker.Broker
+	Node   *node.Node
 	Logger *slog.Logger // nil discards
 	Auth   *auth.Client // nil turns AUTH off
 

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/auth"
@@ -29,7 +32,7 @@ const (
 )
 
 // A conn is one client. Its own goroutine reads and carries out commands, and
-// alone may close the socket; the pump and the watchdog only write to it.
+// alone may close the socket; the pump, the outbox and the watchdog only write to it.
 type conn struct {
 	server   *Server
 	socket   net.Conn
@@ -40,6 +43,7 @@ type conn struct {
 
 	// These belong to the reading goroutine.
 	inbox    inbox
+	outbox   *outbox     // nil until a publish has waited
 	work     *workspace  // only while a read is being processed
 	greeted  bool        // the magic has arrived
 	missing  missingPart // zero unless the current command lacks some of its body
@@ -60,7 +64,7 @@ type conn struct {
 	// them. The broker is never called under mu.
 	mu       sync.Mutex
 	info     broker.ClientInfo
-	consumer *broker.Consumer
+	consumer *node.Consumer
 }
 
 func newConn(s *Server, socket net.Conn) *conn {
@@ -102,6 +106,7 @@ func (c *conn) serve() error {
 func (c *conn) close(reason error) {
 	c.interrupt(reason)
 	c.watchdog.hurry()
+	reason = cmp.Or(c.outbox.close(), reason)
 	c.inbox.reset()
 	c.pump.stop()
 	if c.consumer != nil {

@@ -32,7 +32,7 @@ func (c *conn) sub(args arguments) error {
 	if err := c.authorizeSubscribe(topic, channel); err != nil {
 		return err
 	}
-	consumer, err := c.server.cfg.Broker.Subscribe(topic, channel, broker.ConsumerOptions{
+	consumer, err := c.server.cfg.Node.Subscribe(topic, channel, broker.ConsumerOptions{
 		Peer:          c,
 		RemoteAddress: c.info.RemoteAddress,
 		MsgTimeout:    c.settings.msgTimeout,
@@ -111,7 +111,7 @@ func (c *conn) gatherFins(data []byte) int {
 	return len(data) - len(rest)
 }
 
-func (c *conn) settleFins() {
+func (c *conn) submitFins() {
 	w := c.work
 	if len(w.fins) == 0 {
 		return
@@ -119,7 +119,7 @@ func (c *conn) settleFins() {
 	w.failed = c.consumer.Finish(w.fins, w.failed[:0])
 	for _, i := range w.failed {
 		c.notHeld(protocol.CodeFinFailed, "FIN", protocol.AppendID(nil, w.fins[i]))
-		if len(w.replies) >= maxReplies {
+		if len(w.answers.frames) >= maxReplies {
 			c.flushReplies()
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/protocol"
 )
@@ -60,7 +62,7 @@ func TestNoMessageFollowsCloseWait(t *testing.T) {
 
 func TestDeletedChannelEvicts(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, func(_ *Config, o *broker.Options) { o.MaxChannelConsumers = 1 })
+	n := startNode(t, func(_ *Config, o *node.Options) { o.MaxChannelConsumers = 1 })
 	c := n.dial(t, sub)
 	c.expect("OK")
 	n.dial(t, sub).expect("E_SUB_FAILED")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -23,26 +24,26 @@ import (
 // patience bounds every wait for something that should happen.
 const patience = 30 * time.Second
 
-// A node is a Server on a broker in memory.
-type node struct {
+// A testNode is a Server on a broker in memory.
+type testNode struct {
 	*Server
 	t      testing.TB
-	broker *broker.Broker
+	broker *node.Node
 	addr   net.Addr // of the last listener
 }
 
 // newNode returns a node with no listener. configure may be nil.
-func newNode(t testing.TB, configure func(*Config, *broker.Options)) *node {
+func newNode(t testing.TB, configure func(*Config, *node.Options)) *testNode {
 	t.Helper()
-	cfg, options := DefaultConfig(), broker.DefaultOptions()
+	cfg, options := DefaultConfig(), node.DefaultOptions()
 	options.FS, options.Dir = vfs.Memory(), "data"
 	if configure != nil {
 		configure(&cfg, &options)
 	}
-	b, err := broker.Open(options)
+	b, err := node.Open(options)
 	check(t, err)
-	cfg.Broker = b
-	n := &node{Server: New(cfg), t: t, broker: b}
+	cfg.Node = b
+	n := &testNode{Server: New(cfg), t: t, broker: b}
 	t.Cleanup(func() {
 		n.Close()
 		_ = b.Close() // some tests break its disk
@@ -51,14 +52,14 @@ func newNode(t testing.TB, configure func(*Config, *broker.Options)) *node {
 }
 
 // startNode returns a node that listens on loopback.
-func startNode(t testing.TB, configure func(*Config, *broker.Options)) *node {
+func startNode(t testing.TB, configure func(*Config, *node.Options)) *testNode {
 	t.Helper()
 	n := newNode(t, configure)
 	n.listen("tcp", "127.0.0.1:0")
 	return n
 }
 
-func (n *node) listen(network, address string) {
+func (n *testNode) listen(network, address string) {
 	l, err := net.Listen(network, address)
 	check(n.t, err)
 	n.addr = l.Addr()
@@ -71,12 +72,12 @@ func (n *node) listen(network, address string) {
 }
 
 // channel returns the stats of channel c of topic t.
-func (n *node) channel() broker.ChannelStats {
+func (n *testNode) channel() broker.ChannelStats {
 	return n.broker.Stats(broker.StatsFilter{Topic: "t", Channel: "c", Clients: true})[0].Channels[0]
 }
 
 // stored returns how many messages the broker has accepted.
-func (n *node) stored() (count int) {
+func (n *testNode) stored() (count int) {
 	for _, topic := range n.broker.Stats(broker.StatsFilter{}) {
 		count += int(topic.Messages)
 	}
@@ -101,7 +102,7 @@ type client struct {
 
 // connect returns a client that has sent nothing. Without a listener it comes
 // through a pipe, which suits fake time.
-func (n *node) connect(t testing.TB) *client {
+func (n *testNode) connect(t testing.TB) *client {
 	t.Helper()
 	c := &client{t: t}
 	if n.addr == nil {
@@ -119,7 +120,7 @@ func (n *node) connect(t testing.TB) *client {
 }
 
 // dial returns a client that has sent the magic, and then commands.
-func (n *node) dial(t testing.TB, commands ...string) *client {
+func (n *testNode) dial(t testing.TB, commands ...string) *client {
 	t.Helper()
 	c := n.connect(t)
 	c.send(protocol.MagicV2 + strings.Join(commands, ""))

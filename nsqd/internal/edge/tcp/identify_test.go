@@ -14,15 +14,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/klauspost/compress/s2"
 	"github.com/nsqio/go-nsq"
-
-	"github.com/millrace/millrace/nsqd/internal/broker"
 )
 
 func TestIdentifyReply(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, func(cfg *Config, _ *broker.Options) { cfg.Snappy, cfg.Deflate, cfg.Zone = false, false, "z" })
+	n := startNode(t, func(cfg *Config, _ *node.Options) { cfg.Snappy, cfg.Deflate, cfg.Zone = false, false, "z" })
 	for request, wants := range map[string]string{
 		`"short_id":"x"`: `"max_rdy_count":2500 "version":"1.3.0" "max_msg_timeout":900000 "msg_timeout":60000 "auth_required":false
 			"output_buffer_size":16384 "output_buffer_timeout":250 "topology_zone":"z" "topology_region":""`,
@@ -45,7 +45,7 @@ func TestGoNSQThroughEveryUpgrade(t *testing.T) {
 	for _, layers := range []string{"plain", "tls", "snappy", "deflate", "tls+snappy", "tls+deflate"} {
 		t.Run(layers, func(t *testing.T) {
 			t.Parallel()
-			n := startNode(t, func(cfg *Config, _ *broker.Options) { cfg.TLS = serverTLS })
+			n := startNode(t, func(cfg *Config, _ *node.Options) { cfg.TLS = serverTLS })
 			cfg, quiet := nsq.NewConfig(), log.New(io.Discard, "", 0)
 			cfg.DialTimeout, cfg.WriteTimeout, cfg.TlsConfig, cfg.DeflateLevel = patience, patience, clientTLS, 1
 			cfg.TlsV1, cfg.Snappy, cfg.Deflate = strings.Contains(layers, "tls"), strings.Contains(layers, "snappy"), strings.Contains(layers, "deflate")
@@ -85,7 +85,7 @@ func TestGoNSQThroughEveryUpgrade(t *testing.T) {
 func TestTLSRequired(t *testing.T) {
 	t.Parallel()
 	serverTLS, clientTLS := tlsConfigs(t)
-	n := startNode(t, func(cfg *Config, _ *broker.Options) { cfg.TLS, cfg.TLSRequired = serverTLS, true })
+	n := startNode(t, func(cfg *Config, _ *node.Options) { cfg.TLS, cfg.TLSRequired = serverTLS, true })
 	n.dial(t, identify("{}"), "NOP\n").expect("OK", "E_INVALID")
 
 	upgrade := identify(`{"feature_negotiation":true,"tls_v1":true}`)

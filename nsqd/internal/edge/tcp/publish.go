@@ -64,9 +64,9 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 			return n, err
 		}
 	}
-	c.settleFins()
+	c.submitFins()
 	if p.Options, err = c.target.optionsWith(delay); err != nil {
-		if earlier := c.settlePublishes(); earlier != nil {
+		if earlier := c.submitPublishes(); earlier != nil {
 			return n, earlier
 		}
 		return n, c.refusePublish(protocol.CodeBadOption, err)
@@ -74,7 +74,7 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 	c.work.publishes = append(c.work.publishes, p)
 	c.work.verbs = append(c.work.verbs, v)
 	if len(c.work.publishes) == maxBatch {
-		return n, c.settlePublishes()
+		return n, c.submitPublishes()
 	}
 	return n, nil
 }
@@ -111,7 +111,7 @@ func (c *conn) retarget(v *verb, argument string) error {
 		return badName(protocol.CodeBadTopic, v.name, "topic", topic)
 	}
 	if topic != t.topic {
-		if err := c.settlePublishes(); err != nil {
+		if err := c.submitPublishes(); err != nil {
 			return err
 		}
 		t.topic = topic
@@ -145,9 +145,9 @@ func (t *target) optionsWith(delay time.Duration) (*broker.PublishOptions, error
 	return t.deferred, nil
 }
 
-// settlePublishes stores the batch and answers it, both only as far as the
+// submitPublishes has the batch written and readies its answers, both only as far as the
 // first error that ends the connection.
-func (c *conn) settlePublishes() error {
+func (c *conn) submitPublishes() error {
 	w := c.work
 	if len(w.publishes) == 0 {
 		return nil
@@ -156,7 +156,12 @@ func (c *conn) settlePublishes() error {
 	if c.settings.keepOpen {
 		fatal = func(err error) bool { return refusalCode(err) == "" }
 	}
-	c.server.cfg.Broker.PublishUntil(c.target.topic, w.publishes, fatal)
+	if pending := c.server.cfg.Node.Submit(c.target.topic, w.publishes, fatal); !pending.Done() {
+		w.answers.waits = append(w.answers.waits, wait{len(w.answers.frames), pending})
+		for i := range w.publishes {
+			w.answers.bytes += publishOverhead + w.publishes[i].Size()
+		}
+	}
 	answered, err := c.answerPublishes(w.publishes, w.verbs)
 	c.countPublished(w.publishes[:answered])
 	clear(w.publishes) // they point into the inbox

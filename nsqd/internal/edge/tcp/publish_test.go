@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -68,7 +70,7 @@ func TestRefusedPublishIsFatal(t *testing.T) {
 func TestUnknownOutcomeGetsNoAnswer(t *testing.T) {
 	t.Parallel()
 	disk := faultfs.New()
-	c := startNode(t, func(_ *Config, o *broker.Options) { o.FS, o.SyncEvery = disk, 1 }).dial(t, pub("t", "x"))
+	c := startNode(t, func(_ *Config, o *node.Options) { o.FS = disk }).dial(t, pub("t", "x"))
 	c.expect("OK")
 	onLogSync(disk, func() error { return syscall.EIO })
 	c.send(pub("t", "y"))
@@ -127,7 +129,8 @@ func TestBatchCostsOneWriteAndNoAllocationPerMessage(t *testing.T) {
 	}
 	allocs := testing.AllocsPerRun(5, func() {
 		out.writes, fins = 0, fins[:0]
-		if feed(t, c, publishes); out.writes != 1 {
+		feed(t, c, publishes)
+		if check(t, c.outbox.drain()); out.writes != 1 {
 			t.Errorf("the answers took %d writes", out.writes)
 		}
 		s.run()

@@ -5,7 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/pkg/policy"
 )
 
@@ -26,7 +27,7 @@ func TestOnlyClientsThatAskOutliveARefusal(t *testing.T) {
 	} {
 		for code, refused := range refusals {
 			t.Run(request+code, func(t *testing.T) {
-				n := startNode(t, func(_ *Config, o *broker.Options) {
+				n := startNode(t, func(_ *Config, o *node.Options) {
 					o.Policies = policy.NewSet([]policy.Policy{
 						{Topic: "t", Fields: map[string]json.RawMessage{"max_bytes": json.RawMessage("10000")}},
 					}, nil)

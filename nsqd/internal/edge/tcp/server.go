@@ -11,8 +11,9 @@
 //
 // The unit of work is a read, not a command. Commands are parsed where they
 // lie in the [inbox]; a run of publishes to one topic, or of FINs, goes to the
-// broker in one call; and all the answers leave in one write. Messages are
-// sent by a second goroutine, the [pump], that exists only while they flow.
+// broker in one call; and all the answers leave in one write. Answers that wait
+// for the disk are left to the [outbox]. It and the sending of messages each run
+// on a [pump], whose goroutine exists only while there is work.
 package tcp
 
 import (

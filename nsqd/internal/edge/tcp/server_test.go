@@ -7,11 +7,13 @@ import (
 	"net"
 	"strings"
 	"syscall"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
@@ -49,7 +51,7 @@ func (r readFrom) Read(p []byte) (int, error) { return r.input.Read(p) }
 func TestCloseAnswersWhatItStores(t *testing.T) {
 	t.Parallel()
 	disk := faultfs.New()
-	n := startNode(t, func(_ *Config, o *broker.Options) { o.FS, o.SyncEvery = disk, 1 })
+	n := startNode(t, func(_ *Config, o *node.Options) { o.FS = disk })
 	idle, busy := n.dial(t, pub("t", "x")), n.dial(t, pub("t", "x"), "PUB t\n")
 	idle.expect("OK")
 	busy.expect("OK")
@@ -58,9 +60,10 @@ func TestCloseAnswersWhatItStores(t *testing.T) {
 
 	held, resume := context.WithCancel(t.Context())
 	defer resume()
-	onLogSync(disk, func() error { <-held.Done(); return nil })
+	var syncing atomic.Bool
+	onLogSync(disk, func() error { syncing.Store(true); <-held.Done(); return nil })
 	busy.send(sized("x"))
-	eventually(t, "the publish is written", func() bool { return n.stored() == 3 })
+	eventually(t, "the publish is written", syncing.Load)
 	go n.Close()
 	idle.expectEOF()
 	resume()
@@ -88,7 +91,7 @@ func TestCloseOutwaitsNoConsumer(t *testing.T) {
 
 func TestConnectionLimit(t *testing.T) {
 	t.Parallel()
-	n := startNode(t, func(cfg *Config, _ *broker.Options) { cfg.MaxConnections = 1 })
+	n := startNode(t, func(cfg *Config, _ *node.Options) { cfg.MaxConnections = 1 })
 	first := n.dial(t, sub)
 	first.expect("OK")
 	second := n.connect(t)

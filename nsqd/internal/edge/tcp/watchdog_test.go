@@ -17,15 +17,15 @@ func TestTimeouts(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct {
 		name  string
-		run   func(n *node, c *client)
+		run   func(n *testNode, c *client)
 		ended time.Duration
 	}{
-		{"no magic, no heartbeat", func(_ *node, c *client) { c.send(" ") }, time.Minute},
-		{"silence", func(_ *node, c *client) {
+		{"no magic, no heartbeat", func(_ *testNode, c *client) { c.send(" ") }, time.Minute},
+		{"silence", func(_ *testNode, c *client) {
 			c.send(protocol.MagicV2)
 			c.expect(protocol.Heartbeat)
 		}, time.Minute},
-		{"any command counts", func(_ *node, c *client) {
+		{"any command counts", func(_ *testNode, c *client) {
 			c.send(protocol.MagicV2, identify(everySecond))
 			c.expect("OK")
 			for range 5 {
@@ -35,23 +35,23 @@ func TestTimeouts(t *testing.T) {
 			}
 			c.expect(protocol.Heartbeat, protocol.Heartbeat)
 		}, 7001 * time.Millisecond},
-		{"the last IDENTIFY counts", func(_ *node, c *client) {
+		{"the last IDENTIFY counts", func(_ *testNode, c *client) {
 			c.send(protocol.MagicV2, identify(noHeartbeat), identify(everySecond))
 			c.expect("OK", "OK", protocol.Heartbeat)
 		}, 2 * time.Second},
-		{"trickling gains no time", func(_ *node, c *client) {
+		{"trickling gains no time", func(_ *testNode, c *client) {
 			c.send(protocol.MagicV2, identify(everySecond), "PUB t\n", size(9))
 			c.expect("OK", protocol.Heartbeat)
 			c.send("x")
 			c.expect("E_BAD_MESSAGE")
 		}, 2 * time.Second},
-		{"without heartbeats only a begun command is timed", func(_ *node, c *client) {
+		{"without heartbeats only a begun command is timed", func(_ *testNode, c *client) {
 			c.send(protocol.MagicV2, identify(noHeartbeat))
 			c.expect("OK")
 			time.Sleep(time.Hour)
 			c.send("PU")
 		}, time.Hour + time.Minute},
-		{"a blocked write", func(n *node, c *client) {
+		{"a blocked write", func(n *testNode, c *client) {
 			c.send(protocol.MagicV2, identify(everySecond))
 			c.expect("OK")
 			time.Sleep(1900 * time.Millisecond) // the heartbeat is not read

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/latency"
 	"github.com/millrace/millrace/pkg/version"
@@ -15,7 +17,7 @@ import (
 
 // A Source makes reports. It holds no state, and is safe for concurrent use.
 type Source struct {
-	Broker *broker.Broker
+	Broker *node.Node
 	// Producers lists the connections that have published. Nil means none.
 	Producers func() []broker.ClientStats
 	// Started is when the process began.

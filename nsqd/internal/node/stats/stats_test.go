@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/version"
@@ -19,9 +21,9 @@ import (
 // with no channel, and one producer.
 func newSource(t *testing.T) *Source {
 	t.Helper()
-	o := broker.DefaultOptions()
+	o := node.DefaultOptions()
 	o.FS, o.Dir, o.Logger = vfs.Memory(), "data", slog.New(slog.DiscardHandler)
-	b, err := broker.Open(o)
+	b, err := node.Open(o)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -136,7 +138,7 @@ func TestText(t *testing.T) {
 }
 
 func TestEveryKeyIsDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../../docs/http-api.md")
+	doc, err := os.ReadFile("../../../../docs/http-api.md")
 	if err != nil {
 		t.Fatal(err)
 	}

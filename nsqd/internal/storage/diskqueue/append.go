@@ -6,9 +6,17 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"sort"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
+
+// A Batch is entries whose sequences and ids have been chosen: they follow one
+// another from First, and each id is IDBase plus the sequence.
+type Batch struct {
+	First, IDBase uint64
+	Entries       []Entry
+}
 
 // Append stores the entries, all or none, and returns the first of their
 // consecutive sequences. They have then been written to the operating system,
@@ -17,42 +25,101 @@ import (
 // It waits for the disk only to reserve sequences, which the first Append
 // after a restart does, and to undo a failed write.
 func (l *Log) Append(entries []Entry) (first uint64, err error) {
-	size, count, err := measure(entries)
-	if err != nil {
-		return 0, err
-	}
 	l.appending.Lock()
 	defer l.appending.Unlock()
-	l.mu.Lock()
-	s, newest, limit, err := l.active, l.newest, l.limit, l.err
-	l.mu.Unlock()
-	seqs := run{l.Next(), l.Next() + count}
-	if err != nil || count == 0 {
-		return seqs.first, err
+	first = l.Next()
+	return first, l.store(Batch{first, l.idBase, entries}, l.Newest())
+}
+
+// Put is Append for a caller that chooses sequences and times itself. The
+// sequences may leave gaps; the times must not fall.
+//
+// A batch may be put again, after a crash that may have taken it. Those of its
+// entries that lie within a segment are then left out.
+func (l *Log) Put(b Batch) error {
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	if b.First >= l.End() {
+		return l.store(b, 0)
 	}
+	for i, e := range b.Entries {
+		seqs := run{b.First, b.First + uint64(e.Count)}
+		if !l.spans(seqs) {
+			if err := l.storeInGap(Batch{b.First, b.IDBase, b.Entries[i : i+1]}); err != nil {
+				return err
+			}
+		}
+		b.First = seqs.end
+	}
+	return nil
+}
+
+// spans reports whether any of seqs lies within a segment.
+func (l *Log) spans(seqs run) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	i := l.placeLocked(seqs.end - 1)
+	return i > 0 && l.segments[i-1].end > seqs.first
+}
+
+// placeLocked returns how many segments start at or below seq.
+func (l *Log) placeLocked(seq uint64) int {
+	return sort.Search(len(l.segments), func(i int) bool { return l.segments[i].first > seq })
+}
+
+// storeInGap is store for a batch that may lie before other segments.
+func (l *Log) storeInGap(b Batch) error {
+	// A cached block claims to have all that the log holds within its range.
+	l.cache.forget(&l.cachedBlocks, nil, run{0, l.Next()}, 0)
+	err := l.store(b, 0)
+	l.cache.forget(&l.cachedBlocks, nil, run{0, l.Next()}, 0)
+	l.takeTurn()
+	defer l.endTurn()
+	l.durable.Store(min(l.Durable(), b.First))
+	return err
+}
+
+// store writes a batch that lies within no segment, with no time below
+// earliest. The caller holds appending.
+func (l *Log) store(b Batch, earliest int64) error {
+	size, count, err := measure(b.Entries)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	s, limit, err := l.active, l.limit, l.err
+	if i := l.placeLocked(b.First); i == 0 || l.segments[i-1] != s {
+		s = nil
+	}
+	l.mu.Unlock()
+	if err != nil || count == 0 {
+		return err
+	}
+	seqs := run{b.First, b.First + count}
 	if seqs.end > limit {
 		if err := l.reserve(seqs.end); err != nil {
-			return 0, fmt.Errorf("diskqueue: reserve sequences: %w", err)
+			return fmt.Errorf("diskqueue: reserve sequences: %w", err)
 		}
 	}
-	// Only Append changes the active segment's size, so it may read it unlocked.
-	if s == nil || s.first < l.epochs.current().first || s.size > 0 && s.size+int64(size) > l.segmentBytes {
-		if s, err = l.startSegment(seqs.first); err != nil {
-			return 0, fmt.Errorf("diskqueue: start a segment: %w", err)
+	l.enterEpoch(epoch{b.First, b.IDBase})
+	// Only this function changes the active segment's size, so it may read it unlocked.
+	if s == nil || s.first < l.epochOf(b.First).first || s.size > 0 && s.size+int64(size) > l.segmentBytes {
+		if s, err = l.startSegment(b.First); err != nil {
+			return fmt.Errorf("diskqueue: start a segment: %w", err)
 		}
 	}
 
 	// The records are built where readers will find them, and written from there.
-	b := l.store.pinTail(&l.shelf, size)
-	records := b.data[len(b.data):][:size]
+	tail := l.cache.pinTail(&l.cachedBlocks, size)
+	records := tail.data[len(tail.data):][:size]
 	offset := max(s.size, segmentHeaderLen)
-	encodeAll(records, entries, placement{salt: l.salt, offset: offset, first: seqs.first, time: newest})
+	encodeAll(records, b.Entries, placement{salt: l.salt, offset: offset, first: b.First, time: earliest})
 	if err := l.write(s, records, offset); err != nil {
-		l.store.unpin(b)
-		return 0, err
+		l.cache.unpin(tail)
+		return err
 	}
-	l.publish(s, b, records, seqs)
-	return seqs.first, nil
+	l.publish(s, tail, records, seqs)
+	return nil
 }
 
 // measure validates entries, and returns their size as records and their count of messages.
@@ -95,7 +162,7 @@ func (l *Log) startSegment(first uint64) (*segment, error) {
 	s.handle.file = f
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.segments, l.active, l.dirDirty = append(l.segments, s), s, true
+	l.segments, l.active, l.dirDirty = slices.Insert(l.segments, l.placeLocked(first), s), s, true
 	return s, nil
 }
 
@@ -151,9 +218,10 @@ func (l *Log) publish(s *segment, b *block, records []byte, seqs run) {
 	for rest := record(records); len(rest) > 0; rest = rest[rest.len():] {
 		s.add(rest, max(s.size, segmentHeaderLen))
 	}
-	l.store.growTail(&l.shelf, b, len(records), seqs)
-	s.dirty, l.newest = true, s.newest
-	l.next.Store(seqs.end)
+	l.cache.growTail(&l.cachedBlocks, b, len(records), seqs)
+	s.dirty, l.newest = true, max(l.newest, s.newest)
+	l.end.Store(max(l.End(), seqs.end))
+	l.next.Store(max(l.Next(), seqs.end))
 }
 
 // Roll seals the active segment, if it holds anything. The next Append starts
@@ -167,7 +235,7 @@ func (l *Log) Roll() error {
 		return ErrClosed
 	}
 	if l.active != nil && l.active.size > 0 {
-		l.active, l.chores = nil, true
+		l.active, l.needsUpkeep = nil, true
 	}
 	return nil
 }

@@ -99,15 +99,15 @@ func TestReadsOfABacklog(t *testing.T) {
 	if want := []string{"5-1100", "1100-1101tag", "1101-1150"}; !slices.Equal(spans, want) {
 		t.Errorf("walked %v, want %v", spans, want)
 	}
-	if s := r.store; s.bytes > s.limit || s.spareBytes > s.limit/2 {
+	if s := r.cache; s.bytes > s.limit || s.spareBytes > s.limit/2 {
 		t.Errorf("%d bytes are cached and %d spare, with a limit of %d", s.bytes, s.spareBytes, s.limit)
 	}
 }
 
 func TestQuietLogsKeepSmallBlocks(t *testing.T) {
 	r := newRig(t, 0)
-	if r.fill(3, 2000); r.store.bytes > 8<<10 {
-		t.Errorf("6 KB of messages take %d bytes of cache", r.store.bytes)
+	if r.fill(3, 2000); r.cache.bytes > 8<<10 {
+		t.Errorf("6 KB of messages take %d bytes of cache", r.cache.bytes)
 	}
 }
 
@@ -141,7 +141,7 @@ func TestAppendAndGetDoNotAllocate(t *testing.T) {
 		"a batch":   {Count: 200, Bodies: frame(slices.Repeat([][]byte{body(0, 200)}, 200)...)},
 		"one large": {Count: 1, Body: body(0, 300<<10)},
 	} {
-		l, err := NewStore(StoreOptions{CacheBytes: 1 << 20}).Open(vfs.Limit(sink{vfs.Memory()}, 4), "/", Options{})
+		l, err := NewCache(CacheOptions{Bytes: 1 << 20}).Open(vfs.Limit(sink{vfs.Memory()}, 4), "/", Options{})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -165,7 +165,7 @@ func TestReadingFilesDoesNotAllocate(t *testing.T) {
 	fsys := vfs.Memory()
 	r := &rig{t: t}
 	var err error
-	r.Log, err = NewStore(StoreOptions{CacheBytes: 64 << 10}).Open(fsys, "/", Options{})
+	r.Log, err = NewCache(CacheOptions{Bytes: 64 << 10}).Open(fsys, "/", Options{})
 	r.must(err)
 	r.fill(500, 1000)
 	reader, seq := r.NewReader(), uint64(0)

@@ -57,7 +57,7 @@ func (l *Log) report(d Damage) bool {
 			attrs = append(attrs, "not_kept", err)
 		}
 	}
-	l.store.logger.Error(string(d.Problem)+"; the rest of the log is served", attrs...)
+	l.cache.logger.Error(string(d.Problem)+"; the rest of the log is served", attrs...)
 	return err == nil
 }
 
@@ -83,18 +83,25 @@ func (l *Log) keepAside(d Damage) error {
 }
 
 // lose takes the sequences from a gap in s up to end out of the log. It reports
-// the gap unless they were out already.
-func (l *Log) lose(s *segment, g gap, end uint64) {
+// the gap unless they were out already. But a gap in what this process has yet
+// to sync is a write that the kernel gave up on: that fails the log instead, so
+// that Recover can mend it.
+func (l *Log) lose(s *segment, g gap, end uint64) error {
 	l.mu.Lock()
+	if s.dirty && !s.doubtful && g.offset+g.length > s.synced && l.find(s.first) == s {
+		l.mu.Unlock()
+		return l.fail(s, errors.New("bytes that were written are not there"))
+	}
 	var lost bool
 	if l.find(s.first) == s {
 		s.runs, lost = s.runs.remove(run{g.first, end})
-		s.staleRuns, l.chores = s.staleRuns || lost, l.chores || lost
+		s.staleRuns, l.needsUpkeep = s.staleRuns || lost, l.needsUpkeep || lost
 	}
 	l.mu.Unlock()
 	if lost {
 		l.report(gapDamage(s, g, end))
 	}
+	return nil
 }
 
 // checkVanished reports whether err means that somebody else has removed the
@@ -106,7 +113,7 @@ func (l *Log) checkVanished(s *segment, err error) bool {
 	l.mu.Lock()
 	d := Damage{Problem: MissingMessages, File: fileName(s.first, segmentSuffix), First: s.first, End: s.end}
 	lost := len(s.runs) > 0
-	s.runs, s.badIndex, l.chores = nil, true, true
+	s.runs, s.badIndex, l.needsUpkeep = nil, true, true
 	if l.active == s {
 		l.active = nil
 	}

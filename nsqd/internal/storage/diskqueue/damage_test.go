@@ -14,7 +14,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
-const metaPath = testDir + "/" + metaName
+const metaPath = testDir + "/" + MetaName
 
 // Segments of ten messages of these sizes are scanned at Open, or have an index.
 const scanned, indexed = 100, 7000
@@ -205,7 +205,7 @@ func TestHalfRemovedSegmentIsNotDamage(t *testing.T) {
 }
 
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
-	for _, name := range []string{metaName, fileName(21, ".seg"), fileName(21, ".idx")} {
+	for _, name := range []string{MetaName, fileName(21, ".seg"), fileName(21, ".idx")} {
 		r := closedLog(t, indexed)
 		r.disk.FlipBit(r.file(1, ".seg"), 20, 0) // would be repaired
 		r.disk.Edit(testDir+"/"+name, func(b []byte) []byte {

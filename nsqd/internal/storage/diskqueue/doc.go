@@ -3,7 +3,7 @@
 //
 // Invariants:
 //
-//   - What [Log.Append] accepted survives the end of the process, and every
+//   - What [Log.Append] or [Log.Put] accepted survives the end of the process, and every
 //     sequence below [Log.Durable] survives power loss.
 //   - What Append refused is never read, unless the error was [ErrFailed].
 //   - A log never hands out a sequence twice. Sequences rise, but not always by

@@ -3,7 +3,7 @@ package diskqueue
 import "testing"
 
 func TestForgetFreesBlocksThatSpanSegments(t *testing.T) {
-	s, sh := NewStore(StoreOptions{}), new(shelf)
+	s, sh := NewCache(CacheOptions{}), new(cachedBlocks)
 	for first := uint64(5); first < 50; first += 10 {
 		s.growTail(sh, s.newBlock(1), 1, run{first, first + 10})
 	}

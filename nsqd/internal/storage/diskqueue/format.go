@@ -25,7 +25,6 @@ const (
 	segmentHeaderLenV1 = segmentHeaderLen - 8
 	checksumLen        = 4
 
-	metaName      = "log.meta"
 	epochsName    = "log.epochs"
 	segmentSuffix = ".seg"
 	indexSuffix   = ".idx"
@@ -35,6 +34,9 @@ const (
 	// sectorLen is the smallest unit that a disk writes, and so can lose.
 	sectorLen = 512
 )
+
+// MetaName is the file of a log's metadata.
+const MetaName = "log.meta"
 
 var (
 	be         = binary.BigEndian
@@ -73,7 +75,7 @@ type identity struct {
 	salt uint32 // seeds the checksums of record headers
 }
 
-func newIdentity() identity { return identity{base: newIDBase(), salt: rand.Uint32()} }
+func newIdentity() identity { return identity{base: NewIDBase(), salt: rand.Uint32()} }
 
 type segmentHeader struct {
 	identity

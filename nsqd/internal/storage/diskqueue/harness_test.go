@@ -42,7 +42,7 @@ func (r *rig) must(err error) {
 
 func (r *rig) tryOpen() (err error) {
 	r.output.Reset()
-	store := NewStore(StoreOptions{CacheBytes: r.cacheBytes, Logger: slog.New(slog.NewTextHandler(&r.output, nil))})
+	store := NewCache(CacheOptions{Bytes: r.cacheBytes, Logger: slog.New(slog.NewTextHandler(&r.output, nil))})
 	r.Log, err = store.Open(r.disk, testDir, r.options)
 	return err
 }

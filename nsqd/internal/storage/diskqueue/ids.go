@@ -15,9 +15,10 @@ import (
 // maxEpochs is how many epochs a log remembers, unless it holds messages of older ones.
 const maxEpochs = 1024
 
-// An epoch is the sequences that one Open hands out. Each has an id base of its
-// own, drawn at random, because no Open can tell whether another copy of the
-// directory has gone on from the same sequence.
+// An epoch is the sequences that one Open hands out, of this log or of the one
+// that it is a copy of. Each has an id base of its own, drawn at random,
+// because no Open can tell whether another copy of the directory
+// has gone on from the same sequence.
 //
 // A segment lies within one epoch, and its header has the base. The epochs file
 // has it again, for when the segment is gone or its header damaged.
@@ -29,27 +30,50 @@ type epoch struct {
 // epochs ascend, and the first starts at 0.
 type epochs []epoch
 
-// newIDBase returns a number below 2^63, so that adding a sequence never wraps.
-func newIDBase() uint64 { return rand.Uint64() >> 1 }
+// NewIDBase returns a random number below 2^63, so that adding a sequence never wraps.
+func NewIDBase() uint64 { return rand.Uint64() >> 1 }
 
 func (es epochs) current() epoch { return es[len(es)-1] }
 
-func (es epochs) of(seq uint64) epoch {
-	if e := es.current(); seq >= e.first {
-		return e
+func (es epochs) index(seq uint64) int {
+	if seq >= es.current().first {
+		return len(es) - 1
 	}
-	return es[lastOf(len(es), func(i int) bool { return es[i].first <= seq })]
+	return lastOf(len(es), func(i int) bool { return es[i].first <= seq })
 }
+
+func (l *Log) epochOf(seq uint64) epoch {
+	es := *l.epochs.Load()
+	return es[es.index(seq)]
+}
+
+// enterEpoch starts e, unless its first sequence has that id base already. The
+// caller holds appending.
+func (l *Log) enterEpoch(e epoch) {
+	old := *l.epochs.Load()
+	i := old.index(e.first)
+	if old[i].idBase == e.idBase {
+		return
+	}
+	es := slices.Concat(old[:i+1], epochs{e}, old[i+1:])
+	if old[i].first == e.first {
+		es = slices.Delete(es, i, i+1)
+	}
+	l.epochs.Store(&es)
+}
+
+// NextIDBase returns the id base for the sequences from Next on.
+func (l *Log) NextIDBase() uint64 { return l.idBase }
 
 // ID returns the id of a sequence. The messages of one Append have consecutive
 // ids. It takes no lock.
-func (l *Log) ID(seq uint64) uint64 { return l.epochs.of(seq).idBase + seq }
+func (l *Log) ID(seq uint64) uint64 { return l.epochOf(seq).idBase + seq }
 
 // Seq undoes [Log.ID], also for a message that has been freed. For an id that
 // is not this log's, it returns the greatest sequence. It takes no lock.
 func (l *Log) Seq(id uint64) uint64 {
 	end := l.Next() + 1
-	for _, e := range slices.Backward(l.epochs) {
+	for _, e := range slices.Backward(*l.epochs.Load()) {
 		if seq := id - e.idBase; e.first <= seq && seq < end {
 			return seq
 		}
@@ -94,41 +118,44 @@ func (v *survey) readEpochs() error {
 		v.epochs, err = parseEpochs(b, v.base)
 	}
 	if errors.Is(err, errCorrupt) {
-		v.litter = append(v.litter, epochsName) // every message held has its base in its segment
+		v.pendingDeletes = append(v.pendingDeletes, epochsName) // every message held has its base in its segment
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", epochsName, err)
 	}
 	return nil
 }
 
-// startEpoch sets the log's epochs to those that were found, and a new one from Next on.
-func (l *Log) startEpoch(v *survey) {
-	l.epochs = epochs{{0, l.base}}
-	if !v.identified && len(v.segments) == 0 {
-		return // the log's own base has just been drawn
-	}
+// loadEpochs sets the log's epochs to those that were found, and draws the id
+// base of the next.
+func (l *Log) loadEpochs(v *survey) {
+	es := epochs{{0, l.base}}
 	slices.SortStableFunc(v.epochs, func(a, b epoch) int { return cmp.Compare(a.first, b.first) })
 	for _, e := range v.epochs {
-		if e.first < l.Next() && e.idBase != l.epochs.current().idBase {
-			l.epochs = append(l.epochs, e)
+		if e.first < l.Next() && e.idBase != es.current().idBase {
+			es = append(es, e)
 		}
 	}
-	for oldest := l.First(); len(l.epochs) >= maxEpochs && l.epochs[2].first <= oldest; {
-		l.epochs = slices.Delete(l.epochs, 1, 2)
+	for oldest := l.First(); len(es) >= maxEpochs && es[2].first <= oldest; {
+		es = slices.Delete(es, 1, 2)
 	}
-	l.epochs, l.epochUnsaved = append(l.epochs, epoch{l.Next(), newIDBase()}), true
+	l.epochs.Store(&es)
+	l.savedEpochs, l.idBase = &es, NewIDBase()
+	if !v.identified && len(v.segments) == 0 {
+		l.idBase = l.base // which is new too
+	}
 }
 
-// saveEpochs writes the epochs file once the current epoch has a message. If
-// that fails, the next sync tries again. The caller has the turn to sync.
+// saveEpochs writes the epochs file if an epoch has begun. If that fails, the
+// next sync tries again. The caller has the turn to sync.
 func (l *Log) saveEpochs() {
-	if !l.epochUnsaved || l.Next() == l.epochs.current().first {
+	es := l.epochs.Load()
+	if es == l.savedEpochs {
 		return
 	}
 	path := filepath.Join(l.dir, epochsName)
-	if err := vfs.WriteFile(l.fs, path, l.epochs.append(nil, l.base)); err != nil {
-		l.store.logger.Debug("could not write the epochs; will try again", "file", path, "error", err)
+	if err := vfs.WriteFile(l.fs, path, es.append(nil, l.base)); err != nil {
+		l.cache.logger.Debug("could not write the epochs; will try again", "file", path, "error", err)
 		return
 	}
-	l.epochUnsaved = false
+	l.savedEpochs = es
 }

@@ -59,7 +59,7 @@ func TestIDsOutliveAnyOneLoss(t *testing.T) {
 		"part of it":      func(r *rig) { r.must(r.Rewrite(3, func(seq uint64) bool { return seq == 4 })) },
 		"its header":      func(r *rig) { r.disk.FlipBit(r.file(3, segmentSuffix), segmentHeaderLen-6, 0) },
 		"the epochs file": func(r *rig) { r.disk.FlipBit(testDir+"/"+epochsName, 50, 0) },
-		"the metadata":    func(r *rig) { r.disk.Truncate(testDir+"/"+metaName, 0) },
+		"the metadata":    func(r *rig) { r.disk.Truncate(testDir+"/"+MetaName, 0) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, ids := newRig(t, 0), map[uint64]uint64{}
@@ -87,8 +87,8 @@ func TestEpochsAreBounded(t *testing.T) {
 		r.must(r.Roll())
 		r.must(r.Remove(first))
 		id := r.ID(first)
-		if r.restart(); r.Seq(id) != first || len(r.epochs) > maxEpochs {
-			t.Fatalf("the id of %d gives %d, among %d epochs", first, r.Seq(id), len(r.epochs))
+		if r.restart(); r.Seq(id) != first || len(*r.epochs.Load()) > maxEpochs {
+			t.Fatalf("the id of %d gives %d, among %d epochs", first, r.Seq(id), len(*r.epochs.Load()))
 		}
 	}
 }

@@ -214,7 +214,7 @@ func (l *Log) writeIndex(c checkpoint) {
 		err = errors.Join(err, f.Truncate(position+int64(len(b))), f.Close())
 	}
 	if err != nil {
-		l.store.logger.Debug("could not write an index; will try again", "file", path, "error", err)
+		l.cache.logger.Debug("could not write an index; will try again", "file", path, "error", err)
 		return
 	}
 	l.mu.Lock()

@@ -18,19 +18,22 @@ const DefaultSegmentBytes = 64 << 20
 type Options struct {
 	// SegmentBytes is the size that no segment passes, except by its first Append.
 	SegmentBytes int64
+	// IDBase identifies the log if it is new. Zero draws one at random.
+	IDBase uint64
 }
 
 // A Log is one topic's messages.
 type Log struct {
-	store        *Store
+	cache        *Cache
 	fs           vfs.FS
 	dir          string
 	segmentBytes int64
 	identity
-	epochs epochs // never change after Open
+	epochs atomic.Pointer[epochs] // replaced under appending, never changed
+	idBase uint64                 // for the sequences that this Open hands out
 
 	// Written under mu.
-	next, durable, damaged atomic.Uint64
+	next, end, durable, damaged atomic.Uint64
 
 	// Locks are taken in this order, with the turn to sync after appending.
 	tidying   sync.Mutex // held by Remove and Rewrite
@@ -39,21 +42,21 @@ type Log struct {
 	mu        sync.Mutex // guards the rest, and the segments; never held during I/O
 
 	segments []*segment // ascending
-	active   *segment   // the last of them, unless all are sealed
+	active   *segment   // the one that is not sealed, if any
 	newest   int64      // the time of the last record
 	limit    uint64     // sequences below it may be handed out; 0 until the first reservation
 	err      error      // ErrClosed or an ErrFailed
 
-	syncing  bool      // somebody has the turn to sync
-	progress sync.Cond // the turn is free, or durable has risen
-	anchored bool      // the identity is on disk
-	dirDirty bool      // the directory has changed since it was synced
-	cutting  bool      // what Open cut off may not be gone from the disk yet
-	chores   bool      // Sync has indexes or metadata to write, even if nothing is appended
+	syncing     bool      // somebody has the turn to sync
+	progress    sync.Cond // the turn is free, or durable has risen
+	anchored    bool      // the identity is on disk
+	dirDirty    bool      // the directory has changed since it was synced
+	cutting     bool      // what Open cut off may not be gone from the disk yet
+	needsUpkeep bool      // Sync has indexes or metadata to write, even if nothing is appended
 
-	epochUnsaved bool     // guarded by the turn to sync
-	litter       []string // files that could not be removed; guarded by tidying
-	shelf        shelf    // guarded by the store
+	savedEpochs    *epochs      // guarded by the turn to sync
+	pendingDeletes []string     // files that could not be removed; guarded by tidying
+	cachedBlocks   cachedBlocks // guarded by the cache
 }
 
 func (l *Log) path(first uint64, suffix string) string {
@@ -64,12 +67,30 @@ func (l *Log) path(first uint64, suffix string) string {
 // after the first Sync. For the id of a message, see [Log.ID].
 func (l *Log) IDBase() uint64 { return l.base }
 
-// Next returns the sequence of the next message to be appended.
+// End returns the sequence that follows the newest message ever stored.
+func (l *Log) End() uint64 { return l.end.Load() }
+
+// Next returns the lowest sequence that has surely never been used. It is End,
+// unless a crash may have taken messages from there on.
 func (l *Log) Next() uint64 { return l.next.Load() }
 
 // Durable returns the sequence below which all survive power loss. After an
-// unclean stop, it is below Next until the first Sync.
+// unclean stop, it is below End until the first Sync.
 func (l *Log) Durable() uint64 { return l.durable.Load() }
+
+// Synced reports whether the log's identity and all its messages are durable.
+func (l *Log) Synced() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.syncedLocked(l.End())
+}
+
+// Newest returns the time of the newest message ever stored.
+func (l *Log) Newest() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.newest
+}
 
 // Damaged returns how many damaged stretches and files have been found since Open.
 func (l *Log) Damaged() uint64 { return l.damaged.Load() }
@@ -170,11 +191,11 @@ func (l *Log) Close() error {
 	l.takeTurn()
 	defer l.endTurn()
 	defer l.shut()
-	if err := l.recover(); err != nil {
+	if err := l.recover(nil); err != nil {
 		return err
 	}
 	l.mu.Lock()
-	untouched := l.limit == 0 && l.settledLocked(l.Next()) && !l.chores
+	untouched := l.limit == 0 && l.syncedLocked(l.End()) && !l.needsUpkeep
 	l.mu.Unlock()
 	if untouched {
 		return nil
@@ -207,7 +228,7 @@ func (l *Log) shut() {
 	for _, s := range segments {
 		l.retire(s)
 	}
-	l.store.forget(&l.shelf, nil, run{0, l.Next()}, 0)
+	l.cache.forget(&l.cachedBlocks, nil, run{0, l.Next()}, 0)
 	l.meta.Lock()
 	defer l.meta.Unlock()
 	l.closeMeta()
@@ -219,5 +240,5 @@ func (l *Log) retire(s *segment) {
 	l.mu.Lock()
 	r, pages := run{s.first, s.end}, len(s.pages)
 	l.mu.Unlock()
-	l.store.forget(&l.shelf, s, r, pages)
+	l.cache.forget(&l.cachedBlocks, s, r, pages)
 }

@@ -149,8 +149,8 @@ func TestClosedLog(t *testing.T) {
 			t.Errorf("call %d = %v", i, err)
 		}
 	}
-	if r.disk.Handles() != 0 || r.store.bytes != 0 || r.disk.Ops(faultfs.Write) != writes {
-		t.Errorf("%d files are open and %d bytes cached, or it wrote", r.disk.Handles(), r.store.bytes)
+	if r.disk.Handles() != 0 || r.cache.bytes != 0 || r.disk.Ops(faultfs.Write) != writes {
+		t.Errorf("%d files are open and %d bytes cached, or it wrote", r.disk.Handles(), r.cache.bytes)
 	}
 }
 
@@ -194,7 +194,7 @@ func TestConcurrentUse(t *testing.T) {
 	fsys := vfs.Limit(vfs.Memory(), 2)
 	r.must(fsys.Mkdir(testDir))
 	var err error
-	r.Log, err = NewStore(StoreOptions{CacheBytes: 16 << 10}).Open(fsys, testDir, Options{SegmentBytes: 100 << 10})
+	r.Log, err = NewCache(CacheOptions{Bytes: 16 << 10}).Open(fsys, testDir, Options{SegmentBytes: 100 << 10})
 	r.must(err)
 
 	var wg sync.WaitGroup

@@ -56,7 +56,7 @@ func (l *Log) lookup(s *segment, reached func(point) bool, use func(r region, i 
 	l.mu.Unlock()
 
 	key := pageKey{s, n}
-	b := l.store.pinPage(key)
+	b := l.cache.pinPage(key)
 	if b == nil {
 		var err error
 		if !bad {
@@ -68,9 +68,9 @@ func (l *Log) lookup(s *segment, reached func(point) bool, use func(r region, i 
 		if err != nil {
 			return err
 		}
-		l.store.addPage(key, b)
+		l.cache.addPage(key, b)
 	}
-	defer l.store.unpin(b)
+	defer l.cache.unpin(b)
 	search(region{b.data, bound})
 	return nil
 }
@@ -81,13 +81,13 @@ func (l *Log) readPage(s *segment, p page) (*block, error) {
 		return nil, err
 	}
 	defer f.Close()
-	b := l.store.newBlock(int(p.length))
+	b := l.cache.newBlock(int(p.length))
 	b.data, err = readAt(f, b.data[:p.length], p.position)
 	if err == nil && (len(b.data) != int(p.length) || checksum(b.data) != p.sum) {
 		err = errCorrupt
 	}
 	if err != nil {
-		l.store.unpin(b)
+		l.cache.unpin(b)
 		return nil, err
 	}
 	return b, nil
@@ -123,10 +123,10 @@ func (l *Log) rebuildPage(s *segment, head, bound point) (*block, error) {
 	s.badIndex = true
 	l.mu.Unlock()
 	if path := l.path(s.first, indexSuffix); !known && !s.retired() {
-		l.store.logger.Warn("index is damaged or missing; no message is lost, and it will be rebuilt", "file", path)
+		l.cache.logger.Warn("index is damaged or missing; no message is lost, and it will be rebuilt", "file", path)
 		_ = l.fs.Remove(path) // if it stays, this happens again
 	}
-	b := l.store.newBlock(len(scratch.tail))
+	b := l.cache.newBlock(len(scratch.tail))
 	b.data = append(b.data, scratch.tail...)
 	return b, nil
 }

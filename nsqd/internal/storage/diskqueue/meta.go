@@ -87,6 +87,13 @@ type metaFile struct {
 	rooted     bool // its name, and the directory's, are on disk
 }
 
+// HasMeta reports whether the file [MetaName] is on disk.
+func (l *Log) HasMeta() bool {
+	l.meta.Lock()
+	defer l.meta.Unlock()
+	return l.meta.exists && l.meta.rooted
+}
+
 // currentMeta describes the log as it is. The caller holds l.meta.
 func (l *Log) currentMeta() meta {
 	l.meta.generation++
@@ -152,7 +159,7 @@ func (l *Log) reserve(end uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err != nil {
-		l.chores = true // the file may no longer say that the log is clean
+		l.needsUpkeep = true // the file may no longer say that the log is clean
 		return err
 	}
 	l.meta.reserved, l.limit = m.reserved, m.reserved
@@ -180,7 +187,7 @@ func (l *Log) storeMeta(m meta) error {
 	if !l.meta.exists {
 		behind := m
 		behind.generation--
-		if err := vfs.WriteFile(l.fs, filepath.Join(l.dir, metaName), behind.append(m.append(nil))); err != nil {
+		if err := vfs.WriteFile(l.fs, filepath.Join(l.dir, MetaName), behind.append(m.append(nil))); err != nil {
 			return err
 		}
 		l.meta.exists = true
@@ -197,14 +204,14 @@ func (l *Log) storeMeta(m meta) error {
 
 func (l *Log) writeSlot(m meta, offset int64) error {
 	if l.meta.file == nil {
-		f, err := l.fs.Open(filepath.Join(l.dir, metaName), os.O_RDWR)
+		f, err := l.fs.Open(filepath.Join(l.dir, MetaName), os.O_RDWR)
 		if err != nil {
 			return err
 		}
 		l.meta.file = f
 	}
-	b := l.store.newBlock(slotLen)
-	defer l.store.unpin(b)
+	b := l.cache.newBlock(slotLen)
+	defer l.cache.unpin(b)
 	_, err := l.meta.file.WriteAt(m.append(b.data), offset)
 	return err
 }

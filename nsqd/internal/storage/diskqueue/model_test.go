@@ -150,8 +150,8 @@ func (m *model) work() error {
 		err := m.Sync()
 		if err == nil {
 			m.synced()
-			if m.Durable() != m.Next() {
-				m.t.Fatalf("Durable is %d after Sync, want %d", m.Durable(), m.Next())
+			if m.Durable() != m.End() {
+				m.t.Fatalf("Durable is %d after Sync, want %d", m.Durable(), m.End())
 			}
 		}
 		return err

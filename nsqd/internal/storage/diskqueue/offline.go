@@ -65,10 +65,10 @@ func Salvage(fsys vfs.FS, dir string) (Report, error) {
 		return Report{}, fmt.Errorf("read log %s: %w", dir, err)
 	}
 	report := v.report()
-	if len(v.damage) == 0 && len(v.litter) == 0 {
+	if len(v.damage) == 0 && len(v.pendingDeletes) == 0 {
 		return report, nil
 	}
-	l, err := NewStore(StoreOptions{Logger: slog.New(slog.DiscardHandler)}).open(v, Options{})
+	l, err := NewCache(CacheOptions{Logger: slog.New(slog.DiscardHandler)}).open(v, Options{})
 	if err != nil {
 		return report, err
 	}

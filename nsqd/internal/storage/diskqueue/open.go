@@ -15,18 +15,21 @@ import (
 //
 // It reads only what no index covers, and as a rule syncs nothing. A log keeps
 // the files that it has used open, so fsys should come from [vfs.Limit].
-func (s *Store) Open(fsys vfs.FS, dir string, o Options) (*Log, error) {
+func (c *Cache) Open(fsys vfs.FS, dir string, o Options) (*Log, error) {
 	dir = filepath.Clean(dir)
 	v, err := takeSurvey(fsys, dir, false)
 	if err != nil {
 		return nil, fmt.Errorf("open log %s: %w", dir, err)
 	}
-	return s.open(v, o)
+	return c.open(v, o)
 }
 
-func (s *Store) open(v *survey, o Options) (*Log, error) {
+func (c *Cache) open(v *survey, o Options) (*Log, error) {
+	if !v.identified && o.IDBase != 0 {
+		v.base = o.IDBase
+	}
 	l := &Log{
-		store: s, fs: v.fs, dir: v.dir, identity: v.identity, newest: v.newest,
+		cache: c, fs: v.fs, dir: v.dir, identity: v.identity, newest: v.newest,
 		segmentBytes: cmp.Or(o.SegmentBytes, DefaultSegmentBytes),
 	}
 	l.progress.L = &l.mu
@@ -44,16 +47,16 @@ func (l *Log) adopt(v *survey) error {
 	l.meta.generation, l.meta.reserved = v.generation, reserved
 	l.meta.exists, l.meta.rooted = v.state >= metaUnsettled, v.state == metaSound
 	l.anchored = l.meta.exists
-	l.chores = !l.meta.exists || len(v.damage) > 0
+	l.needsUpkeep = !l.meta.exists || len(v.damage) > 0
 	if v.state == metaAbsent && !v.identified {
 		l.limit = reserved
 	}
 
-	if err := l.settle(v); err != nil {
+	if err := l.updateMeta(v); err != nil {
 		return err
 	}
 	unkept := l.reportAll(v)
-	for _, name := range v.litter {
+	for _, name := range v.pendingDeletes {
 		_ = l.fs.Remove(filepath.Join(l.dir, name)) // harmless if it stays
 	}
 	for _, s := range v.segments {
@@ -66,19 +69,20 @@ func (l *Log) adopt(v *survey) error {
 			l.active = s.segment
 		}
 	}
-	l.startEpoch(v)
-	l.durable.Store(next)
+	l.loadEpochs(v)
+	l.end.Store(max(v.end(), v.durable))
+	l.durable.Store(l.End())
 	if l.dirDirty {
 		l.durable.Store(max(v.durable, 1))
 	}
-	l.chores = l.chores || l.dirDirty || slices.ContainsFunc(l.segments, func(s *segment) bool {
+	l.needsUpkeep = l.needsUpkeep || l.dirDirty || slices.ContainsFunc(l.segments, func(s *segment) bool {
 		return s.checkpointDue(true)
 	})
 	return nil
 }
 
-// settle brings the metadata up to date before anything else is changed.
-func (l *Log) settle(v *survey) error {
+// updateMeta brings the metadata up to date before anything else is changed.
+func (l *Log) updateMeta(v *survey) error {
 	// If this process is killed after cutting, the next sees nothing to cut. It
 	// must still sync, or a power cut could bring the torn bytes back.
 	l.cutting = v.cutting || slices.ContainsFunc(v.segments, func(s *surveyed) bool { return s.torn > 0 || s.end == s.first })
@@ -122,6 +126,7 @@ func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 		return l.fs.Remove(path)
 	}
 	l.segments, l.newest, s.synced = append(l.segments, s.segment), max(l.newest, s.newest), s.size
+	s.syncedEnd = s.end
 	if s.end > min(v.durable, s.vouched) || s.torn > 0 || v.cutting && s.end == v.durable {
 		// The last process may have been killed before it synced this, or its sync may have failed.
 		s.synced, s.dirty, s.doubtful, l.dirDirty = s.indexed, true, true, true

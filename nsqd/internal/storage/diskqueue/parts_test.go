@@ -29,7 +29,7 @@ func TestSlowReadersOfLargeBatches(t *testing.T) {
 		for i := range logs {
 			dir := fmt.Sprint("/data/", i)
 			r.must(r.disk.Mkdir(dir))
-			l, err := r.store.Open(r.disk, dir, Options{})
+			l, err := r.cache.Open(r.disk, dir, Options{})
 			r.must(err)
 			_, err = l.Append(entries)
 			r.must(err)

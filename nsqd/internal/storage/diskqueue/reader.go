@@ -49,7 +49,7 @@ func (r *Reader) Get(seq uint64) (*Message, error) {
 // Release unpins the Reader's memory. It keeps its place, and can be used again.
 func (r *Reader) Release() {
 	if r.block != nil {
-		r.log.store.unpin(r.block)
+		r.log.cache.unpin(r.block)
 		r.view, r.msg, r.stop = view{}, Message{}, 0
 	}
 }
@@ -105,7 +105,7 @@ func (l *Log) pin(seq uint64) (view, error) {
 		if !held.has(seq) {
 			return view{}, ErrMissing
 		}
-		v, ahead := l.store.pinRecords(&l.shelf, seq)
+		v, ahead := l.cache.pinRecords(&l.cachedBlocks, seq)
 		if v.block == nil {
 			v, err = l.load(s, seq, ahead)
 		}
@@ -151,21 +151,25 @@ func (l *Log) load(s *segment, seq uint64, ahead int) (view, error) {
 	}
 	// Sizes are rounded up to few classes, so that blocks are easy to reuse.
 	size := int(to.offset - from.offset)
-	b := l.store.newBlock(max(size, ahead))
+	b := l.cache.newBlock(max(size, ahead))
 	raw, err := readAt(f, b.data[:size], from.offset)
 	if err != nil {
-		l.store.unpin(b)
+		l.cache.unpin(b)
 		return view{}, err
 	}
-	b.data, b.run = l.verify(s, raw, from, to), run{from.seq, to.seq}
+	if b.data, err = l.verify(s, raw, from, to); err != nil {
+		l.cache.unpin(b)
+		return view{}, err
+	}
+	b.run = run{from.seq, to.seq}
 	v := view{b, b.data, b.run}
-	l.store.addRecords(&l.shelf, b)
+	l.cache.addRecords(&l.cachedBlocks, b)
 	return v, nil
 }
 
 // verify returns the valid records among the bytes of s between two points,
 // moved together in place. It reports the rest as damage.
-func (l *Log) verify(s *segment, raw []byte, from, to point) []byte {
+func (l *Log) verify(s *segment, raw []byte, from, to point) ([]byte, error) {
 	sc := scanner{
 		salt: l.salt, seq: from.seq, offset: from.offset, limit: from.offset + int64(len(raw)),
 		window: raw, windowAt: from.offset,
@@ -174,12 +178,14 @@ func (l *Log) verify(s *segment, raw []byte, from, to point) []byte {
 		r, g, _ := sc.next() // it reads no file, so it cannot fail
 		if r == nil {
 			if g.length = to.offset - g.offset; g.length > 0 {
-				l.lose(s, g, to.seq)
+				return raw[:kept], l.lose(s, g, to.seq)
 			}
-			return raw[:kept]
+			return raw[:kept], nil
 		}
 		if g.length > 0 {
-			l.lose(s, g, r.first())
+			if err := l.lose(s, g, r.first()); err != nil {
+				return nil, err
+			}
 		}
 		if &raw[kept] != &r[0] {
 			copy(raw[kept:], r)

@@ -13,19 +13,26 @@ type Savings struct {
 	// Bytes may be negative: a record that is split needs a header for each part.
 	Bytes int64
 	gone  seqset.Set
+	end   uint64
 }
 
-// Count adds messages that keep lacks from the segment s of l, until Bytes is
-// at least enough or none is left.
-func (v *Savings) Count(l *Log, s Segment, keep *seqset.Set, enough int64) error {
+// End returns the end of the segment, as it last was.
+func (v *Savings) End() uint64 { return v.end }
+
+// Count adds the messages of the segment s of l that are in unwanted, until
+// Bytes is at least enough or none is left.
+func (v *Savings) Count(l *Log, s Segment, unwanted *seqset.Set, enough int64) error {
+	for first, end := range v.gone.All() {
+		if unwanted.Count(first, end) < int(end-first) {
+			*v = Savings{} // some are wanted again
+			break
+		}
+	}
+	v.end = s.End
 	var fresh seqset.Set
 	for first, end := range l.Ranges(s.First, s.End) {
-		fresh.Add(first, end)
-	}
-	for first, end := range keep.Ranges(s.First, s.End) {
-		fresh.Remove(first, end)
-		if v.gone.Count(first, end) > 0 {
-			*v = Savings{} // some are wanted again
+		for first, end := range unwanted.Ranges(first, end) {
+			fresh.Add(first, end)
 		}
 	}
 	for first, end := range v.gone.All() {

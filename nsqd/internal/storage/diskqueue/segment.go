@@ -29,11 +29,11 @@ type segment struct {
 	staleRuns bool   // the index file lists sequences that have since been lost
 	badIndex  bool   // the index file was found damaged, and is no longer used
 
-	synced int64 // how many bytes are known to be on disk
-	dirty  bool  // the file has changed since it was last synced
+	synced    int64  // how many bytes are known to be on disk
+	syncedEnd uint64 // the sequence that follows those bytes, unless the segment is doubtful
+	dirty     bool   // the file has changed since it was last synced
 	// doubtful means that an earlier process wrote the unsynced bytes. If its
 	// sync failed, the kernel shows them but will never write them.
-	// It is guarded by the turn to sync.
 	doubtful bool
 
 	handle struct {
@@ -84,7 +84,7 @@ func (s *segment) describe(sealed bool) Segment {
 }
 
 func (l *Log) header(s *segment) segmentHeader {
-	return segmentHeader{l.identity, s.first, s.edition, l.epochs.of(s.first).idBase}
+	return segmentHeader{l.identity, s.first, s.edition, l.epochOf(s.first).idBase}
 }
 
 var errRetired = errors.New("diskqueue: segment is being replaced")

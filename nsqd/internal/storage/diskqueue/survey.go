@@ -33,11 +33,11 @@ type survey struct {
 	state      metaState
 	identified bool
 
-	segments []*surveyed
-	epochs   []epoch // those of the epochs file, and then one for each segment
-	damage   []Damage
-	litter   []string // leftovers of interrupted work
-	window   []byte   // shared by the scanners
+	segments       []*surveyed
+	epochs         []epoch // those of the epochs file, and then one for each segment
+	damage         []Damage
+	pendingDeletes []string // leftovers of interrupted work
+	window         []byte   // shared by the scanners
 }
 
 // A surveyed is a segment as it was found.
@@ -60,12 +60,12 @@ func takeSurvey(fsys vfs.FS, dir string, thorough bool) (*survey, error) {
 	for _, name := range names {
 		if first, ok := parseFileName(name, segmentSuffix); ok {
 			firsts = append(firsts, first)
-		} else if v.isLitter(name) {
-			v.litter = append(v.litter, name)
+		} else if v.isLeftover(name) {
+			v.pendingDeletes = append(v.pendingDeletes, name)
 		}
 	}
 	if err := v.readMeta(); err != nil {
-		return nil, fmt.Errorf("%s: %w", metaName, err)
+		return nil, fmt.Errorf("%s: %w", MetaName, err)
 	}
 	if err := v.identify(firsts); err != nil {
 		return nil, err
@@ -91,12 +91,12 @@ func (v *survey) has(name string) bool {
 	return ok
 }
 
-func (v *survey) isLitter(name string) bool {
+func (v *survey) isLeftover(name string) bool {
 	if first, ok := parseFileName(name, indexSuffix); ok {
 		return !v.has(fileName(first, segmentSuffix))
 	}
 	_, ok := parseFileName(name, rewriteSuffix)
-	return ok || name == metaName+vfs.TempSuffix || name == epochsName+vfs.TempSuffix
+	return ok || name == MetaName+vfs.TempSuffix || name == epochsName+vfs.TempSuffix
 }
 
 // readStart returns up to n bytes from the start of a file.
@@ -111,10 +111,10 @@ func (v *survey) readStart(name string, n int) (b []byte, size int64, err error)
 }
 
 func (v *survey) readMeta() error {
-	if !v.has(metaName) {
+	if !v.has(MetaName) {
 		return nil
 	}
-	b, size, err := v.readStart(metaName, metaLen)
+	b, size, err := v.readStart(MetaName, metaLen)
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (v *survey) readMeta() error {
 	}
 	v.identified = v.state >= metaHalf
 	if v.state <= metaHalf {
-		v.damage = append(v.damage, Damage{Problem: BadMetadata, File: metaName, Length: size})
+		v.damage = append(v.damage, Damage{Problem: BadMetadata, File: MetaName, Length: size})
 	}
 	return nil
 }
@@ -223,7 +223,7 @@ func (v *survey) readIndex(s *surveyed, h segmentHeader, size int64) error {
 	}
 	switch {
 	case errors.Is(err, errCorrupt) || err == nil && (s.size == 0 || sum.size > size):
-		s.index, v.litter = IndexUnusable, append(v.litter, name)
+		s.index, v.pendingDeletes = IndexUnusable, append(v.pendingDeletes, name)
 	case err != nil:
 		return fmt.Errorf("%s: %w", name, err)
 	case v.thorough:
@@ -304,14 +304,20 @@ func (v *survey) checkPromises() {
 	}
 }
 
-// resume returns the sequence at which the log goes on, and its reservation.
-func (v *survey) resume() (next, reserved uint64) {
+// end returns the sequence that follows the messages that were found.
+func (v *survey) end() uint64 {
 	end := uint64(1)
 	for _, s := range v.segments {
 		if !s.foreign {
 			end = max(end, s.end)
 		}
 	}
+	return end
+}
+
+// resume returns the sequence at which the log goes on, and its reservation.
+func (v *survey) resume() (next, reserved uint64) {
+	end := v.end()
 	switch {
 	case v.state == metaAbsent && !v.identified:
 		return 1, reserveBlock

@@ -3,7 +3,6 @@ package diskqueue
 import (
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
@@ -11,13 +10,15 @@ import (
 // Sync makes all that was appended before the call durable, and the log's
 // identity and directory too. Concurrent calls share the work, and none blocks
 // Append or a reader. After an error other than [ErrFailed], just try again.
-func (l *Log) Sync() error {
+func (l *Log) Sync() error { return l.SyncTo(l.End()) }
+
+// SyncTo is Sync for the sequences below target, which is at most End.
+func (l *Log) SyncTo(target uint64) error {
 	l.mu.Lock()
-	target := l.Next()
-	for l.syncing && l.err == nil && !l.settledLocked(target) {
+	for l.syncing && l.err == nil && !l.syncedLocked(target) {
 		l.progress.Wait()
 	}
-	if l.err != nil || l.settledLocked(target) && (l.syncing || !l.chores) {
+	if l.err != nil || l.syncedLocked(target) && (l.syncing || !l.needsUpkeep) {
 		defer l.mu.Unlock()
 		return l.err
 	}
@@ -43,14 +44,14 @@ func (l *Log) Sync() error {
 		l.anchored = true
 		return nil
 	}
-	l.chores = true
+	l.needsUpkeep = true
 	if anchored {
 		return nil // the messages are safe without it
 	}
 	return fmt.Errorf("diskqueue: save metadata: %w", err)
 }
 
-func (l *Log) settledLocked(target uint64) bool { return l.anchored && l.Durable() >= target }
+func (l *Log) syncedLocked(target uint64) bool { return l.anchored && l.Durable() >= target }
 
 // takeTurn waits for the turn to sync, which is also the right to write an
 // index and to take a segment out of the log.
@@ -70,10 +71,11 @@ func (l *Log) endTurn() {
 	l.progress.Broadcast()
 }
 
-// A dirtyFile is a segment to sync, and its size before that.
+// A dirtyFile is a segment to sync, and its size and end before that.
 type dirtyFile struct {
 	segment *segment
 	size    int64
+	end     uint64
 }
 
 // flush syncs the segments and the directory, raises durable, and then writes
@@ -84,14 +86,14 @@ func (l *Log) flush(closing bool) error {
 	l.mu.Lock()
 	for _, s := range l.segments {
 		if s.dirty {
-			files = append(files, dirtyFile{s, s.size})
+			files = append(files, dirtyFile{s, s.size, s.end})
 		}
 		if s.checkpointDue(closing || s != l.active) {
 			checkpoints = append(checkpoints, s.checkpoint())
 		}
 	}
-	target, dirDirty := l.Next(), l.dirDirty
-	l.dirDirty, l.chores = false, false
+	target, dirDirty := l.End(), l.dirDirty
+	l.dirDirty, l.needsUpkeep = false, false
 	l.mu.Unlock()
 
 	err := l.syncFiles(files)
@@ -101,7 +103,7 @@ func (l *Log) flush(closing bool) error {
 	l.mu.Lock()
 	if err != nil {
 		defer l.mu.Unlock()
-		l.dirDirty, l.chores = l.dirDirty || dirDirty, true
+		l.dirDirty, l.needsUpkeep = l.dirDirty || dirDirty, true
 		return err
 	}
 	l.durable.Store(target)
@@ -134,7 +136,7 @@ func (l *Log) syncFiles(files []dirtyFile) error {
 			return fmt.Errorf("diskqueue: sync: %w", err)
 		}
 		l.mu.Lock()
-		s.synced, s.dirty, s.doubtful = d.size, s.size > d.size, false
+		s.synced, s.syncedEnd, s.dirty, s.doubtful = d.size, d.end, s.size > d.size, false
 		l.mu.Unlock()
 	}
 	return nil
@@ -156,61 +158,6 @@ func (l *Log) syncDirs() error {
 	defer l.meta.Unlock()
 	l.meta.rooted = true
 	return nil
-}
-
-// fail stops the log, because what is on disk of s is in doubt.
-func (l *Log) fail(s *segment, cause error) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s.dirty = true
-	l.err = fmt.Errorf("%w: %w", ErrFailed, cause)
-	return l.err
-}
-
-// Recover ends an [ErrFailed]. It writes again all that was not known to be on
-// disk, cuts off what was never accepted, and syncs. If the operating system
-// has meanwhile dropped some of those bytes, readers report them as damage.
-// Recover does nothing to a log that has not failed.
-func (l *Log) Recover() error {
-	l.appending.Lock()
-	defer l.appending.Unlock()
-	l.takeTurn()
-	defer l.endTurn()
-	return l.recover()
-}
-
-func (l *Log) recover() error {
-	l.mu.Lock()
-	if l.err == nil || l.closedLocked() {
-		defer l.mu.Unlock()
-		return l.err
-	}
-	doubtful := slices.DeleteFunc(slices.Clone(l.segments), func(s *segment) bool { return !s.dirty })
-	l.mu.Unlock()
-	for _, s := range doubtful {
-		if err := l.writeAgain(s); err != nil && !l.checkVanished(s, err) {
-			return l.fail(s, err)
-		}
-	}
-	if err := l.flush(false); err != nil {
-		return err
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.err, l.chores = nil, true
-	return nil
-}
-
-// writeAgain makes the unsynced part of s dirty in the kernel's eyes.
-func (l *Log) writeAgain(s *segment) error {
-	f, err := l.file(s)
-	if err != nil {
-		return err
-	}
-	if err := f.Truncate(s.size); err != nil {
-		return err
-	}
-	return copyRange(f, s.synced, f, s.synced, s.size-s.synced)
 }
 
 // copyRange copies n bytes, or as many as src has.

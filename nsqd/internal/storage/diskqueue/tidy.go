@@ -48,7 +48,7 @@ func (l *Log) Remove(firsts ...uint64) error {
 	l.tidying.Lock()
 	defer l.tidying.Unlock()
 	doomed, err := l.findSealed(firsts...)
-	if err != nil || len(doomed)+len(l.litter) == 0 {
+	if err != nil || len(doomed)+len(l.pendingDeletes) == 0 {
 		return err
 	}
 	return l.remove(doomed...)
@@ -60,7 +60,7 @@ func (l *Log) remove(doomed ...*segment) error {
 	l.mu.Lock()
 	for _, s := range doomed {
 		gone[s] = true
-		l.litter = append(l.litter, l.path(s.first, indexSuffix), l.path(s.first, segmentSuffix))
+		l.pendingDeletes = append(l.pendingDeletes, l.path(s.first, indexSuffix), l.path(s.first, segmentSuffix))
 	}
 	l.segments = slices.DeleteFunc(l.segments, func(s *segment) bool { return gone[s] })
 	l.mu.Unlock()
@@ -73,13 +73,13 @@ func (l *Log) remove(doomed ...*segment) error {
 	// But if the disk is too full for that, freeing space matters more.
 	metaErr := l.saveMeta()
 	var err error
-	l.litter = slices.DeleteFunc(l.litter, func(path string) bool {
+	l.pendingDeletes = slices.DeleteFunc(l.pendingDeletes, func(path string) bool {
 		removeErr := removeFile(l.fs, path)
 		err = cmp.Or(err, removeErr)
 		return removeErr == nil
 	})
-	if len(l.litter) == 0 {
-		l.litter = nil
+	if len(l.pendingDeletes) == 0 {
+		l.pendingDeletes = nil
 	}
 	if metaErr != nil {
 		metaErr = l.saveMeta()
@@ -195,7 +195,7 @@ func (w *rewriter) copy(bounds run, keep func(seq uint64) bool) error {
 	if err := w.flush(); err != nil {
 		return err
 	}
-	w.segment.synced = w.segment.size
+	w.segment.synced, w.segment.syncedEnd = w.segment.size, w.segment.end
 	return w.file.Sync()
 }
 

@@ -42,8 +42,8 @@ func (l *Ledger) Room(n int) error {
 	return nil
 }
 
-// makeRoomForToken returns ErrFull unless one more token fits.
-func (l *Ledger) makeRoomForToken(now int64) error {
+// MakeRoomForToken returns ErrFull unless one more token fits.
+func (l *Ledger) MakeRoomForToken(now int64) error {
 	b := l.cfg.Budget
 	if b.tokens.Load() < b.Max {
 		return nil

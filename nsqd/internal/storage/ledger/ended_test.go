@@ -26,7 +26,7 @@ func (o *owner) commit(token string) {
 func TestEndedStaysEnded(t *testing.T) {
 	for name, end := range map[string]func(*owner){
 		"committed": func(o *owner) { o.append(meta.Meta{Commit: "token"}) },
-		"aborted":   func(o *owner) { o.must(o.Abort("token", o.now)) },
+		"aborted":   func(o *owner) { o.must(o.abort("token", o.now)) },
 		"expired":   func(*owner) {},
 	} {
 		for _, snapshot := range []bool{false, true} {
@@ -51,7 +51,7 @@ func TestEndedStaysEnded(t *testing.T) {
 func TestOldOutcomeDoesNotEndANewPrepare(t *testing.T) {
 	o := newOwner(t)
 	o.commit("committed")
-	o.must(o.Abort("aborted", o.now))
+	o.must(o.abort("aborted", o.now))
 	o.sweep(0)
 	o.SetWindows(Windows{Dedup: dedupWindow, Prepare: time.Second})
 	o.sweep(time.Second)
@@ -89,7 +89,7 @@ func (o *owner) neighbour() *owner {
 }
 
 func (o *owner) tryPrepare(token string) error {
-	return o.Prepare(&meta.Meta{Prepare: token}, diskqueue.Entry{Time: o.now, Count: 1, Body: []byte("body")})
+	return o.prepareEntry(&meta.Meta{Prepare: token}, diskqueue.Entry{Time: o.now, Count: 1, Body: []byte("body")})
 }
 
 func TestFullTableForgetsItsOldestEndedTokens(t *testing.T) {
@@ -161,7 +161,7 @@ func TestLargePublishIsOneMark(t *testing.T) {
 	for _, damageAt := range []int64{0, 1000, 50_000, 102_000} {
 		o := newOwner(t)
 		e.Time, e.Tags = o.now, (&meta.Meta{Dedup: "id"}).Append(nil)
-		o.must(o.Prepare(&meta.Meta{Prepare: "token"}, e))
+		o.must(o.prepareEntry(&meta.Meta{Prepare: "token"}, e))
 		first, err := o.log.Append([]diskqueue.Entry{e})
 		o.must(errors.Join(err, o.log.Sync(), o.Sync()))
 		want := string(e.Bodies[4:])
@@ -197,7 +197,7 @@ func TestPublishesNeverWaitForAFile(t *testing.T) {
 	})
 	o.commit("committed")
 	o.prepare("aborted", "body")
-	o.must(o.Abort("aborted", o.now))
+	o.must(o.abort("aborted", o.now))
 	o.sweep(0)
 	o.must(errors.Join(o.Compact(), o.Recover(), o.Close()))
 	if len(cursors) < 4 {
@@ -210,7 +210,7 @@ func TestSnapshotLeavesOutWhatComesDuringIt(t *testing.T) {
 	early := o.append(meta.Meta{Dedup: "early"})
 	o.fs.SetFault(func(op faultfs.Op) error {
 		if op.Kind == faultfs.Open && o.ids.len() == 1 {
-			o.Note(&meta.Meta{Dedup: "late"}, Stored{99, 1}, o.now)
+			o.Note(meta.Marks{Dedup: "late"}, Stored{99, 1}, o.now)
 		}
 		return nil
 	})

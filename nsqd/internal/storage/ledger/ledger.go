@@ -16,6 +16,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"log/slog"
 	"math"
@@ -57,7 +58,7 @@ type Config struct {
 	FS      vfs.FS
 	Dir     string
 	Log     *diskqueue.Log
-	Store   *diskqueue.Store
+	Cache   *diskqueue.Cache
 	Budget  *Budget
 	Logger  *slog.Logger
 	Windows Windows
@@ -95,7 +96,7 @@ type Ledger struct {
 	unneeded seqset.Set // staged records for the next checkpoint to release, beside those of unsaved
 	round    uint32     // counts checkpoints
 	noted    uint64     // tagged records below it are in the tables
-	expired  int        // staged messages that have expired since the last Sweep
+	expired  int        // staged messages that have expired since the last TakeExpired
 }
 
 // A change is a mark that is not yet in the journal.
@@ -135,7 +136,7 @@ func (l *Ledger) Seen(id string, now int64) (Stored, bool) {
 
 // Note records the marks of a tagged record. The owner calls it for each one
 // that it appends, in the log's order.
-func (l *Ledger) Note(m *meta.Meta, at Stored, now int64) {
+func (l *Ledger) Note(m meta.Marks, at Stored, now int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := entry{first: at.First, count: uint32(at.Count), time: now}
@@ -145,7 +146,7 @@ func (l *Ledger) Note(m *meta.Meta, at Stored, now int64) {
 	if m.Commit != "" {
 		l.recordLocked(mark{commitMark, keyOf(m.Commit), e})
 	}
-	l.noted = e.end()
+	l.noted = max(l.noted, e.end())
 }
 
 func (l *Ledger) recordLocked(m mark) {
@@ -178,50 +179,63 @@ func (l *Ledger) Unsaved() uint64 {
 	return math.MaxUint64
 }
 
-// Sweep forgets what has expired, makes a checkpoint and frees staged
-// messages that nobody needs. It returns how many staged messages expired,
-// and when to call it next, or 0.
-func (l *Ledger) Sweep(now int64) (expired int, next int64, err error) {
-	for _, t := range []*table{&l.ids, &l.staged, &l.ended} {
-		at := now
-		for at == now {
-			at = l.expireSome(t, now)
-		}
-		if at != never && (next == 0 || at < next) {
-			next = at
-		}
-	}
-	l.mu.Lock()
-	expired, l.expired = l.expired, 0
-	l.mu.Unlock()
-	return expired, next, l.sweepStage()
-}
-
-const never = math.MaxInt64
-
-// expireSome removes expired entries from one of the ledger's tables, and
-// returns when there will be more.
-func (l *Ledger) expireSome(t *table, now int64) (next int64) {
+// NextExpiry returns when Expire will have work, or 0 if it never will.
+func (l *Ledger) NextExpiry(now int64) (next int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	window := l.windows.Prepare
-	if t == &l.ids {
-		window = l.windows.Dedup
+	for _, t := range l.tables() {
+		if n, ok := t.oldest(); ok {
+			at := now + min(int64(l.windowLocked(t))-max(now-n.time, 0), int64(24*time.Hour))
+			next = min(cmp.Or(next, at), at)
+		}
 	}
+	return next
+}
+
+// Expire forgets the entries that have outlived their windows.
+func (l *Ledger) Expire(now int64) {
+	for _, t := range l.tables() {
+		for l.expireSome(t, now) {
+		}
+	}
+}
+
+// TakeExpired returns how many staged messages have expired since the last call.
+func (l *Ledger) TakeExpired() (n int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	n, l.expired = l.expired, 0
+	return n
+}
+
+func (l *Ledger) tables() [3]*table { return [...]*table{&l.ids, &l.staged, &l.ended} }
+
+func (l *Ledger) windowLocked(t *table) time.Duration {
+	if t == &l.ids {
+		return l.windows.Dedup
+	}
+	return l.windows.Prepare
+}
+
+// expireSome removes expired entries from one of the ledger's tables, and
+// reports whether there may be more.
+func (l *Ledger) expireSome(t *table, now int64) (more bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for range marksPerTurn {
 		switch n, ok := t.oldest(); {
 		case !ok:
 			t.clear()
-			return never
-		case !n.expired(now, window):
-			return now + min(int64(window)-max(now-n.time, 0), int64(24*time.Hour))
+			return false
+		case !n.expired(now, l.windowLocked(t)):
+			return false
 		case t == &l.staged:
 			l.expired += int(l.unstageLocked(n.key).count)
 		default:
 			t.remove(n.key)
 		}
 	}
-	return now
+	return true
 }
 
 // Recover forgets the marks and staged messages that a failed sync took with

@@ -48,12 +48,12 @@ func (o *owner) must(err error) {
 
 func (o *owner) open(fs *faultfs.FS) {
 	logger := slog.New(slog.DiscardHandler)
-	store := diskqueue.NewStore(diskqueue.StoreOptions{Logger: logger})
-	log, err := store.Open(fs, "topic", diskqueue.Options{})
+	cache := diskqueue.NewCache(diskqueue.CacheOptions{Logger: logger})
+	log, err := cache.Open(fs, "topic", diskqueue.Options{})
 	o.must(err)
 	o.fs, o.log, o.budget = fs, log, &Budget{Max: math.MaxInt32}
 	o.Ledger = New(Config{
-		FS: fs, Dir: "topic", Log: log, Store: store, Budget: o.budget, Logger: logger,
+		FS: fs, Dir: "topic", Log: log, Cache: cache, Budget: o.budget, Logger: logger,
 		Windows: Windows{Dedup: dedupWindow, Prepare: prepareTTL},
 	})
 	names, err := fs.List("topic")
@@ -64,20 +64,35 @@ func (o *owner) open(fs *faultfs.FS) {
 func (o *owner) append(m meta.Meta) Stored {
 	first, err := o.log.Append([]diskqueue.Entry{{Time: o.now, Tags: m.Append(nil), Count: 1, Body: []byte("body")}})
 	o.must(err)
-	o.Note(&m, Stored{first, 1}, o.now)
+	o.Note(meta.Marks{Dedup: m.Dedup, Commit: m.Commit}, Stored{first, 1}, o.now)
 	return Stored{first, 1}
 }
 
+func (o *owner) prepareEntry(m *meta.Meta, e diskqueue.Entry) error {
+	if err := o.MakeRoomForToken(e.Time); err != nil {
+		return err
+	}
+	e.Tags = m.Append(nil)
+	return o.Prepare(m.Prepare, e)
+}
+
+func (o *owner) abort(token string, now int64) error {
+	if needed, err := o.CheckAbort(token, now); err != nil || !needed {
+		return err
+	}
+	return o.Abort(token, now)
+}
+
 func (o *owner) prepare(token, body string) {
-	o.must(o.Prepare(&meta.Meta{Prepare: token, Keys: []string{"key"}}, diskqueue.Entry{Time: o.now, Count: 1, Body: []byte(body)}))
+	o.must(o.prepareEntry(&meta.Meta{Prepare: token, Keys: []string{"key"}}, diskqueue.Entry{Time: o.now, Count: 1, Body: []byte(body)}))
 }
 
 // sweep lets d pass, and returns how many staged messages expire.
 func (o *owner) sweep(d time.Duration) int {
 	o.now += int64(d)
-	expired, _, err := o.Sweep(o.now)
-	o.must(err)
-	return expired
+	o.Expire(o.now)
+	o.must(o.Tidy())
+	return o.TakeExpired()
 }
 
 // free removes all of the topic's log.
@@ -166,7 +181,7 @@ func TestExpiryReturnsTheBudget(t *testing.T) {
 	o.budget.Max = 1
 	at := o.append(meta.Meta{Dedup: "id"})
 	o.prepare("token", "body")
-	if err := o.Abort("other", o.now); !errors.Is(err, ErrFull) {
+	if err := o.abort("other", o.now); !errors.Is(err, ErrFull) {
 		t.Errorf("a second token: %v", err)
 	}
 	o.sweep(dedupWindow - 1)
@@ -181,7 +196,7 @@ func TestExpiryReturnsTheBudget(t *testing.T) {
 	o.prepare("other", "body")
 	o.must(o.Close())
 	o.must(o.Room(1))
-	o.must(o.makeRoomForToken(o.now))
+	o.must(o.MakeRoomForToken(o.now))
 	if _, err := o.Transaction("token", o.now); err == nil || errors.Is(err, ErrNoTransaction) {
 		t.Errorf("a closed ledger says %v", err)
 	}
@@ -193,7 +208,7 @@ func TestOutcomesOutliveBothLogs(t *testing.T) {
 	o.prepare("committed", big)
 	o.prepare("aborted", big)
 	o.append(meta.Meta{Commit: "committed"})
-	o.must(o.Abort("aborted", o.now))
+	o.must(o.abort("aborted", o.now))
 	o.sweep(0)
 	o.free()
 	if messages, bytes := o.Staged(), o.StageBytes(); messages != 0 || bytes != 0 {
@@ -227,7 +242,7 @@ func TestStragglerPinsOnlyItself(t *testing.T) {
 	o.prepare("straggler", "body")
 	for i := range 2 * stageSparse {
 		o.prepare(fmt.Sprint(i), strings.Repeat("x", 1000))
-		o.must(o.Abort(fmt.Sprint(i), o.now))
+		o.must(o.abort(fmt.Sprint(i), o.now))
 	}
 	o.must(o.stage.Load().Roll())
 	o.sweep(0)

@@ -13,7 +13,7 @@ import (
 
 // Load reads what an earlier run left, given the names in the directory. It
 // comes before any other use of the ledger. Tokens that have expired are left
-// for the first Sweep.
+// for the first Expire.
 func (l *Ledger) Load(names []string, now int64) error {
 	if slices.Contains(names, StagedName) {
 		if _, err := l.openStage(); err != nil {
@@ -35,7 +35,7 @@ func (l *Ledger) Load(names []string, now int64) error {
 				m.Commit = ""
 			}
 		}
-		l.Note(m, e.stored(), e.time)
+		l.Note(meta.Marks{Dedup: m.Dedup, Commit: m.Commit}, e.stored(), e.time)
 	})
 }
 

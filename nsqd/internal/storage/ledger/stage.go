@@ -44,7 +44,7 @@ func (l *Ledger) openStage() (*diskqueue.Log, error) {
 	if err := l.cfg.FS.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	stage, err := l.cfg.Store.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes})
+	stage, err := l.cfg.Cache.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes})
 	l.stage.Store(stage)
 	return stage, err
 }
@@ -107,23 +107,19 @@ func (l *Ledger) Known(token string, now int64) bool {
 	return s.staged || s.committed || s.aborted
 }
 
-// Prepare stores e unseen under m.Prepare, which must not be Known.
-func (l *Ledger) Prepare(m *meta.Meta, e diskqueue.Entry) error {
-	if err := l.makeRoomForToken(e.Time); err != nil {
-		return err
-	}
-	return l.appendStage(keyOf(m.Prepare), m, e, l.holdLocked)
+// Prepare stores e unseen under a token, which its tags must name too.
+func (l *Ledger) Prepare(token string, e diskqueue.Entry) error {
+	return l.appendStage(keyOf(token), e, l.holdLocked)
 }
 
 // appendStage writes a record to the staged log, and then calls note with mu held.
-func (l *Ledger) appendStage(k key, m *meta.Meta, e diskqueue.Entry, note func(key, entry)) error {
+func (l *Ledger) appendStage(k key, e diskqueue.Entry, note func(key, entry)) error {
 	l.staging.Lock()
 	defer l.staging.Unlock()
 	stage, err := l.openStage()
 	if err != nil {
 		return err
 	}
-	e.Tags = m.Append(nil)
 	first, err := stage.Append([]diskqueue.Entry{e})
 	if err != nil {
 		return err
@@ -134,22 +130,26 @@ func (l *Ledger) appendStage(k key, m *meta.Meta, e diskqueue.Entry, note func(k
 	return nil
 }
 
-// Abort discards what is staged under token. An unknown token is remembered
-// as aborted too, in case its prepare is still on the way. The owner lets
-// nothing else touch the token meanwhile.
-func (l *Ledger) Abort(token string, now int64) error {
-	k := keyOf(token)
-	switch s, err := l.lookUp(k, now); {
+// CheckAbort reports whether a token is yet to be aborted, or why it can't be.
+// An unknown token is remembered as aborted too, in case its prepare is still
+// on the way.
+func (l *Ledger) CheckAbort(token string, now int64) (needed bool, err error) {
+	switch s, err := l.lookUp(keyOf(token), now); {
 	case err != nil || s.aborted:
-		return err
+		return false, err
 	case s.committed:
-		return fmt.Errorf("%w: it has been committed", ErrNoTransaction)
+		return false, fmt.Errorf("%w: it has been committed", ErrNoTransaction)
 	case !s.staged:
-		if err := l.makeRoomForToken(now); err != nil {
-			return err
-		}
+		return true, l.MakeRoomForToken(now)
 	}
-	return l.appendStage(k, &meta.Meta{Abort: token}, diskqueue.Entry{Time: now, Count: 1, Body: []byte{0}}, l.abortLocked)
+	return true, nil
+}
+
+// Abort discards what is staged under a token, and ends the token.
+func (l *Ledger) Abort(token string, now int64) error {
+	tags := meta.Meta{Abort: token}
+	e := diskqueue.Entry{Time: now, Tags: tags.Append(nil), Count: 1, Body: []byte{0}}
+	return l.appendStage(keyOf(token), e, l.abortLocked)
 }
 
 // Transaction looks a token up for a commit. The owner lets nothing else
@@ -238,7 +238,8 @@ func (l *Ledger) Compact() error {
 	return l.freeStage(stage, func(needed, count int) bool { return needed < count })
 }
 
-func (l *Ledger) sweepStage() error {
+// Tidy makes a checkpoint, and frees the staged messages that nobody needs.
+func (l *Ledger) Tidy() error {
 	stage := l.stage.Load()
 	if stage == nil {
 		return l.Checkpoint()

@@ -122,6 +122,24 @@ func Timestamp(tags []byte, recordTime int64) int64 {
 	return recordTime
 }
 
+// Marks are the fields of a record that a ledger remembers.
+type Marks struct{ Dedup, Commit string }
+
+// MarksOf returns the marks among well-formed tags, without decoding the rest.
+func MarksOf(tags []byte) (m Marks) {
+	for len(tags) > 0 {
+		tag, n := binary.Uvarint(tags)
+		var value []byte
+		switch value, tags, _ = cut(tags[max(n, 1):]); tag {
+		case tagDedup:
+			m.Dedup = string(value)
+		case tagCommit:
+			m.Commit = string(value)
+		}
+	}
+	return m
+}
+
 // Decode parses tags. The result shares no memory with them.
 func Decode(tags []byte) (Meta, error) {
 	var m Meta

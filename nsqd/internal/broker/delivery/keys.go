@@ -1,0 +1,89 @@
+package delivery
+
+import (
+	"hash/maphash"
+	"sync"
+
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
+)
+
+var keySeed = maphash.MakeSeed()
+
+// keyOf returns the first of a message's keys. Its tags may be nil.
+func keyOf(m *meta.Meta) queue.Key {
+	if m == nil || len(m.Keys) == 0 {
+		return queue.Key{}
+	}
+	return queue.Key{Hash: maphash.String(keySeed, m.Keys[0]), Keyed: true}
+}
+
+// A keyReader gets a channel that is ordered by key the keys of its backlog.
+// Those of messages that it keeps up with come in with them.
+type keyReader struct {
+	channel *Channel
+	job     job.Job
+	turn    sync.Mutex
+	reading bool // guarded by the channel's mu
+}
+
+func (r *keyReader) init(c *Channel) {
+	r.channel = c
+	r.job.Init(c.source.Jobs, func() error {
+		r.readSome()
+		return nil
+	})
+}
+
+// neededLocked reports whether a consumer is waiting for want of keys.
+func (r *keyReader) neededLocked(now int64) bool {
+	c := r.channel
+	return c.queue.WantsKeys() && c.consumers.anyWaiting() && now >= c.stalled && !c.closed
+}
+
+// readSome reads one batch of keys, with the channel unlocked.
+func (r *keyReader) readSome() {
+	r.turn.Lock()
+	defer r.turn.Unlock()
+	c := r.channel
+	c.mu.Lock()
+	wanted := c.queue.WantedKeys()
+	r.reading = true
+	c.mu.Unlock()
+
+	spans, err := r.read(wanted)
+	if err != nil {
+		c.stall(err)
+	}
+	_ = c.update(func(int64) { // a closed channel needs no keys
+		r.reading = false
+		for _, s := range spans {
+			c.queue.SetKey(s.first, s.end, s.key)
+		}
+	})
+}
+
+type keySpan struct {
+	first, end uint64
+	key        queue.Key
+}
+
+// read takes a message that the log lacks to have no key. Its delivery finds it missing.
+func (r *keyReader) read(wanted []queue.Run) (spans []keySpan, err error) {
+	for _, run := range wanted {
+		next, end := run.First, run.First+uint64(run.Count)
+		if err := r.channel.source.Log.Walk(next, end, func(first, end uint64, m *meta.Meta) {
+			if next < first {
+				spans = append(spans, keySpan{first: next, end: first})
+			}
+			spans, next = append(spans, keySpan{first, end, keyOf(m)}), end
+		}); err != nil {
+			return spans, err
+		}
+		if next < end {
+			spans = append(spans, keySpan{first: next, end: end})
+		}
+	}
+	return spans, nil
+}

@@ -1,0 +1,121 @@
+package delivery
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/nsqd/internal/broker/read"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+)
+
+// Stats describes the channel, given its topic's segments.
+func (c *Channel) Stats(segments []diskqueue.Segment, withClients bool) broker.ChannelStats {
+	s, cursor, clients := c.countAll(segments, withClients)
+	// Any that it has yet to take in may be its own, so it must not look empty.
+	s.Depth += int64(c.source.Log.Count(cursor, c.source.Lane.Topic().Mark()))
+	slices.SortFunc(clients, func(x, y *Consumer) int { return cmp.Compare(x.holder.ID, y.holder.ID) })
+	for _, k := range clients {
+		s.Clients = append(s.Clients, broker.ClientStats{ClientInfo: k.peer.Info(), ConsumerCounts: k.Counts()})
+	}
+	if s.Cursor < cursor {
+		s.OldestAge = c.age(s.Cursor)
+	}
+	if c.latency != nil {
+		s.Latency = c.latency.Histogram(c.now())
+	}
+	return s
+}
+
+func (c *Channel) countAll(segments []diskqueue.Segment, withClients bool) (s broker.ChannelStats, cursor uint64, clients []*Consumer) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now, ever := c.queue.Counts(), &c.counts
+	s = broker.ChannelStats{
+		Name: c.name, Paused: c.pausedLocked(), Cursor: c.queue.Floor(), ClientCount: c.consumers.present[connection],
+		Depth: int64(now.Ready + now.Dying), InFlight: int64(now.InFlight), Deferred: int64(now.Deferred),
+		Messages: ever.messages, Requeued: ever.requeued, TimedOut: ever.timedOut,
+		Dead: ever.dead, Dropped: ever.dropped, Damaged: ever.damaged,
+		ZoneLocal:   c.deliveries[broker.SameZone].Load(),
+		RegionLocal: c.deliveries[broker.SameRegion].Load(),
+		Global:      c.deliveries[broker.Global].Load(),
+	}
+	if c.policy.MaxAttempts > 0 || c.policy.ForwardTo != "" {
+		s.DeadTopic = c.policy.DeadTopic
+	}
+	for _, segment := range segments {
+		for range c.queue.Unfinished(segment.First, segment.End) {
+			s.PinnedBytes += segment.Bytes
+			break
+		}
+	}
+	for _, k := range c.consumers.byID {
+		if withClients && k.kind == connection && !k.left {
+			clients = append(clients, k)
+		}
+	}
+	return s, c.queue.Cursor(), clients
+}
+
+// age returns how long a message has been in the log, or zero if it can't be read.
+func (c *Channel) age(seq uint64) time.Duration {
+	c.mu.Lock()
+	known, stored := c.counts.oldestSeq == seq, c.counts.oldestTime
+	c.mu.Unlock()
+	if !known {
+		var err error
+		if _, stored, err = c.source.Log.Meta(seq); err != nil {
+			return 0
+		}
+		c.mu.Lock()
+		c.counts.oldestSeq, c.counts.oldestTime = seq, stored
+		c.mu.Unlock()
+	}
+	return time.Duration(max(c.source.Jobs.Wall()-stored, 0))
+}
+
+// Headroom returns how many more messages the channel takes before its
+// max_depth drops any, and that limit. Without one, limit is 0.
+func (c *Channel) Headroom() (room, limit int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.policy.MaxDepth - int64(c.queue.Counts().Ready), c.policy.MaxDepth
+}
+
+// Peek returns up to limit messages in a state, and changes nothing.
+func (c *Channel) Peek(state broker.State, limit int, fits broker.Fits) (peeked []broker.Peeked, err error) {
+	items, holders := c.list(state, limit)
+	f := c.source.Log.NewFetcher(fits)
+	defer f.Close()
+	for i, item := range items {
+		switch m, err := f.Fetch(item.Seq, item.Attempts); {
+		case err == nil:
+			peeked = append(peeked, broker.Peeked{Message: m, Holder: holders[i], Until: c.source.Jobs.ToWall(item.Until)})
+		case errors.Is(err, read.ErrFull):
+			return peeked, nil
+		case !errors.Is(err, diskqueue.ErrMissing):
+			return nil, err
+		}
+	}
+	return peeked, nil
+}
+
+// list returns up to limit messages in a state, and the addresses of their holders.
+func (c *Channel) list(state broker.State, limit int) (items []queue.Item, holders []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for item := range c.queue.Items(state) {
+		if len(items) >= limit {
+			break
+		}
+		address := ""
+		if item.Holder != nil && c.consumers.byID[item.Holder.ID] != nil {
+			address = c.consumers.byID[item.Holder.ID].address
+		}
+		items, holders = append(items, item), append(holders, address)
+	}
+	return items, holders
+}

@@ -1,0 +1,149 @@
+package move
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+)
+
+// The headers that say where a dead letter came from, and why.
+const (
+	headerOriginTopic   = "millrace-origin-topic"
+	headerOriginChannel = "millrace-origin-channel"
+	headerOriginID      = "millrace-origin-id"
+	headerAttempts      = "millrace-attempts"
+	headerCause         = "millrace-cause"
+	headerDeadAt        = "millrace-dead-at"
+)
+
+var deadHeaders = []string{
+	headerOriginTopic, headerOriginChannel, headerOriginID, headerAttempts, headerCause, headerDeadAt,
+}
+
+var causes = map[queue.Cause]string{
+	queue.Requeued:     "requeued",
+	queue.TimedOut:     "timed_out",
+	queue.Disconnected: "disconnected",
+}
+
+// The causes of messages that could not be forwarded.
+const (
+	causeHops     = "too_many_hops"
+	causeTooLarge = "too_large"
+)
+
+// moveDying moves one batch of the messages that have no attempt left to the
+// dead topic. Finishing them asks for the next run, if more are left.
+func (m *Mover) moveDying() error {
+	m.mu.Lock()
+	held := m.held
+	m.mu.Unlock()
+	if held {
+		return nil
+	}
+	loan, err := m.channel.Lender().Dying()
+	if len(loan.Messages) == 0 {
+		return err
+	}
+	batch := make([]broker.Publish, len(loan.Messages))
+	for i, lent := range loan.Messages {
+		batch[i] = m.deadLetter(&lent.Message, causes[lent.Item.Cause])
+	}
+	n, err := m.storeDead(batch)
+	return errors.Join(err, loan.End(loan.Messages[:n]))
+}
+
+// deadLetter returns the dead topic's copy of a message. It shares the body.
+func (m *Mover) deadLetter(message *broker.Message, cause string) broker.Publish {
+	tags := carried(message)
+	tags.Headers = broker.WithHeader(tags.Headers, headerOriginTopic, m.source.Topic)
+	tags.Headers[headerOriginChannel] = []string{m.channel.Name()}
+	tags.Headers[headerOriginID] = []string{message.ID.String()}
+	tags.Headers[headerAttempts] = []string{strconv.Itoa(int(message.Attempts))}
+	tags.Headers[headerCause] = []string{cause}
+	tags.Headers[headerDeadAt] = []string{time.Unix(0, m.source.Jobs.Wall()).UTC().Format(time.RFC3339)}
+	return broker.Publish{Count: 1, Body: message.Body, Moved: tags}
+}
+
+func (m *Mover) currentDeadTopic() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.deadTopic
+}
+
+// storeDead is storeSome for dead letters, and counts them.
+func (m *Mover) storeDead(batch []broker.Publish) (stored int, err error) {
+	c, deadTopic := m.channel, m.currentDeadTopic()
+	stored, err = m.storeSome(Target{Topic: deadTopic, Channel: broker.HeldChannel, Dead: true}, batch)
+	if c.Closed() {
+		m.source.Topics.ChannelGone(m.source.Topic, c.Name())
+	}
+	if err != nil {
+		return 0, fmt.Errorf("dead-letter from channel %s of topic %s to %s: %w", c.Name(), m.source.Topic, deadTopic, err)
+	}
+	m.source.Logger.Warn("messages were dead-lettered", "channel", c.Name(), "count", stored, "dead_topic", deadTopic)
+	c.Lender().CountDead(stored)
+	return stored, nil
+}
+
+// Redrive gives the channel's dead letters back to it alone, and returns how
+// many there were. Those that a consumer of the dead topic holds stay there.
+// So do those that the topic has no room for, and then the error is ErrTopicFull.
+func (m *Mover) Redrive(o broker.RedriveOptions) (int, error) {
+	deadTopic := m.currentDeadTopic()
+	held, err := m.source.Topics.Mover(deadTopic, broker.HeldChannel)
+	if errors.Is(err, broker.ErrTopicNotFound) || errors.Is(err, broker.ErrChannelNotFound) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+
+	named := make(map[string]bool, len(o.IDs))
+	for _, id := range o.IDs {
+		named[id.String()] = true
+	}
+	chosen := 0
+	p := pass{done: func() bool { return o.Limit > 0 && chosen >= o.Limit }, store: m.takeBack}
+	p.choose = func(letter *broker.Message) bool {
+		headers := letter.Meta().Headers
+		ok := broker.Header(headers, headerOriginTopic) == m.source.Topic &&
+			broker.Header(headers, headerOriginChannel) == m.channel.Name() &&
+			(len(named) == 0 || named[letter.ID.String()] || named[broker.Header(headers, headerOriginID)]) && !p.done()
+		if ok {
+			chosen++
+		}
+		return ok
+	}
+	if o.Discard {
+		p.store = func(letters []delivery.Lent) (int, error) { return len(letters), nil }
+	}
+	n, err := held.moveOut(p)
+	if errors.Is(err, broker.ErrTopicFull) {
+		err = fmt.Errorf("%d redriven, and the rest stay in %s: %w", n, deadTopic, err)
+	}
+	return n, err
+}
+
+// takeBack stores as many dead letters as the topic's cap lets in.
+func (m *Mover) takeBack(letters []delivery.Lent) (stored int, err error) {
+	batch := make([]broker.Publish, len(letters))
+	for i, letter := range letters {
+		tags := carried(&letter.Message)
+		maps.DeleteFunc(tags.Headers, func(name string, _ []string) bool { return slices.Contains(deadHeaders, name) })
+		tags.To = []string{m.channel.Name()}
+		batch[i] = broker.Publish{Count: 1, Body: letter.Body, Moved: tags}
+	}
+	for stored < len(batch) && err == nil {
+		var n int
+		n, err = m.storeSome(Target{Topic: m.source.Topic, Channel: m.channel.Name()}, batch[stored:])
+		stored += n
+	}
+	return stored, err
+}

@@ -1,0 +1,52 @@
+package move
+
+import (
+	"context"
+	"math"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
+	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+)
+
+func (m *Mover) transfers(messages []delivery.Lent) []broker.Transfer {
+	all := make([]broker.Transfer, len(messages))
+	for i, lent := range messages {
+		tags := lent.Meta()
+		all[i] = broker.Transfer{Body: lent.Body, Timestamp: lent.Timestamp, Attempts: lent.Attempts, Keys: tags.Keys, Headers: tags.Headers}
+		if lent.Item.State == queue.Deferred {
+			all[i].Due = m.source.Jobs.ToWall(lent.Item.Until)
+		}
+	}
+	return all
+}
+
+// Export shows visit every unfinished message of the channel, a batch at a time.
+func (m *Mover) Export(visit func([]broker.Transfer) error) error {
+	for from := uint64(0); from < math.MaxUint64; {
+		loan, err := m.channel.Lender().Unfinished(from, math.MaxUint64)
+		if len(loan.Messages) > 0 {
+			err = visit(m.transfers(loan.Messages))
+		}
+		if err != nil {
+			return err
+		}
+		from = loan.Next
+	}
+	return nil
+}
+
+// Handover makes one pass over the messages that wait in the channel, and
+// finishes each batch for which send succeeds. It returns how many that was.
+func (m *Mover) Handover(ctx context.Context, send func([]broker.Transfer) error) (int, error) {
+	return m.moveOut(pass{
+		choose: func(*broker.Message) bool { return true },
+		done:   func() bool { return ctx.Err() != nil },
+		store: func(messages []delivery.Lent) (int, error) {
+			if err := send(m.transfers(messages)); err != nil {
+				return 0, err
+			}
+			return len(messages), nil
+		},
+	})
+}

@@ -1,0 +1,117 @@
+package topic
+
+import (
+	"errors"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
+	"github.com/millrace/millrace/nsqd/internal/broker/move"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+// A Channel is a delivery channel as a member of its topic. Its own methods are
+// those that change what the topic may free, and so take the topic's admin.
+type Channel struct {
+	*delivery.Channel
+	Mover move.Mover
+
+	topic   *Topic
+	place   int    // in the topic's list
+	ignored string // the fields of its policy that were last logged as ignored
+	// abandonJob deletes an ephemeral channel whose pulls have ceased. Others have none.
+	abandonJob *job.Job
+}
+
+func newChannel(t *Topic, d *delivery.Channel) *Channel {
+	c := &Channel{Channel: d, topic: t}
+	c.Mover.Init(&t.channels.moveSource, d)
+	if d.Ephemeral() {
+		c.abandonJob = new(job.Job)
+		c.abandonJob.Init(t.jobs, c.DeleteIfAbandoned)
+	}
+	return c
+}
+
+// Topic returns the channel's topic.
+func (c *Channel) Topic() *Topic { return c.topic }
+
+// shut ends deliveries, moves and timers.
+func (c *Channel) shut() {
+	c.Close()
+	c.Mover.Close()
+	if c.abandonJob != nil {
+		c.abandonJob.End()
+	}
+	c.topic.set.ChannelGone(c.topic.name, c.Name())
+}
+
+// DeleteIfAbandoned deletes an ephemeral channel that nobody is consuming.
+func (c *Channel) DeleteIfAbandoned() error {
+	if !c.Ephemeral() || c.Closed() {
+		return nil
+	}
+	err := c.topic.channels.deleteIf(c.Name(), func(found *Channel) bool {
+		if found != c {
+			return false
+		}
+		abandoned, again := c.CloseIfAbandoned()
+		if again != 0 {
+			c.abandonJob.By(again)
+		}
+		return abandoned
+	})
+	if errors.Is(err, broker.ErrChannelNotFound) || errors.Is(err, broker.ErrClosed) {
+		return nil
+	}
+	return err
+}
+
+// administer runs f under the topic's admin, and makes the result durable.
+func (c *Channel) administer(f func() error) error {
+	return c.topic.administer(func() error {
+		if err := f(); err != nil {
+			return err
+		}
+		return c.topic.withRoom(c.Journal.Sync)
+	})
+}
+
+// SetPaused stops or resumes deliveries.
+func (c *Channel) SetPaused(paused bool) error {
+	return c.administer(func() error { return c.Channel.SetPaused(paused) })
+}
+
+// Empty drops every unfinished message, those in flight and deferred too.
+func (c *Channel) Empty() error { return c.administer(c.Channel.Empty) }
+
+// Seek makes the channel go on from a position, as if it had finished all
+// before that and nothing after. It returns the oldest unfinished sequence as
+// it was, and the one that it goes on from, which is past any that have expired.
+func (c *Channel) Seek(to policy.Position) (previous, now uint64, err error) {
+	t := c.topic
+	err = c.administer(func() (err error) {
+		if now, err = t.log.LocateWithin(to, t.log.First()); err != nil {
+			return err
+		}
+		if now, err = t.sweeper.firstUnexpired(now); err != nil {
+			return err
+		}
+		now = min(now, t.store.Mark())
+		previous, err = c.Intake.Seek(now)
+		return err
+	})
+	return previous, now, err
+}
+
+// Finish finishes messages, and returns how many were not finished before. It
+// returns once that is as durable as the topic's publishes.
+func (c *Channel) Finish(o broker.FinishOptions) (finished int, err error) {
+	if finished, err = c.Receipts().Finish(o); err != nil {
+		return 0, err
+	}
+	if c.topic.policies.current().durable {
+		return finished, c.Journal.Sync()
+	}
+	return finished, c.Journal.Save()
+}

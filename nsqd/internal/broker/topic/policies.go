@@ -1,0 +1,195 @@
+package topic
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/op"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/pkg/policy"
+)
+
+// A node is waiting while its policies may be out of date, or lost. It then puts
+// off each step that a policy decides and that could not be undone. This file
+// says which those are.
+
+const (
+	// forever is longer than any data is old, and can be added to a time.
+	forever = time.Duration(math.MaxInt64 / 2)
+	// ephemeralMaxBytes caps the memory of an ephemeral topic.
+	ephemeralMaxBytes = 256 << 20
+)
+
+// settings is what holds for a topic. It is replaced, never changed.
+type settings struct {
+	// Topic is the policy, less whatever must wait.
+	policy.Topic
+	waiting bool
+	// statedMaxAge is max_age even while waiting. What is older then stays, but
+	// is not delivered.
+	statedMaxAge time.Duration
+	// durable answers publishes and confirmed finishes only after their fsync.
+	durable bool
+}
+
+// policies puts the node's policies in force on one topic. But for current, its
+// methods run under the topic's admin.
+type policies struct {
+	topic    *Topic
+	settings atomic.Pointer[settings]
+	// applied is the set that is wholly in force, if inForce.
+	applied *policy.Set
+	inForce bool
+}
+
+func (ps *policies) init(t *Topic) {
+	ps.topic = t
+	ps.choose(t.set.cfg.Policies())
+}
+
+func (ps *policies) current() *settings { return ps.settings.Load() }
+
+// choose sets the topic's own settings.
+func (ps *policies) choose(set *policy.Set, waiting bool) {
+	t := ps.topic
+	s := &settings{Topic: set.Topic(t.name, t.flags().Dead), waiting: waiting}
+	s.statedMaxAge = s.MaxAge
+	s.durable = s.Sync == policy.SyncFsync || s.Sync == policy.SyncDefault && !t.set.cfg.Relaxed
+	if waiting {
+		// DedupWindow stays, as a longer one would discard publishes. No id is
+		// forgotten, because the ledger is not swept.
+		s.Retention, s.PrepareTTL, s.MaxAge = forever, forever, 0
+		if s.OnFull == policy.DropOldest {
+			s.MaxBytes, s.OnFull = 0, policy.Reject
+		}
+	} else {
+		t.sweeper.uncounted.Store(0)
+	}
+	if t.Ephemeral() {
+		s.Retention, s.durable = 0, false
+		if s.MaxBytes == 0 || s.MaxBytes > ephemeralMaxBytes {
+			s.MaxBytes = ephemeralMaxBytes
+		}
+	}
+	ps.settings.Store(s)
+	t.store.Ledger().SetWindows(ledger.Windows{Dedup: s.DedupWindow, Prepare: s.PrepareTTL})
+}
+
+// apply puts the node's policies in force, unless they are already.
+func (ps *policies) apply() error {
+	t, old := ps.topic, ps.current()
+	set, waiting := t.set.cfg.Policies()
+	if ps.inForce && ps.applied == set && old.waiting == waiting {
+		return nil
+	}
+	ps.choose(set, waiting)
+	var errs []error
+	if ps.current().Paused && !old.Paused {
+		t.publisher.setFlowing(false)
+		errs = append(errs, t.changeFlags(func(*op.Flags) {})) // to save the mark
+	}
+	changed := *ps.current() != *old
+	if changed || !ps.inForce {
+		errs = append(errs, t.sweeper.expireMessages()) // before a channel can deliver what has expired
+	}
+	errs = append(errs, ps.applyToChannels(), t.channels.add(set.Channels(t.name), false))
+	if changed {
+		t.sweeper.job.Within(0)
+	}
+	err := errors.Join(errs...)
+	ps.applied, ps.inForce = set, err == nil
+	return err
+}
+
+func (ps *policies) applyToChannels() (err error) {
+	for _, c := range ps.topic.channels.all() {
+		err = errors.Join(err, ps.applyTo(c))
+	}
+	return err
+}
+
+// channel returns what the policies say of a channel.
+func (ps *policies) channel(name string) policy.Channel {
+	t := ps.topic
+	set, _ := t.set.cfg.Policies()
+	dead := t.flags().Dead
+	p := set.Channel(t.name, name, dead)
+	if dead && name == broker.HeldChannel {
+		p.Bind = nil // it must take every dead letter, whatever its keys
+	}
+	return p
+}
+
+// filter returns the filter that follows old under p. While waiting, a channel
+// that has or had a bind takes nothing in: a wrong bind would skip messages for
+// good, and a lost one would deliver too many.
+func (ps *policies) filter(p policy.Channel, old delivery.Filter) delivery.Filter {
+	bound := old.Held || len(old.Bind) > 0 || len(p.Bind) > 0
+	return delivery.Filter{Bind: p.Bind, Held: bound && ps.current().waiting}
+}
+
+// applyTo puts a channel's policy in force, as far as it can be trusted.
+func (ps *policies) applyTo(c *Channel) (err error) {
+	t, p := ps.topic, ps.channel(c.Name())
+	if p.Ignored != "" && p.Ignored != c.ignored {
+		t.logger.Warn("a policy names an ephemeral topic, which would lose this channel's messages: the field is ignored",
+			"channel", c.Name(), "field", p.Ignored)
+	}
+	c.ignored = p.Ignored
+	old := c.Intake.Filter()
+	if filter := ps.filter(p, old); !filter.Equal(old) {
+		err = t.publisher.whileRerouting(func() error { return c.Intake.SetFilter(filter) })
+	}
+	waiting, held := ps.current().waiting, false
+	if waiting {
+		// MaxAttempts stays, so that a message which has none left is not delivered.
+		p.MaxDepth, p.ForwardTo = 0, ""
+		floor, _ := c.Span()
+		held = p.Delivery == policy.AtMostOnce || t.log.Count(floor, t.sweeper.overdueBelow) > 0
+	}
+	return errors.Join(err, c.SetPolicy(p, held), c.Mover.SetPolicy(p, waiting))
+}
+
+// adoptClusterChannels ends a provisional topic's wait: the channels that the
+// cluster has for it start at its beginning.
+func (ps *policies) adoptClusterChannels() error {
+	t := ps.topic
+	until := t.flags().ProvisionalUntil
+	if _, waiting := t.set.cfg.Policies(); until == 0 || waiting {
+		return nil
+	}
+	names, settled := t.set.cfg.Directory.Channels(t.name)
+	if wait := until - t.jobs.Wall(); !settled && wait > 0 {
+		t.sweeper.job.Within(time.Duration(wait))
+		return nil
+	}
+	if err := t.channels.add(names, true); err != nil {
+		return err
+	}
+	t.sweeper.job.Within(sweepDelay)
+	return t.changeFlags(func(f *op.Flags) { f.ProvisionalUntil = 0 })
+}
+
+// update brings the topic up to date with the policies and the cluster.
+func (ps *policies) update() error {
+	var err error
+	if len(ps.topic.flags().Expected) > 0 {
+		err = ps.topic.addExpected()
+	}
+	return errors.Join(err, ps.adoptClusterChannels(), ps.apply())
+}
+
+// refresh is update for a caller that does not hold admin.
+func (t *Topic) refresh() error {
+	if err := t.exclusively(t.policies.update); err != nil && !errors.Is(err, broker.ErrClosed) {
+		t.sweeper.job.Within(job.RetryDelay)
+		return fmt.Errorf("topic %s: %w", t.name, err)
+	}
+	return nil
+}

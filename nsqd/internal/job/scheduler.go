@@ -1,0 +1,84 @@
+// Package job runs a node's background work. Nothing ticks: each piece of work
+// is a [Job] with one timer, which is set only while there is something to do.
+//
+// Invariant: at most [MaxDiskJobs] goroutines do background I/O at a time.
+package job
+
+import (
+	"errors"
+	"sync"
+)
+
+// MaxDiskJobs is the one limit on background I/O.
+const MaxDiskJobs = 12
+
+// A Scheduler owns jobs. It runs none before Start or after Stop.
+type Scheduler struct {
+	*Clock
+	report func(error)
+	slots  chan struct{} // holds a token for each goroutine that does I/O
+
+	started chan struct{}
+	start   func()
+	running sync.RWMutex // read-locked by each job while it runs
+	stopped bool
+}
+
+// NewScheduler returns a Scheduler that gives its jobs' errors to report.
+func NewScheduler(clock *Clock, report func(error)) *Scheduler {
+	s := &Scheduler{Clock: clock, report: report, slots: make(chan struct{}, MaxDiskJobs), started: make(chan struct{})}
+	s.start = sync.OnceFunc(func() { close(s.started) })
+	return s
+}
+
+// Start lets jobs run, those that are already due included.
+func (s *Scheduler) Start() { s.start() }
+
+// Stop waits for the running jobs. None runs once it has returned.
+func (s *Scheduler) Stop() {
+	s.running.Lock()
+	s.stopped = true
+	s.running.Unlock()
+	s.start()
+}
+
+// Report takes an error that no caller is waiting for.
+func (s *Scheduler) Report(err error) {
+	if err != nil {
+		s.report(err)
+	}
+}
+
+// Each calls f for all items, and returns their errors. It uses as many
+// goroutines as the limit on I/O has room for, and the caller's for the rest,
+// so it never waits for other work and may be called from a job.
+func Each[T any](s *Scheduler, items []T, f func(T) error) error {
+	var (
+		helpers sync.WaitGroup
+		errs    = make([]error, len(items))
+	)
+	for i, item := range items {
+		if i == len(items)-1 || !s.tryTakeSlot() {
+			errs[i] = f(item)
+			continue
+		}
+		helpers.Go(func() {
+			defer s.freeSlot()
+			errs[i] = f(item)
+		})
+	}
+	helpers.Wait()
+	return errors.Join(errs...)
+}
+
+func (s *Scheduler) takeSlot() { s.slots <- struct{}{} }
+func (s *Scheduler) freeSlot() { <-s.slots }
+
+func (s *Scheduler) tryTakeSlot() bool {
+	select {
+	case s.slots <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,177 @@
+// Package node is all that the edges call: one nsqd's topics by name, its
+// publishes, subscriptions and requests, its policies, figures and health. It
+// puts the layers below it together, and knows no protocol.
+package node
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/topic"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/storage/disk"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/nsqd/internal/volume"
+)
+
+// TopicsDir is the folder, in the data directory, of the node's own volume.
+const TopicsDir = "topics"
+
+const (
+	// Logs and journals hold at most one in descriptorShare of the process's
+	// descriptors, and at most maxOpenFiles.
+	descriptorShare = 4
+	maxOpenFiles    = 8192
+	// maxSyncs caps the fsyncs under way. Background work leaves some to publishes.
+	maxSyncs = job.MaxDiskJobs + 4
+	// cacheBytes caps the memory that all logs together use for reading.
+	cacheBytes = 8 << 20
+)
+
+// A Node is safe for concurrent use.
+type Node struct {
+	opts     Options
+	jobs     *job.Scheduler
+	budget   ledger.Budget
+	volume   *volume.Volume
+	topics   *topic.Set
+	health   health
+	policies policies
+	inbox    inbox
+
+	draining, stopping, closed atomic.Bool
+}
+
+// Open recovers the topics in o.Dir, which must exist.
+func Open(o Options) (*Node, error) {
+	standalone := o.Directory == nil
+	if standalone {
+		o.Directory = alone{}
+	}
+	n := &Node{opts: o}
+	n.budget.Max = int64(o.MaxLedgerEntries)
+	fsys := vfs.LimitSyncs(vfs.Limit(o.FS, min(vfs.DescriptorLimit()/descriptorShare, maxOpenFiles)), maxSyncs)
+	clock := job.NewClock(o.Now)
+	n.jobs = job.NewScheduler(clock, n.health.report)
+	d := disk.New(disk.Config{FS: fsys, Dir: o.Dir, MinFreeBytes: o.MinFreeBytes, Clock: clock, Logger: o.Logger})
+	reclaimer := topic.NewReclaimer(d, n.jobs, func() []*topic.Topic { return n.topics.All() })
+	n.health.init(d, reclaimer, clock, o.Logger)
+	n.policies.init(n, standalone)
+
+	relaxed, syncEvery := o.SyncEvery != 1, o.SyncEvery
+	if !relaxed {
+		syncEvery = relaxedSyncEvery
+	}
+	var err error
+	n.volume, err = volume.Open(volume.Config{
+		Config: store.Config{
+			FS: fsys, Dir: filepath.Join(o.Dir, TopicsDir), SegmentBytes: o.SegmentBytes, Logger: o.Logger, Jobs: n.jobs,
+			Cache: diskqueue.NewCache(diskqueue.CacheOptions{Bytes: cacheBytes, Logger: o.Logger}), Budget: &n.budget,
+		},
+		Disk: d, SyncEvery: syncEvery, SyncTimeout: o.SyncTimeout, OnSync: o.OnSync,
+	})
+	if err == nil {
+		if n.topics, err = topic.Open(topic.Config{
+			Volume: n.volume, Disk: d, Reclaimer: reclaimer, Jobs: n.jobs, Logger: o.Logger,
+			Limits: &n.opts.Limits, Directory: o.Directory, Policies: n.policies.current, Relaxed: relaxed,
+		}); err != nil {
+			n.volume.Discard()
+		}
+	}
+	if err != nil || o.Offline {
+		n.jobs.Stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	n.jobs.Start()
+	return n, nil
+}
+
+// Close evicts the consumers and makes everything durable, so that the next
+// start repeats nothing that was finished.
+func (n *Node) Close() error {
+	if n.closed.Swap(true) {
+		return nil
+	}
+	n.policies.logJob.End()
+	n.jobs.Stop()
+	return errors.Join(n.topics.Close(), n.volume.Close())
+}
+
+// SetDraining says whether to refuse new messages. Commits, aborts and replies
+// still go through, as they end work that is already here.
+func (n *Node) SetDraining(on bool) { n.draining.Store(on) }
+
+// Stopping says that the node is about to close its connections, which is no
+// failure of the messages that they hold.
+func (n *Node) Stopping() { n.stopping.Store(true) }
+
+// MissingFiles returns the files that Open should have found, and did not.
+func (n *Node) MissingFiles() []store.MissingFile { return n.volume.MissingFiles() }
+
+// Stats describes the topics and their channels, sorted by name.
+func (n *Node) Stats(filter broker.StatsFilter) []broker.TopicStats {
+	var topics []*topic.Topic
+	if filter.Topic == "" {
+		topics = n.topics.All()
+	} else if t, err := n.topics.Topic(filter.Topic); err == nil {
+		topics = []*topic.Topic{t}
+	}
+	stats := make([]broker.TopicStats, 0, len(topics))
+	for _, t := range topics {
+		if s := t.Stats(filter); filter.Channel == "" || len(s.Channels) > 0 {
+			stats = append(stats, s)
+		}
+	}
+	return stats
+}
+
+// Accept stores all of a shipment or none, and returns once it is durable.
+// Topic and channel are made if need be.
+func (n *Node) Accept(s broker.Shipment) error {
+	if n.draining.Load() {
+		return broker.ErrDraining
+	}
+	return n.topics.Accept(s)
+}
+
+// Export shows visit every unfinished message that is not ephemeral: for each
+// topic, its channels' and then its own.
+func (n *Node) Export(visit func(broker.Shipment) error) error {
+	for _, t := range n.topics.All() {
+		if t.Ephemeral() {
+			continue
+		}
+		if err := t.Export(visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Handover makes one pass over all that waits on the node and is not
+// ephemeral, and lets go of each shipment for which send succeeds. It returns
+// how many messages that was. A failure ends the pass of one topic's backlog
+// or one channel, and the first is returned.
+func (n *Node) Handover(ctx context.Context, send func(broker.Shipment) error) (moved int, err error) {
+	for _, t := range n.topics.All() {
+		if t.Ephemeral() {
+			continue
+		}
+		count, failure := t.Handover(ctx, send)
+		if moved += count; err == nil {
+			err = failure
+		}
+	}
+	if err == nil {
+		err = ctx.Err()
+	}
+	return moved, err
+}

@@ -1,0 +1,144 @@
+package volume
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/op"
+	"github.com/millrace/millrace/nsqd/internal/storage/disk"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
+)
+
+// A Lane is the way by which one topic's ops reach the store. Publishes are
+// proposed, and go in that order. Other ops commute with them, and are applied
+// at once.
+type Lane struct {
+	volume *Volume
+	topic  *store.Topic
+
+	flushJob, checkpointJob job.Job
+	// repairJob is the owner's; see [Lane.RepairWith].
+	repairJob atomic.Pointer[job.Job]
+
+	unwrittenBytes atomic.Int64
+	waiting        atomic.Int64 // its share of the volume's
+	unsynced       atomic.Int64 // messages that nobody waits for, since the last flush
+
+	// checkpointing lets one checkpoint run at a time, and guards closed.
+	checkpointing sync.Mutex
+	closed        bool
+
+	// writing is held by whoever writes the proposals, and guards the next field.
+	writing sync.Mutex
+	// logged has the copy of the last Append, if the write-ahead log has one.
+	logged *group
+
+	mu         sync.Mutex
+	head, tail *Proposal // those not yet written
+}
+
+func newLane(v *Volume, t *store.Topic) *Lane {
+	l := &Lane{volume: v, topic: t}
+	l.flushJob.InitDisk(v.jobs(), l.flush)
+	l.checkpointJob.InitDisk(v.jobs(), l.checkpoint)
+	return l
+}
+
+// Topic returns what the lane's ops have made, for reading.
+func (l *Lane) Topic() *store.Topic { return l.topic }
+
+// RepairWith has j run soon after any failure in the background. A channel's
+// journal may then need a snapshot, which only its owner can make.
+func (l *Lane) RepairWith(j *job.Job) { l.repairJob.Store(j) }
+
+// Apply carries out an op that is not a publish. See package store for which
+// are durable when it returns; the others are within the SyncTimeout.
+func (l *Lane) Apply(o op.Op) error {
+	if _, frees := o.(op.Free); frees && l.volume.wal.has(l) {
+		// The log must know itself synced, or a start would put the messages back.
+		if err := l.Sync(); err != nil && !errors.Is(err, disk.ErrFull) {
+			return err
+		}
+	}
+	defer l.scheduleCheckpoint()
+	return l.report(l.topic.Apply(o))
+}
+
+// Sync makes the topic, and every publish written to it, durable.
+func (l *Lane) Sync() error {
+	if l.topic.Ephemeral() {
+		return nil
+	}
+	return l.report(l.volume.timed(l.topic.Sync))
+}
+
+// SyncJournal makes the Progress of a channel durable.
+func (l *Lane) SyncJournal(channel string) error { return l.report(l.topic.SyncJournal(channel)) }
+
+// UnwrittenBytes returns the size of the proposals that the store has yet to get.
+func (l *Lane) UnwrittenBytes() int64 { return l.unwrittenBytes.Load() }
+
+// report tells the node of a failure, and sees to the topic's recovery.
+func (l *Lane) report(err error) error {
+	if err == nil || errors.Is(err, store.ErrClosed) {
+		return err
+	}
+	l.volume.jobs().Report(err)
+	if errors.Is(err, diskqueue.ErrFailed) {
+		l.checkpointJob.Within(0)
+	}
+	return l.volume.cfg.Disk.Explain(err)
+}
+
+func (l *Lane) scheduleCheckpoint() { l.checkpointJob.Within(l.volume.syncDelay()) }
+
+// countUnsynced has the log flushed once it has SyncEvery messages that nobody
+// waits for.
+func (l *Lane) countUnsynced(messages int64) {
+	if l.unsynced.Add(messages) >= int64(l.volume.cfg.SyncEvery) && !l.topic.Ephemeral() {
+		l.flushJob.Within(0)
+	}
+}
+
+func (l *Lane) flush() error {
+	l.unsynced.Store(0)
+	_ = l.Sync() // it has been reported, and the checkpoint tries again
+	return nil
+}
+
+// checkpoint recovers the topic if need be, and makes all of it durable.
+func (l *Lane) checkpoint() error {
+	l.checkpointing.Lock()
+	defer l.checkpointing.Unlock()
+	if l.closed {
+		return nil
+	}
+	l.unsynced.Store(0)
+	var err error
+	if l.topic.Err() == nil && !l.topic.Ephemeral() && !l.topic.Log().Synced() {
+		err = l.volume.timed(l.topic.Sync)
+		l.volume.jobs().Report(err)
+	}
+	if l.topic.Err() != nil {
+		err = l.topic.Recover(l.volume.wal.copiesFor(l))
+	}
+	if err == nil {
+		err = l.topic.Checkpoint()
+	}
+	if repair := l.repairJob.Load(); err != nil && repair != nil {
+		repair.Within(0)
+	}
+	return err
+}
+
+// close returns once no checkpoint runs, or ever will.
+func (l *Lane) close() {
+	l.flushJob.End()
+	l.checkpointJob.End()
+	l.checkpointing.Lock()
+	defer l.checkpointing.Unlock()
+	l.closed = true
+}
