@@ -92,6 +92,9 @@ func (d *Daemon) lockDirectory() error {
 		return fmt.Errorf("--data-path: %w", err)
 	}
 	d.lock = lock
+	if err := legacy.CheckFormat(vfs.OS(), d.dir); err != nil {
+		return fmt.Errorf("--data-path: %w", err)
+	}
 	return nil
 }
 

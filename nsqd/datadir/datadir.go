@@ -73,8 +73,14 @@ func Verify(ctx context.Context, dir string) (Report, error) {
 // Salvage rewrites dir's damaged files without the damage, whose bytes it keeps
 // aside. Sound messages keep their ids. The report lists the damage that is now
 // gone. Salvage needs room for one segment, and may be run again if interrupted.
+// Like a start, it leaves dir in today's format.
 func Salvage(ctx context.Context, dir string) (Report, error) {
-	return locked(dir, func() (Report, error) { return survey(ctx, vfs.OS(), dir, salvage) })
+	return locked(dir, func() (Report, error) {
+		if err := legacy.UpgradeFormat(vfs.OS(), dir); err != nil {
+			return Report{}, err
+		}
+		return survey(ctx, vfs.OS(), dir, salvage)
+	})
 }
 
 // ExportOptions configures [Export].
@@ -124,5 +130,8 @@ func locked[T any](dir string, work func() (T, error)) (result T, err error) {
 		return result, fmt.Errorf("claim the directory: %w", err)
 	}
 	defer lock.Close()
+	if err := legacy.CheckFormat(vfs.OS(), dir); err != nil {
+		return result, err
+	}
 	return work()
 }

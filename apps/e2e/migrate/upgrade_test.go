@@ -80,10 +80,7 @@ func TestStockRefusesADirectoryThatMillraceHasUsed(t *testing.T) {
 		node.Replace(t, rig.Millrace)
 		node.Stop(t)
 
-		result := rig.Stock.Run(t, "nsqd", "--data-path="+node.DataPath, "--tcp-address=127.0.0.1:0", "--http-address=127.0.0.1:0")
-		if result.Code == 0 {
-			t.Fatalf("stock nsqd did not refuse: %+v", result)
-		}
+		expectRefusal(t, rig.Stock, node.DataPath, "nsqd.dat", "nsqd")
 		node.Restart(t)
 		rig.ExpectSame(t, node.Subscribe(t, "orders", "billing", 1).Drain(1), []string{"a"})
 	})

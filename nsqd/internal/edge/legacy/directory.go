@@ -3,7 +3,8 @@
 //
 // The file nsqd.dat says whose directory it is. While it is NSQ's catalog, the
 // queue files beside it are whole. Once it is the guard, a text that stock nsqd
-// cannot parse, stock nsqd refuses to start.
+// cannot parse, stock nsqd refuses to start. The guard also gives the
+// directory's format.
 //
 // Invariants, which hold after a crash or a power cut at any point:
 //   - The guard is in place before the first of NSQ's files moves, and stays
@@ -14,10 +15,7 @@
 package legacy
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 
@@ -31,23 +29,6 @@ const (
 	leftoversDir = "nsq-leftovers"      // queue files that were in an export's way
 	exportedDir  = "millrace-originals" // Millrace's files, after an export in place
 )
-
-// guardMagic starts the guard. It must never change.
-const guardMagic = "This data directory belongs to Millrace."
-
-const guard = guardMagic + `
-
-Stock nsqd cannot parse this file, and so refuses to start here. That is on
-purpose: it cannot read Millrace's messages, and would start with none.
-Do not delete this file.
-
-To go back to stock NSQ with every unfinished message, stop nsqd and run
-
-    nsqctl export THIS-DIRECTORY
-
-If there is a directory "` + importingDir + `" here, first start Millrace's nsqd
-once more, so that it finishes reading NSQ's files.
-`
 
 // A directory is a data directory, or one within it.
 type directory struct {
@@ -64,15 +45,6 @@ func (d directory) read(name string) ([]byte, error) { return vfs.ReadFile(d.fs,
 
 func (d directory) write(name string, data []byte) error {
 	return vfs.WriteFile(d.fs, d.join(name), data)
-}
-
-// guarded reports whether nsqd.dat is the guard.
-func (d directory) guarded() (bool, error) {
-	data, err := d.read(catalogName)
-	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return bytes.HasPrefix(data, []byte(guardMagic)), err
 }
 
 // make durably makes a directory in d.

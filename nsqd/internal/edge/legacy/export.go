@@ -80,10 +80,10 @@ func checkExportable(dir directory) error {
 	if err != nil {
 		return err
 	}
-	switch guarded, err := dir.guarded(); {
+	switch found, err := dir.format(); {
 	case err != nil:
 		return err
-	case !guarded:
+	case found == unguarded:
 		return fmt.Errorf("%s is not Millrace's data directory: its %s is NSQ's, or missing", dir.path, catalogName)
 	case slices.Contains(names, importingDir):
 		return fmt.Errorf("the takeover of %s is not finished: start nsqd on it once more", dir.path)

@@ -22,22 +22,22 @@ type Options struct {
 	batchMessages int // tests lower it from maxBatchMessages
 }
 
-// TakeOver makes o.Dir Millrace's, before the broker opens it. Whatever stock
-// NSQ left there is added to Millrace's data and set aside. After any error, or
-// a crash, another call goes on from where this one was.
+// TakeOver makes o.Dir Millrace's, in today's format, before the broker opens it.
+// Whatever stock NSQ left there is added to Millrace's data and set aside.
+// After any error, or a crash, another call goes on from where this one was.
 func TakeOver(ctx context.Context, o Options) error {
 	dir := directory{o.FS, o.Dir}
-	guarded, err := dir.guarded()
+	found, err := dir.format()
 	if err != nil {
 		return err
 	}
-	if !guarded {
+	if found == unguarded {
 		if err := claim(dir, o); err != nil {
 			return err
 		}
 	}
-	// What a killed process left may not be durable yet.
-	if err := dir.sync(); err != nil {
+	// This also makes durable whatever a killed process left.
+	if err := UpgradeFormat(o.FS, o.Dir); err != nil {
 		return err
 	}
 	names, err := dir.list()

@@ -187,7 +187,7 @@ func FuzzStockFiles(f *testing.F) {
 	f.Add(`{"topics":[{"name":"t","channels":[{"name":""},{"name":"a#ephemeral"}]}]}`, "", records("m1")[:31])
 	f.Add("{", "", "")
 	f.Fuzz(func(t *testing.T, list, meta, segment string) {
-		if strings.HasPrefix(list, guardMagic) {
+		if strings.HasPrefix(list, guardMagic) || strings.HasPrefix(list, format1Magic) {
 			t.Skip("not NSQ's")
 		}
 		given := files{"nsqd.dat": list, "t:a.diskqueue.meta.dat": meta, "t:a.diskqueue.000000.dat": segment}
