@@ -1,6 +1,11 @@
 package cluster
 
-import "time"
+import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"time"
+)
 
 // Add announces that this daemon holds a topic and, unless it is empty, a
 // channel of it. It never waits for the network or the disk.
@@ -20,11 +25,24 @@ func (m *Member) SetDraining(draining bool) {
 	m.describe(selfSlot, func(p *profile) { p.Node.Draining = draining })
 }
 
+// MaxPayloadBytes is the most that [Member.SetPayload] takes.
+const MaxPayloadBytes = 16 << 10
+
+// SetPayload announces bytes of the daemon's choosing, which other members see
+// as [Peer.Payload]. It is not saved.
+func (m *Member) SetPayload(payload []byte) error {
+	if len(payload) > MaxPayloadBytes {
+		return fmt.Errorf("a member's payload of %d bytes is over the limit of %d", len(payload), MaxPayloadBytes)
+	}
+	m.describe(selfSlot, func(p *profile) { p.Payload = bytes.Clone(payload) })
+	return nil
+}
+
 func (m *Member) describe(n uint64, update func(*profile)) {
 	m.edit(func(v *view, now time.Time) {
 		if s := v.own.slots[n]; s != nil {
 			p := s.profile
-			if update(&p); p != s.profile {
+			if update(&p); !reflect.DeepEqual(p, s.profile) {
 				v.commit(change{Op: opProfile, Slot: n, Profile: &p}, now)
 			}
 		}

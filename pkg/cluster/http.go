@@ -88,5 +88,5 @@ func (m *Member) getMembers(w http.ResponseWriter, _ *httpapi.Request) error {
 		WaitingFor  string   `json:"waiting_for"`
 		UDPBlocked  []string `json:"udp_blocked"`
 		Members     []Peer   `json:"members"`
-	}{m.port != nil, m.creds.cluster, m.creds.ring != nil, m.isSettled(), waitingFor, blocked, m.Members()})
+	}{m.port != nil, m.opts.Gossip.ClusterName, m.ring != nil, m.isSettled(), waitingFor, blocked, m.Members()})
 }

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 )
 
 const (
@@ -221,7 +223,7 @@ func (m *Member) knock(c contact) (self bool, err error) {
 		ours.Seeds = m.view.own.self().Seeds
 	}
 	m.mu.Unlock()
-	reply, err := m.call(ctx, c.Address, "", serviceHello, encode(ours))
+	reply, err := m.streams.Call(ctx, stream.Target{Address: c.Address}, serviceHello, encode(ours))
 	if err != nil {
 		return false, err
 	}

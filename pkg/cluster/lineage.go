@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -15,8 +14,8 @@ const (
 	idLength = 8
 )
 
-var errOtherCluster = errors.New("it belongs to another cluster than this daemon does. Correct --join; " +
-	"or, to move this daemon on purpose, stop it, delete cluster.state from its data directory if it has one, and start it again")
+var errOtherCluster = fmt.Errorf("%w. Correct --join; "+
+	"or, to move this daemon on purpose, stop it, delete cluster.state from its data directory if it has one, and start it again", ErrOtherCluster)
 
 // A lineage tells one cluster from another, whatever their names.
 //

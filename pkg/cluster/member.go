@@ -9,12 +9,14 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 	"github.com/millrace/millrace/pkg/version"
 )
 
@@ -33,7 +35,8 @@ const (
 type Member struct {
 	opts    Options
 	log     *warner
-	creds   credentials
+	ring    *memberlist.Keyring // nil without a gossip key
+	streams *stream.Endpoint
 	port    *transport             // nil with gossip off
 	list    *memberlist.Memberlist // nil until Start
 	ctx     context.Context        // ends at Close
@@ -62,7 +65,7 @@ type Member struct {
 	peers        map[string]*peer // the other live members, by name
 	departed     []Peer           // oldest first
 	remembered   map[string]contact
-	handlers     map[string]Handler
+	replaced     map[string]string // by identity, the last address of members that another has taken it from
 	lineage      lineage
 	firstSeeds   string          // the key of the seed list that the node first started from
 	unadvertised bool            // memberlist has yet to be told of a change to lineage
@@ -104,7 +107,6 @@ func New(o Options) (*Member, error) {
 	m := &Member{
 		opts:       o,
 		log:        &warner{Logger: o.Logger},
-		creds:      credentials{cluster: o.Gossip.ClusterName},
 		settled:    make(chan struct{}),
 		inbox:      make(chan []byte, maxInbox),
 		changed:    make(chan struct{}, 1),
@@ -115,13 +117,15 @@ func New(o Options) (*Member, error) {
 		refusedBy:  map[string]bool{},
 		lineage:    lineage{IDs: []string{rand.Text()[:idLength]}},
 		peers:      map[string]*peer{},
+		replaced:   map[string]string{},
 		remembered: map[string]contact{},
 	}
 	m.settle = sync.OnceFunc(func() {
 		close(m.settled)
 		poke(m.waited)
 	})
-	m.handlers = map[string]Handler{serviceHello: m.serveHello, serviceSync: m.serveSync, serviceSave: m.serveSave}
+	name := m.newName(saved.Identity)
+	m.streams = m.newEndpoint(name)
 	m.opts.Node.RemoteAddress = o.Node.TCPAddress()
 	if o.Gossip.enabled() {
 		if err := m.bind(); err != nil {
@@ -129,11 +133,11 @@ func New(o Options) (*Member, error) {
 		}
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	self := profile{Role: o.Role, Node: m.opts.Node}
+	self := profile{Role: o.Role, Node: m.opts.Node, Capabilities: slices.Clone(o.Capabilities)}
 	if saved.Seeds == seedsKey(o.Gossip.Join) {
 		self.Seeds = saved.Seeds
 	}
-	m.view = newView(m.newName(saved.Identity), self, time.Now())
+	m.view = newView(name, self, time.Now())
 	m.restore(saved, time.Now())
 	m.applyPolicies()
 	return m, nil
@@ -164,7 +168,10 @@ func (m *Member) bind() error {
 		if err != nil {
 			return err
 		}
-		if m.creds.ring, err = memberlist.NewKeyring(keys, keys[0]); err != nil {
+		if m.ring, err = memberlist.NewKeyring(keys, keys[0]); err != nil {
+			return err
+		}
+		if err := m.streams.SetKeys(keys); err != nil {
 			return err
 		}
 	}
@@ -274,6 +281,7 @@ func (m *Member) try(f func(v *view, now time.Time) error) (err error) {
 func (m *Member) Close() error {
 	m.goodbye.Do(func() {}) // memberlist panics if it is told to leave once shut down
 	m.stop()
+	m.streams.Close()
 	if m.list != nil {
 		_ = m.list.Shutdown() // it never fails
 	} else if m.port != nil {
@@ -311,7 +319,7 @@ func (m *Member) isSettled() bool {
 
 // ReloadKeys reads the key file again. If that fails, the old keys stay.
 func (m *Member) ReloadKeys() error {
-	if m.creds.ring == nil {
+	if m.ring == nil {
 		return nil
 	}
 	keys, err := readKeys(m.opts.Gossip.KeyFile)
@@ -320,5 +328,5 @@ func (m *Member) ReloadKeys() error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return installKeys(m.creds.ring, keys)
+	return errors.Join(installKeys(m.ring, keys), m.streams.SetKeys(keys))
 }

@@ -20,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 	"github.com/millrace/millrace/pkg/launch"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -297,7 +298,7 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 	t.Parallel()
 	a := start(t, keyed(t, gossip(t, NSQD, "a"), 1))
 	b := start(t, keyed(t, gossip(t, NSQD, "b", a), 1))
-	b.Handle("count", func(_ context.Context, request []byte) ([]byte, error) {
+	b.HandleCalls("count", func(_ context.Context, request []byte) ([]byte, error) {
 		if len(request) == 0 {
 			return nil, errors.New("nothing to count")
 		}
@@ -314,7 +315,7 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 	call(b.view.name, "count", MaxCallBytes, fmt.Sprint(MaxCallBytes, " <nil>"))
 	call(b.view.name, "count", MaxCallBytes+1, "larger than")
 	call(b.view.name, "count", 0, "nothing to count")
-	call(b.view.name, "other", 1, `no service "other"`)
+	call(b.view.name, "other", 1, "no such service")
 	call("nobody", "count", 1, "not a live peer")
 
 	for _, keys := range [][]byte{{1, 2}, {2, 1}, {2}} {
@@ -327,8 +328,8 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 		}
 	}
 	writeKeys(t, a.opts.Gossip.KeyFile)
-	if err := a.ReloadKeys(); err == nil || !slices.EqualFunc(a.creds.ring.GetKeys(), [][]byte{testKey(2)}, bytes.Equal) {
-		t.Errorf("after reloading an empty file: %v, keys %v", err, a.creds.ring.GetKeys())
+	if err := a.ReloadKeys(); err == nil || !slices.EqualFunc(a.ring.GetKeys(), [][]byte{testKey(2)}, bytes.Equal) {
+		t.Errorf("after reloading an empty file: %v, keys %v", err, a.ring.GetKeys())
 	}
 	awaitLookup(t, "t", "on [c]", b, start(t, keyed(t, gossip(t, NSQD, "c", a), 2), "t"))
 }
@@ -379,7 +380,7 @@ func TestJoinNamesTheMistake(t *testing.T) {
 	otherName, httpPort := keyed(t, o, 1), o
 	otherName.Gossip.ClusterName = "other"
 	httpPort.Gossip.Join = []string{web.Listener.Addr().String()}
-	for want, o := range map[error]Options{errKeyOnOne: o, errOtherKey: keyed(t, o, 2), errOtherName: otherName, errHTTPPort: httpPort} {
+	for want, o := range map[error]Options{stream.ErrKeyOnOneSide: o, stream.ErrOtherKey: keyed(t, o, 2), stream.ErrOtherName: otherName, stream.ErrHTTPPort: httpPort} {
 		d := start(t, o, "t")
 		await(t, want.Error(), d.output)
 		awaitLookup(t, "t", "on [a]", d)

@@ -41,5 +41,5 @@ func (m *Member) SentBytes() int64 {
 	if m.port == nil {
 		return 0
 	}
-	return m.port.sent.Load()
+	return m.port.sent.Load() + m.streams.SentBytes()
 }

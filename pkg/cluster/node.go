@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"net"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -83,5 +84,25 @@ type Peer struct {
 	Since         time.Time `json:"since"` // when it joined or went
 	GossipAddress string    `json:"gossip_address"`
 	Self          bool      `json:"self"`
+	// LastSeen is when a packet or a sync last came from it, or when it joined.
+	// For a healthy member that is at most about 5 s ago.
+	LastSeen time.Time `json:"last_seen"`
+	// Capabilities and Payload are what its daemon has set. Do not change them.
+	Capabilities []string `json:"capabilities,omitempty"`
+	Payload      []byte   `json:"-"`
 	Node
 }
+
+// A MemberID is a member's identity. An nsqd keeps it across restarts and
+// changes of address, for as long as it keeps its saved state.
+type MemberID string
+
+// ID returns the member's identity. For some seconds after a crash and a
+// restart, two peers have the same one.
+func (p Peer) ID() MemberID { return MemberID(identityOf(p.Name)) }
+
+// Can reports whether the member has a capability. One that is [Syncing] has none yet.
+func (p Peer) Can(capability string) bool { return slices.Contains(p.Capabilities, capability) }
+
+// ID returns this member's identity.
+func (m *Member) ID() MemberID { return MemberID(identityOf(m.view.name)) }

@@ -39,6 +39,8 @@ type Options struct {
 	// Node describes the daemon. The member fills in RemoteAddress and, if
 	// they are empty, Hostname, BroadcastAddress and the versions.
 	Node Node
+	// Capabilities name what the daemon can do, for [Peer.Can] on other members.
+	Capabilities []string
 	// Gossip says where the member listens, and whom it joins.
 	Gossip Gossip
 	// TCPAddress is the daemon's TCP address as configured. Without a gossip

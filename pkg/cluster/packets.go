@@ -146,7 +146,7 @@ func (m *Member) receivePacket(b []byte) {
 			m.expelLocked(from)
 			return
 		}
-		from.packetAt, from.pinged, from.tcpOnly = now, false, 0
+		from.seenAt, from.packetAt, from.pinged, from.tcpOnly = now, now, false, 0
 		if p.Ping {
 			pong, pinger = packet{Version: v.own.version}, from.address
 		}

@@ -3,10 +3,8 @@ package cluster
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"log"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -38,6 +36,7 @@ type peer struct {
 	standing *standing // of the policies last taken from it, if any
 	cutOff   bool      // it is on this side of a split, and may not have noticed yet
 
+	seenAt   time.Time // when it joined, or last sent a packet or answered a sync
 	packetAt time.Time // when its last packet came
 	pinged   bool      // it has since been asked for one
 	tcpOnly  int       // the syncs that it has answered since then
@@ -46,8 +45,8 @@ type peer struct {
 func (m *Member) startGossip() error {
 	c := memberlist.DefaultLANConfig()
 	c.Name = m.view.name
-	c.Label = m.creds.cluster
-	c.Keyring = m.creds.ring
+	c.Label = m.opts.Gossip.ClusterName
+	c.Keyring = m.ring
 	c.Transport = m.port
 	c.TCPTimeout = streamTimeout
 	c.ProbeInterval, c.ProbeTimeout = m.opts.probeEvery, m.opts.probeEvery/2
@@ -61,7 +60,7 @@ func (m *Member) startGossip() error {
 		return fmt.Errorf("start gossip: %w", err)
 	}
 	m.list = list
-	m.port.serve(m.serveCall)
+	m.port.serve(m.streams.Accept)
 	m.wg.Go(m.receivePackets)
 	m.wg.Go(m.announce)
 	m.wg.Go(m.rejoin)
@@ -124,6 +123,10 @@ func (m *Member) show(member, address string) Peer {
 	p := Peer{
 		Name: member, Role: r.self().Role, State: Alive, Since: m.view.joined[member],
 		GossipAddress: address, Self: r == m.view.own, Node: r.self().Node,
+		LastSeen: time.Now(), Capabilities: r.self().Capabilities, Payload: r.self().Payload,
+	}
+	if other := m.peers[member]; other != nil {
+		p.LastSeen = other.seenAt
 	}
 	if r.version == 0 {
 		p.State = Syncing
@@ -142,17 +145,32 @@ func (m *Member) arrive(member, address string) {
 		return
 	}
 	now := time.Now()
-	m.peers[member] = &peer{name: member, address: address, heard: 1}
+	m.peers[member] = &peer{name: member, address: address, heard: 1, seenAt: now}
 	m.view.join(member, now)
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
 		return identityOf(d.Name) == identityOf(member) || d.GossipAddress == address
 	})
 	if m.wait.basis != nil { // a node that was replaced is not worth waiting for after a restart
-		maps.DeleteFunc(m.remembered, func(id string, c contact) bool { return c.Address == address && id != identityOf(member) })
+		m.forgetReplacedLocked(identityOf(member), address)
 	}
 	m.remember(contact{Identity: identityOf(member), Address: address, Seen: now})
 	m.log.Info("GOSSIP: member joined", "member", member, "address", address)
 	poke(m.due)
+}
+
+// forgetReplacedLocked stops remembering the former owners of an address. It
+// keeps just enough for [Member.Dial] to find that they have been replaced.
+func (m *Member) forgetReplacedLocked(owner, address string) {
+	for identity, c := range m.remembered {
+		if c.Address != address || identity == owner {
+			continue
+		}
+		if len(m.replaced) >= maxContacts {
+			clear(m.replaced)
+		}
+		m.replaced[identity] = address
+		delete(m.remembered, identity)
+	}
 }
 
 func (m *Member) depart(member string, state State) {
@@ -190,6 +208,7 @@ func (m *Member) expelLocked(p *peer) {
 	delete(m.peers, p.name)
 	delete(m.remembered, identityOf(p.name))
 	m.view.part(p.name)
+	m.streams.Disconnect(p.name)
 	m.touchLocked()
 	m.judgeLocked()
 	m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", p.name)
@@ -224,21 +243,13 @@ func (d delegate) NotifyUpdate(n *memberlist.Node) { d.NotifyJoin(n) }
 // NotifyAlive keeps out the members of other clusters, of which memberlist
 // hears when it talks to an address that has changed hands.
 func (d delegate) NotifyAlive(n *memberlist.Node) error {
-	var theirs lineage
-	_ = json.Unmarshal(n.Meta, &theirs) // it may have none
-	d.m.mu.Lock()
-	defer d.m.mu.Unlock()
-	if d.m.lineage.foreign(theirs) {
+	if d.m.isForeign(n.Meta) {
 		return errOtherCluster
 	}
 	return nil
 }
 
-func (d delegate) NodeMeta(int) []byte {
-	d.m.mu.Lock()
-	defer d.m.mu.Unlock()
-	return encode(d.m.lineage)
-}
+func (d delegate) NodeMeta(int) []byte { return d.m.encodeLineage() }
 
 func (d delegate) NotifyLeave(n *memberlist.Node) { d.m.depart(n.Name, Lost) }
 

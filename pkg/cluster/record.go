@@ -57,6 +57,9 @@ type profile struct {
 	Inactive bool  `json:"inactive,omitempty"` // a V1 node that has stopped pinging
 	// Seeds is the key of the member's seed list, if it first started from that.
 	Seeds string `json:"seeds,omitempty"`
+
+	Capabilities []string `json:"capabilities,omitempty"`
+	Payload      []byte   `json:"payload,omitempty"`
 }
 
 // A holding is a topic (with no channel) or a channel on one node.

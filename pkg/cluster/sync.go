@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 )
 
 const (
@@ -223,14 +225,18 @@ func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply,
 	m.mu.Unlock()
 	asked := time.Now()
 	var reply syncReply
-	b, err := m.call(ctx, p.address, p.name, serviceSync, encode(req))
+	b, err := m.streams.Call(ctx, stream.Target{Address: p.address, Name: p.name}, serviceSync, encode(req))
 	if err == nil {
 		err = json.Unmarshal(b, &reply)
 	}
 	if err != nil {
 		return reply, err
 	}
+	if len(reply.Cluster.IDs) == 0 { // a member with no lineage relays records without their capabilities
+		reply.Updates = slices.DeleteFunc(reply.Updates, func(u update) bool { return u.Member != p.name })
+	}
 	m.mu.Lock()
+	p.seenAt = time.Now()
 	if err = m.meetLocked(reply.Cluster); err != nil {
 		m.expelLocked(p)
 	} else if p.pinged && len(reply.Cluster.IDs) > 0 { // a member with no lineage answers no ping

@@ -12,15 +12,17 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 )
 
 const (
-	// maxStreams bounds the open connections to the gossip port. More wait
-	// in the kernel's backlog.
-	maxStreams = 256
+	// maxOpening bounds the connections to the gossip port that are opening a
+	// stream, or are memberlist's. More wait in the kernel's backlog.
+	maxOpening = 256
 	// streamTimeout bounds a dial, the opening of a connection to the gossip
 	// port, and each of memberlist's exchanges.
-	streamTimeout = 3 * time.Second
+	streamTimeout = stream.OpenTimeout
 	// retryPause follows a failed accept or read, which may be for want of
 	// descriptors.
 	retryPause = 100 * time.Millisecond
@@ -29,8 +31,8 @@ const (
 	bindAttempts = 20
 )
 
-// A transport is the gossip port. It carries memberlist's packets and streams
-// and, told apart by their first byte, this package's calls.
+// A transport is the gossip port. It carries memberlist's packets and
+// connections and, told apart by their first byte, the members' streams.
 type transport struct {
 	tcp       net.Listener
 	udp       *net.UDPConn
@@ -65,11 +67,11 @@ func listen(address string) (*transport, error) {
 	}
 }
 
-// serve starts reading. It gives serveCall the connections that open a call.
-func (t *transport) serve(serveCall func(context.Context, net.Conn)) {
+// serve starts reading. It gives acceptStream the connections that open a stream.
+func (t *transport) serve(acceptStream func(*net.TCPConn)) {
 	t.wg.Go(t.readPackets)
 	t.wg.Go(func() {
-		open := make(chan struct{}, maxStreams)
+		open := make(chan struct{}, maxOpening)
 		for send(t.ctx, open, struct{}{}) {
 			conn, err := t.tcp.Accept()
 			if err != nil {
@@ -78,7 +80,7 @@ func (t *transport) serve(serveCall func(context.Context, net.Conn)) {
 				continue
 			}
 			t.wg.Go(func() {
-				t.route(conn, serveCall)
+				t.route(conn.(*net.TCPConn), acceptStream)
 				<-open
 			})
 		}
@@ -97,54 +99,47 @@ func (t *transport) readPackets() {
 	}
 }
 
-// route hands a connection on, and returns when it has been dealt with.
-func (t *transport) route(conn net.Conn, serveCall func(context.Context, net.Conn)) {
+// route hands a connection on. It returns when a stream has opened or been
+// refused, or when memberlist is done with the connection.
+func (t *transport) route(conn *net.TCPConn, acceptStream func(*net.TCPConn)) {
 	ctx, done := context.WithCancel(t.ctx)
 	defer done()
-	context.AfterFunc(ctx, func() { conn.Close() })
+	keepOpen := context.AfterFunc(ctx, func() { conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(streamTimeout))
 	first := make([]byte, 1)
 	if _, err := io.ReadFull(conn, first); err != nil {
 		return
 	}
-	s := &stream{Conn: conn, r: io.MultiReader(bytes.NewReader(first), conn), sent: &t.sent, done: done}
-	if first[0] == callMagic[0] {
-		serveCall(ctx, s)
-	} else if send(ctx, t.streams, net.Conn(s)) {
+	if first[0] == stream.FirstByte {
+		keepOpen()
+		acceptStream(conn)
+		return
+	}
+	c := &memberlistConn{Conn: conn, r: io.MultiReader(bytes.NewReader(first), conn), sent: &t.sent, done: done}
+	if send(ctx, t.streams, net.Conn(c)) {
 		<-ctx.Done()
 	}
 }
 
-// A stream is a connection that counts what it sends, and may have had its
-// first byte put back.
-type stream struct {
+// A memberlistConn is a connection that counts what it sends, closes when the
+// transport does, and may have had its first byte put back.
+type memberlistConn struct {
 	net.Conn
 	r    io.Reader
 	sent *atomic.Int64
 	done func()
 }
 
-func (s *stream) Write(p []byte) (int, error) {
-	s.sent.Add(int64(len(p)))
-	return s.Conn.Write(p)
+func (c *memberlistConn) Write(p []byte) (int, error) {
+	c.sent.Add(int64(len(p)))
+	return c.Conn.Write(p)
 }
 
-func (s *stream) Read(p []byte) (int, error) { return s.r.Read(p) }
+func (c *memberlistConn) Read(p []byte) (int, error) { return c.r.Read(p) }
 
-func (s *stream) Close() error {
-	s.done()
+func (c *memberlistConn) Close() error {
+	c.done()
 	return nil
-}
-
-// dial opens a connection that closes when ctx ends.
-func (t *transport) dial(ctx context.Context, address string, timeout time.Duration) (net.Conn, error) {
-	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, "tcp", address)
-	if err != nil {
-		return nil, err
-	}
-	ctx, done := context.WithCancel(ctx)
-	context.AfterFunc(ctx, func() { conn.Close() })
-	return &stream{Conn: conn, r: conn, sent: &t.sent, done: done}, nil
 }
 
 // The rest implements [memberlist.Transport].
@@ -163,7 +158,13 @@ func (t *transport) WriteTo(b []byte, address string) (time.Time, error) {
 }
 
 func (t *transport) DialTimeout(address string, timeout time.Duration) (net.Conn, error) {
-	return t.dial(t.ctx, address, timeout)
+	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(t.ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	ctx, done := context.WithCancel(t.ctx)
+	context.AfterFunc(ctx, func() { conn.Close() })
+	return &memberlistConn{Conn: conn, r: conn, sent: &t.sent, done: done}, nil
 }
 
 func (t *transport) PacketCh() <-chan *memberlist.Packet { return t.packets }

@@ -45,7 +45,7 @@ type Cluster interface {
 	Members() []cluster.Peer
 	SetDraining(bool)
 	Call(ctx context.Context, member, service string, request []byte) ([]byte, error)
-	Handle(service string, h cluster.Handler)
+	HandleCalls(service string, h cluster.CallHandler)
 }
 
 // Options configures a Drainer.
@@ -87,7 +87,7 @@ func New(o Options) (*Drainer, error) {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("read the drain's state: %w", err)
 	}
-	o.Cluster.Handle(service, newReceiver(o.Broker).receive)
+	o.Cluster.HandleCalls(service, newReceiver(o.Broker).receive)
 	return d, nil
 }
 

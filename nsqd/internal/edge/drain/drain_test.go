@@ -53,7 +53,7 @@ type testNode struct {
 	disk    *faultfs.FS
 	broker  *node.Node
 	peer    cluster.Peer // guarded by net.mu
-	handler cluster.Handler
+	handler cluster.CallHandler
 	exited  chan struct{}
 }
 
@@ -98,8 +98,8 @@ func (n *testNode) edit(change func(*cluster.Peer)) {
 	change(&n.peer)
 }
 
-func (n *testNode) SetDraining(on bool)                { n.edit(func(p *cluster.Peer) { p.Draining = on }) }
-func (n *testNode) Handle(_ string, h cluster.Handler) { n.handler = h }
+func (n *testNode) SetDraining(on bool)                         { n.edit(func(p *cluster.Peer) { p.Draining = on }) }
+func (n *testNode) HandleCalls(_ string, h cluster.CallHandler) { n.handler = h }
 
 func (n *testNode) Call(ctx context.Context, member, _ string, request []byte) ([]byte, error) {
 	if len(request) > cluster.MaxCallBytes {

@@ -5,13 +5,9 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
-	"io"
 	"net/netip"
 	"strings"
 	"testing"
-
-	"github.com/hashicorp/memberlist"
 )
 
 func testKey(b byte) []byte { return bytes.Repeat([]byte{b}, 32) }
@@ -22,38 +18,6 @@ func keyLines(keys ...byte) string {
 		text += base64.StdEncoding.EncodeToString(testKey(b)) + "\n"
 	}
 	return text
-}
-
-type readWriter struct {
-	io.Reader
-	io.Writer
-}
-
-func TestSealedFrameOpensOnlyInItsOwnCall(t *testing.T) {
-	ring, err := memberlist.NewKeyring(nil, testKey(1))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var sent bytes.Buffer
-	if err := (session{&sent, ring, []byte("call 1")}).write("request", []byte("secret")); err != nil {
-		t.Fatal(err)
-	}
-	if bytes.Contains(sent.Bytes(), []byte("secret")) {
-		t.Error("the payload is in the clear")
-	}
-	for _, tc := range []struct {
-		salt, direction string
-		want            error
-	}{
-		{"call 1", "request", nil},
-		{"call 2", "request", errOtherKey},
-		{"call 1", "reply", errOtherKey},
-	} {
-		s := session{bytes.NewBuffer(sent.Bytes()), ring, []byte(tc.salt)}
-		if _, err := s.read(tc.direction, 100); !errors.Is(err, tc.want) {
-			t.Errorf("%s of %s: err = %v, want %v", tc.direction, tc.salt, err, tc.want)
-		}
-	}
 }
 
 func TestParseKeys(t *testing.T) {
@@ -109,7 +73,6 @@ func FuzzInput(f *testing.F) {
 	f.Add(encode(syncReply{Updates: []update{{Member: "p-1", To: 9, Changes: hold}}, Entries: []entry{rule}}))
 	f.Add(encode(state{Identity: "i", Entries: []entry{rule}, Held: []name{{"t"}}}))
 	f.Add(encode(syncRequest{Versions: map[string]uint64{"p-1": 1}, Sums: make([]uint64, buckets+1)}))
-	f.Add(append(credentials{}.greeting(), "\x00\x00\x00\x0f\ncluster.hello\n"...))
 	f.Add([]byte(keyLines(1)))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, err := New(Options{Role: NSQD, Saved: b})
@@ -124,10 +87,6 @@ func FuzzInput(f *testing.F) {
 			m.absorb(reply)
 		}
 		_, _ = m.serveSync(context.Background(), b)
-		if s, err := m.creds.accept(readWriter{bytes.NewReader(b), io.Discard}); err == nil {
-			request, _ := s.read("request", MaxCallBytes)
-			_, _ = m.dispatch(context.Background(), request)
-		}
 		_, _ = parseKeys(string(b))
 
 		for _, topic := range m.Topics() {
