@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 )
 
 func TestTLSMinVersionCoversAuthServers(t *testing.T) {

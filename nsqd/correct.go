@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 )
 
 // correct replaces the values that NSQ starts and works with, but that are of

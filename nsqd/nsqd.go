@@ -24,7 +24,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/node"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"

@@ -22,13 +22,10 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
+	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
 )
-
-// StateName is the file in the data directory that holds a drain under way.
-const StateName = "drain.json"
 
 const (
 	// A draining node looks at what is left every pollEvery, and after a failed
@@ -57,7 +54,7 @@ type Options struct {
 	Cluster Cluster
 }
 
-// A Drainer implements [httpd.Drainer]. It is safe for concurrent use.
+// A Drainer runs the drains of one node. It is safe for concurrent use.
 type Drainer struct {
 	o       Options
 	path    string
@@ -65,7 +62,7 @@ type Drainer struct {
 
 	mu        sync.Mutex
 	draining  bool
-	options   httpd.DrainOptions
+	options   drainstate.Options
 	moved     int
 	failure   error              // of the last handover
 	interrupt context.CancelFunc // ends the work done under the present options
@@ -75,13 +72,13 @@ type Drainer struct {
 // New resumes the drain that the last run left, if any, and from then on takes
 // what draining peers hand over. Call it before clients are let in.
 func New(o Options) (*Drainer, error) {
-	d := &Drainer{o: o, path: filepath.Join(o.Dir, StateName), changed: make(chan struct{}, 1), interrupt: func() {}}
+	d := &Drainer{o: o, path: filepath.Join(o.Dir, drainstate.FileName), changed: make(chan struct{}, 1), interrupt: func() {}}
 	data, err := vfs.ReadFile(o.FS, d.path)
 	if err == nil {
-		var saved httpd.DrainOptions
+		var saved drainstate.Options
 		if err := json.Unmarshal(data, &saved); err != nil {
 			o.Logger.Error("the drain's options are damaged: it goes on with no handover and no exit", "file", d.path, "error", err)
-			saved = httpd.DrainOptions{}
+			saved = drainstate.Options{}
 		}
 		d.setLocked(true, saved)
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -92,7 +89,7 @@ func New(o Options) (*Drainer, error) {
 }
 
 // Start begins a drain, or changes the options of the one under way.
-func (d *Drainer) Start(options httpd.DrainOptions) error {
+func (d *Drainer) Start(options drainstate.Options) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.exiting {
@@ -118,7 +115,7 @@ func (d *Drainer) Cancel() error {
 	if err := d.forget(); err != nil {
 		return err
 	}
-	d.setLocked(false, httpd.DrainOptions{})
+	d.setLocked(false, drainstate.Options{})
 	return nil
 }
 
@@ -133,7 +130,7 @@ func (d *Drainer) forget() error {
 	return nil
 }
 
-func (d *Drainer) setLocked(draining bool, options httpd.DrainOptions) {
+func (d *Drainer) setLocked(draining bool, options drainstate.Options) {
 	if draining == d.draining && options == d.options {
 		return
 	}

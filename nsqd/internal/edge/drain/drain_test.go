@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
+	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/cluster"
@@ -145,12 +145,12 @@ func TestDrainWaitsForConsumers(t *testing.T) {
 		must(t, n.broker.Accept(one("t", "c")))
 		must(t, n.publish("t", &broker.PublishOptions{Prepare: "x"}))
 		must(t, n.publish("e#ephemeral", nil))
-		must(t, n.Start(httpd.DrainOptions{Exit: true}))
+		must(t, n.Start(drainstate.Options{Exit: true}))
 		if err := n.publish("t", nil); !errors.Is(err, broker.ErrDraining) {
 			t.Fatalf("a publish gave %v", err)
 		}
 		settle()
-		expect(t, "blockers", n.Status().Blockers, []httpd.DrainBlocker{
+		expect(t, "blockers", n.Status().Blockers, []drainstate.Blocker{
 			{Topic: "t", Messages: 1, Reason: "prepared, and not yet committed or aborted"},
 			{Topic: "t", Channel: "c", Messages: 1, Reason: "no consumer"},
 		})
@@ -159,7 +159,7 @@ func TestDrainWaitsForConsumers(t *testing.T) {
 		pulled, err := n.broker.Pull(t.Context(), "t", "c", broker.PullOptions{Max: 1})
 		must(t, err)
 		settle()
-		expect(t, "blockers", n.Status().Blockers, []httpd.DrainBlocker{{Topic: "t", Channel: "c", Messages: 1, Reason: "in flight"}})
+		expect(t, "blockers", n.Status().Blockers, []drainstate.Blocker{{Topic: "t", Channel: "c", Messages: 1, Reason: "in flight"}})
 		expect(t, "exited", n.hasExited(), false)
 
 		topic, _ := n.broker.Topic("t")
@@ -176,25 +176,25 @@ func TestDrainWaitsForConsumers(t *testing.T) {
 func TestDrainAndCancelSurviveAPowerCut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := new(network).start(t, faultfs.New())
-		options := httpd.DrainOptions{Handover: true}
+		options := drainstate.Options{Handover: true}
 		must(t, n.Start(options))
 		n = new(network).start(t, n.disk.Crash(0))
 		settle()
-		expect(t, "status", n.Status(), httpd.DrainStatus{Draining: true, DrainOptions: options})
+		expect(t, "status", n.Status(), drainstate.Status{Draining: true, Options: options})
 		expect(t, "exited", n.hasExited(), false)
 		expect(t, "announced", n.Members()[0].Draining, true)
 
 		must(t, n.Cancel())
 		must(t, n.publish("t", nil))
 		expect(t, "announced", n.Members()[0].Draining, false)
-		expect(t, "status", new(network).start(t, n.disk.Crash(0)).Status(), httpd.DrainStatus{})
+		expect(t, "status", new(network).start(t, n.disk.Crash(0)).Status(), drainstate.Status{})
 	})
 }
 
 func TestALatePublishKeepsTheDrain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := new(network).start(t, faultfs.New())
-		must(t, n.Start(httpd.DrainOptions{Exit: true}))
+		must(t, n.Start(drainstate.Options{Exit: true}))
 		<-n.exited
 		n.broker.SetDraining(false) // as if the publish had passed the check earlier
 		must(t, n.publish("t", nil))
@@ -219,7 +219,7 @@ func TestHandoverKeepsEachMessageAsItWas(t *testing.T) {
 		for _, s := range want {
 			must(t, from.broker.Accept(s))
 		}
-		must(t, from.Start(httpd.DrainOptions{Handover: true, Exit: true}))
+		must(t, from.Start(drainstate.Options{Handover: true, Exit: true}))
 		<-from.exited
 		expect(t, "moved", from.Status().Moved, 5)
 
@@ -243,7 +243,7 @@ func TestAPausedTopicsBacklogReachesItsChannels(t *testing.T) {
 			must(t, err)
 		}
 		must(t, from.publish("t", nil))
-		must(t, from.Start(httpd.DrainOptions{Handover: true, Exit: true}))
+		must(t, from.Start(drainstate.Options{Handover: true, Exit: true}))
 		<-from.exited
 		if got := to.shipments(t); len(got) != 2 || got[0].Channel != "a" || got[1].Channel != "b" {
 			t.Errorf("the peer has %+v", got)
@@ -263,7 +263,7 @@ func TestHandoverWaitsForAFitPeer(t *testing.T) {
 			net.start(t, faultfs.New()).edit(unfit)
 		}
 		must(t, from.broker.Accept(one("t", "c")))
-		must(t, from.Start(httpd.DrainOptions{Handover: true, Exit: true}))
+		must(t, from.Start(drainstate.Options{Handover: true, Exit: true}))
 		blockedBy := func(reason string) {
 			t.Helper()
 			settle()
@@ -291,7 +291,7 @@ func TestAMessageLargerThanACallIsHandedOver(t *testing.T) {
 		large := one("t", "c")
 		large.Messages[0].Body = make([]byte, cluster.MaxCallBytes+1)
 		must(t, from.broker.Accept(large))
-		must(t, from.Start(httpd.DrainOptions{Handover: true, Exit: true}))
+		must(t, from.Start(drainstate.Options{Handover: true, Exit: true}))
 		<-from.exited
 		expect(t, "bytes", to.broker.Stats(broker.StatsFilter{})[0].MessageBytes, cluster.MaxCallBytes+1)
 	})

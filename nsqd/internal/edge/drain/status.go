@@ -4,14 +4,14 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
+	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // Status describes the drain, and lists all that keeps it from ending.
-func (d *Drainer) Status() httpd.DrainStatus {
+func (d *Drainer) Status() drainstate.Status {
 	d.mu.Lock()
-	status := httpd.DrainStatus{Draining: d.draining, DrainOptions: d.options}
+	status := drainstate.Status{Draining: d.draining, Options: d.options}
 	failure := d.failure
 	d.mu.Unlock()
 	if !status.Draining {
@@ -23,21 +23,21 @@ func (d *Drainer) Status() httpd.DrainStatus {
 	status.Moved = d.moved // after the blockers, so that it counts all that has left them
 	d.mu.Unlock()
 	if failure != nil && movable > 0 {
-		status.Blockers = slices.Insert(status.Blockers, 0, httpd.DrainBlocker{Messages: movable, Reason: "handover: " + failure.Error()})
+		status.Blockers = slices.Insert(status.Blockers, 0, drainstate.Blocker{Messages: movable, Reason: "handover: " + failure.Error()})
 	}
 	return status
 }
 
 // blockers lists the messages that would outlast the process, and counts those
 // of them that a handover can move.
-func blockers(topics []broker.TopicStats) (list []httpd.DrainBlocker, movable int64) {
+func blockers(topics []broker.TopicStats) (list []drainstate.Blocker, movable int64) {
 	for _, t := range topics {
 		if protocol.IsEphemeral(t.Name) {
 			continue
 		}
 		add := func(channel string, messages int64, reason string) {
 			if messages > 0 {
-				list = append(list, httpd.DrainBlocker{Topic: t.Name, Channel: channel, Messages: messages, Reason: reason})
+				list = append(list, drainstate.Blocker{Topic: t.Name, Channel: channel, Messages: messages, Reason: reason})
 			}
 		}
 		movable += t.Depth

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/httpapi"
 )

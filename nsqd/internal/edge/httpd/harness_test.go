@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
@@ -185,19 +186,19 @@ func decode[T any](t *testing.T, text string) (v T) {
 // A fakeDrainer refuses publishes, and never gets any further.
 type fakeDrainer struct {
 	broker *node.Node
-	status DrainStatus
+	status drainstate.Status
 }
 
-func (d *fakeDrainer) Start(o DrainOptions) error {
-	d.status = DrainStatus{Draining: true, DrainOptions: o, Blockers: []DrainBlocker{{Topic: "t", Messages: 1, Reason: "no channel"}}}
+func (d *fakeDrainer) Start(o drainstate.Options) error {
+	d.status = drainstate.Status{Draining: true, Options: o, Blockers: []drainstate.Blocker{{Topic: "t", Messages: 1, Reason: "no channel"}}}
 	d.broker.SetDraining(true)
 	return nil
 }
 
 func (d *fakeDrainer) Cancel() error {
-	d.status = DrainStatus{}
+	d.status = drainstate.Status{}
 	d.broker.SetDraining(false)
 	return nil
 }
 
-func (d *fakeDrainer) Status() DrainStatus { return d.status }
+func (d *fakeDrainer) Status() drainstate.Status { return d.status }

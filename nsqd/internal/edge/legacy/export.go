@@ -10,7 +10,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/edge/drain"
+	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/protocol"
 	"github.com/millrace/millrace/pkg/version"
@@ -98,7 +98,7 @@ func retire(dir directory) (string, error) {
 		return "", err
 	}
 	return dir.setAside(slices.DeleteFunc(names, func(name string) bool {
-		return name != node.TopicsDir && name != drain.StateName
+		return name != node.TopicsDir && name != drainstate.FileName
 	}), exportedDir)
 }
 

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/node"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 )
 
 func TestAuth(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/node"
 
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
+	"github.com/millrace/millrace/nsqd/internal/auth"
 )
 
 // Config holds a Server's collaborators and settings. Start from

@@ -13,8 +13,8 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/node"
 
+	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/edge/auth"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

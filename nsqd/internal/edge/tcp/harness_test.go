@@ -1,11 +1,7 @@
 package tcp
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -19,6 +15,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/testcert"
 )
 
 // patience bounds every wait for something that should happen.
@@ -218,14 +215,7 @@ func eventually(t testing.TB, what string, holds func() bool) {
 
 // tlsConfigs returns settings for a server, and for a client that trusts it.
 func tlsConfigs(t testing.TB) (server, client *tls.Config) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	cert, err := testcert.New(t.TempDir())
 	check(t, err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	check(t, err)
-	leaf, err := x509.ParseCertificate(der)
-	check(t, err)
-	client = &tls.Config{RootCAs: x509.NewCertPool(), ServerName: "127.0.0.1"}
-	client.RootCAs.AddCert(leaf)
-	return &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}}, client
+	return &tls.Config{Certificates: []tls.Certificate{cert.Pair}}, cert.Client(nil)
 }

@@ -1,0 +1,29 @@
+// Package drainstate describes a drain, for the edges that run one, report it
+// and set its file aside.
+package drainstate
+
+// FileName is the file in the data directory that holds the [Options] of a
+// drain under way.
+const FileName = "drain.json"
+
+// Options says how a drain ends.
+type Options struct {
+	Handover bool `json:"handover"` // move what is left to live peers
+	Exit     bool `json:"exit"`     // stop the daemon once it is empty
+}
+
+// Status is the reply of every /drain route.
+type Status struct {
+	Draining bool `json:"draining"`
+	Options
+	Moved    int       `json:"moved"` // messages handed over
+	Blockers []Blocker `json:"blockers"`
+}
+
+// A Blocker is one thing that keeps a drain from ending.
+type Blocker struct {
+	Topic    string `json:"topic,omitempty"`
+	Channel  string `json:"channel,omitempty"`
+	Messages int64  `json:"messages"`
+	Reason   string `json:"reason"`
+}
