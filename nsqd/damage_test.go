@@ -20,7 +20,7 @@ func TestDamageToTheNodesOwnFilesKeepsTheBacklog(t *testing.T) {
 	for name, harm := range harms {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o := onV1(t)
+			o := onCopy(t, "testdata/v1")
 			for _, file := range []string{clusterState, "drain.json", "nsqd.dat"} {
 				path := filepath.Join(o.DataPath, file)
 				data, err := os.ReadFile(path)

@@ -16,12 +16,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
 	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/cluster"
 )
@@ -36,7 +35,7 @@ const century = 100 * 365 * 24 * time.Hour
 // TestMakeFixture writes a data directory with every kind of record and file.
 // Run it when a format changes, and keep the result beside the older ones:
 //
-//	go test ./nsqd -run TestMakeFixture -fixture testdata/v2
+//	go test ./nsqd -run TestMakeFixture -fixture testdata/v3
 //
 // It runs in fake time, which starts with the year 2000, so whatever in it
 // could expire with age already has.
@@ -53,6 +52,7 @@ func TestMakeFixture(t *testing.T) {
 
 	synctest.Test(t, func(t *testing.T) {
 		m := startMaker(t, o)
+		m.post("/policy/confirm", "") // or its damaged state would keep it from moving messages
 		m.policies()
 		m.orders()
 		m.payments()
@@ -68,6 +68,7 @@ func TestMakeFixture(t *testing.T) {
 		m.post("/mpub?topic=killed", "finished\nin flight\nready")
 		m.answer("fin", "topic=killed&channel=c", "")
 		m.post("/channel/pull?topic=killed&channel=c", "")
+		m.writeAhead()
 		m.post("/drain?exit=false", "")
 		time.Sleep(100 * time.Millisecond)
 		m.post("/pub?topic=payments&commit=late", "")
@@ -246,6 +247,14 @@ func (m *maker) names() {
 	time.Sleep(1500 * time.Millisecond) // the names are saved, and the next save is not near
 }
 
+// writeAhead publishes to two topics in turn, which the write-ahead log then copies.
+func (m *maker) writeAhead() {
+	m.post("/topic/create?topic=logged", "")
+	m.post("/channel/create?topic=logged&channel=c", "")
+	m.post("/pub?topic=archive", "company")
+	m.post("/pub?topic=logged", "copied")
+}
+
 func (m *maker) edit(path string, change func([]byte) []byte) {
 	m.t.Helper()
 	data, err := os.ReadFile(path)
@@ -272,15 +281,14 @@ func (m *maker) rememberPeer() {
 	})
 }
 
-// interrupt leaves in dir what a kill does in the middle of making a topic,
-// deleting one, replacing a journal and appending a record.
+// interrupt leaves in dir what a kill does in the middle of deleting a topic,
+// replacing a journal and appending a record, and what a power cut does to a
+// message that is synced only in the write-ahead log.
 func (m *maker) interrupt(dir string) {
 	topics := filepath.Join(dir, "topics")
-	m.must(os.Remove(filepath.Join(topics, "topic-expecting.d", "channel-c.journal")))
 	m.must(os.CopyFS(filepath.Join(topics, "deleted-0123456789abcdef"), os.DirFS(filepath.Join(topics, "topic-archive.d"))))
 	writeFile(m.t, filepath.Join(topics, "topic-killed.d", "channel-c.journal.tmp"), "MRJL")
-	m.edit(filepath.Join(topics, "topic-killed.d", "00000000000000000001.seg"), func(b []byte) []byte {
-		const firstRecord, torn = 48, 20
-		return append(b, b[firstRecord:][:torn]...)
-	})
+	const firstSegment, firstRecord, torn = "00000000000000000001.seg", 48, 20
+	m.edit(filepath.Join(topics, "topic-killed.d", firstSegment), func(b []byte) []byte { return append(b, b[firstRecord:][:torn]...) })
+	m.edit(filepath.Join(topics, "topic-logged.d", firstSegment), func(b []byte) []byte { return b[:firstRecord] })
 }

@@ -72,10 +72,10 @@ provisional paused=false dead=false depth=0 staged=0
     29bca7540dc2ef38 "unsynced" (8) at=946684803000000000 attempts=0
 `
 
-// onV1 returns the options of a node on a copy of testdata/v1.
-func onV1(t *testing.T) Options {
+// onCopy returns the options of a node on a copy of a fixture.
+func onCopy(t *testing.T, fixture string) Options {
 	o := testOptions(t)
-	if err := os.CopyFS(o.DataPath, os.DirFS("testdata/v1")); err != nil {
+	if err := os.CopyFS(o.DataPath, os.DirFS(fixture)); err != nil {
 		t.Fatal(err)
 	}
 	return o
@@ -83,16 +83,20 @@ func onV1(t *testing.T) Options {
 
 // TestFormatV1 is what every later version owes to users of the first: neither
 // testdata/v1 nor what is expected of it may ever change.
-func TestFormatV1(t *testing.T) {
+func TestFormatV1(t *testing.T) { checkFixture(t, "testdata/v1", v1, "36bce435880ab10f") }
+
+// checkFixture opens what [TestMakeFixture] once wrote. The message that had
+// the dedup id "old" had the id oldID.
+func checkFixture(t *testing.T, fixture, contents, oldID string) {
 	t.Parallel()
-	o := onV1(t)
+	o := onCopy(t, fixture)
 	report, err := datadir.Verify(t.Context(), o.DataPath)
 	if err != nil || len(report.Damage) != 1 || report.Damage[0].Topic != "harmed" {
 		t.Fatalf("Verify: got %+v, %v; want only the record that was harmed on purpose", report.Damage, err)
 	}
 	n := start(t, o)
-	if got := n.contents(); got != v1 {
-		t.Fatalf("got:%s\nwant:%s", got, v1)
+	if got := n.contents(); got != contents {
+		t.Fatalf("got:%s\nwant:%s", got, contents)
 	}
 
 	n.expect("GET /drain", 200, `"draining":true,"handover":false,"exit":false`)
@@ -101,7 +105,7 @@ func TestFormatV1(t *testing.T) {
 	n.expect("GET /policy?topic=deleted", 200, `"paused":{"value":false`)
 
 	// Ids outlive the segments that held their messages.
-	n.expect("POST /pub?topic=payments&ids=1&dedup=old again", 200, `{"ids":["36bce435880ab10f"],"duplicate":true}`)
+	n.expect("POST /pub?topic=payments&ids=1&dedup=old again", 200, `{"ids":["`+oldID+`"],"duplicate":true}`)
 	n.expect("POST /pub?topic=payments&ids=1&dedup=new again", 200, `"duplicate":true`)
 	n.expect("POST /pub?topic=payments&ids=1&commit=committed", 200, `"duplicate":true`)
 	n.expect("POST /pub?topic=payments&ids=1&commit=late", 200, `"duplicate":true`)
