@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 // This file decides whether a member's policies are current: whether no other
@@ -92,7 +94,7 @@ func (m *Member) wakeLocked(now time.Time) {
 	if len(m.peers) > 0 && max(now.Sub(last), now.Round(0).Sub(last)) > freezeLimit {
 		m.doubtLocked(now)
 		for _, p := range m.peers {
-			m.awaitLocked(identityOf(p.name), p.address)
+			m.awaitLocked(view.IdentityOf(p.name), p.address)
 		}
 		m.pollLocked()
 	}
@@ -109,7 +111,7 @@ func (m *Member) checkSplitLocked(now time.Time) {
 	}
 	m.doubtLocked(now)
 	for _, d := range lost {
-		m.awaitLocked(identityOf(d.Name), d.GossipAddress)
+		m.awaitLocked(view.IdentityOf(d.Name), d.GossipAddress)
 	}
 	for _, p := range m.peers {
 		p.cutOff = true
@@ -148,7 +150,7 @@ func (m *Member) heardLocked(p *peer, s standing, asked time.Time) {
 		return
 	}
 	p.standing, p.cutOff = &s, p.cutOff && s.Basis != nil
-	delete(m.wait.unheard, identityOf(p.name))
+	delete(m.wait.unheard, view.IdentityOf(p.name))
 	m.judgeLocked()
 }
 
@@ -177,10 +179,10 @@ func (m *Member) judgeLocked() {
 		switch s := p.standing; {
 		case s == nil || s.Waiting:
 			complete = false
-		case s.Basis != nil && !p.cutOff && (len(w.savedIDs) == 0 || overlap(s.Basis, w.savedIDs)):
+		case s.Basis != nil && !p.cutOff && (len(w.savedIDs) == 0 || view.Overlap(s.Basis, w.savedIDs)):
 			m.endWaitLocked(s.Basis)
 			return
-		case !s.Lost && saves(identityOf(p.name)):
+		case !s.Lost && saves(view.IdentityOf(p.name)):
 			recalled = true
 		}
 	}
@@ -198,7 +200,7 @@ func (m *Member) endWaitLocked(basis []string) {
 		m.touchLocked()
 	}
 	if m.port != nil {
-		m.setLineageLocked(lineage{IDs: m.lineage.IDs, Founded: true})
+		m.setLineageLocked(view.Lineage{IDs: m.lineage.IDs, Founded: true})
 	}
 	poke(m.waited)
 }
@@ -209,7 +211,7 @@ func (m *Member) pollLocked() {
 	polls := 0
 	for _, p := range m.peers {
 		if m.wait.basis == nil && polls < pollsPerTick && (polls == 0 || p.standing == nil || p.standing.Waiting) {
-			p.heard = max(p.heard, m.view.records[p.name].version+1)
+			p.heard = max(p.heard, m.view.Version(p.name)+1)
 			polls++
 		}
 	}

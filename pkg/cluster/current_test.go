@@ -174,71 +174,9 @@ func TestOnlyTheSmallerSideOfASplitDoubtsItsPolicies(t *testing.T) {
 	a := all[0]
 	all[1].Close()
 	all[2].Close()
-	if a.depart(all[1].view.name, Lost); !a.Current() {
+	if a.depart(all[1].view.Member(), Lost); !a.Current() {
 		t.Fatal("it doubts with two members of three")
 	}
-	a.depart(all[2].view.name, Lost)
+	a.depart(all[2].view.Member(), Lost)
 	a.expectWaiting(t, all[2].Addr().String())
-}
-
-func TestDeletedPoliciesLeaveRoomAndStayDeleted(t *testing.T) {
-	s := newSim(t)
-	a, away := s.nsqd("a"), s.nsqd("away")
-	write := func(topic string, deleted bool) {
-		t.Helper()
-		_, err := a.write(entry{Kind: kindPolicy, Topic: topic, Value: "{}", Deleted: deleted}, s.now)
-		s.must(err)
-	}
-	write("first", false)
-	s.converge()
-	write("first", true)
-	for i := range maxPolicies + 1 {
-		write(fmt.Sprint("t", i), false)
-		write(fmt.Sprint("t", i), true)
-	}
-	s.pass(2 * markerLifetime)
-	a.table.sweep(s.now)
-	s.converge()
-	if n := len(a.policies()) + len(away.policies()); n != 0 {
-		t.Errorf("%d policies came back", n)
-	}
-
-	for i := range maxDeletedPolicies {
-		_, err := a.write(entry{Kind: kindPolicy, Topic: fmt.Sprint("u", i), Deleted: true}, s.now)
-		s.must(err)
-	}
-	a.table.sweep(s.now)
-	s.pull(a, away, syncRequest{Sums: a.table.sums[:]})
-	if a.table.deleted != maxDeletedPolicies {
-		t.Errorf("%d deletions are remembered", a.table.deleted)
-	}
-}
-
-func TestOnlyAHolderThatWasAwayRevivesAChannel(t *testing.T) {
-	s := newSim(t)
-	a, b := s.nsqd("a"), s.nsqd("b")
-	s.must(a.hold(selfSlot, "t", "y", s.now))
-	s.must(b.hold(selfSlot, "t", "y", s.now))
-	s.converge()
-	s.pass(time.Second)
-	a.release(selfSlot, "t", "y", s.now)
-	s.converge()
-	s.pass(time.Second)
-	s.converge()
-	if got := a.revivals(s.now); got != nil {
-		t.Fatalf("a channel that is being deleted node by node came back: %v", got)
-	}
-
-	s.kill(b)
-	a.release(selfSlot, "t", "y", s.now)
-	s.pass(time.Second)
-	c := s.nsqd("c")
-	s.converge()
-	s.pass(time.Second)
-	s.must(c.hold(selfSlot, "t", "", s.now))
-	s.must(s.add("b-2", "b", NSQD).hold(selfSlot, "t", "y", s.now))
-	s.converge()
-	if got := fmt.Sprint(a.revivals(s.now), c.revivals(s.now), c.revivals(s.now)); got != "[{t y false}] [{t y true}] []" {
-		t.Errorf("revivals = %s", got)
-	}
 }

@@ -146,10 +146,23 @@ func (d *daemon) do(method, target, body string) string {
 
 func (d *daemon) awaitState(t *testing.T, of *daemon, want State) {
 	t.Helper()
-	await(t, of.view.name+" "+string(want), func() (states string) {
+	await(t, of.view.Member()+" "+string(want), func() (states string) {
 		for _, p := range d.Members() {
 			states += fmt.Sprintln(p.Name, p.State)
 		}
 		return states
 	})
+}
+
+func testNode(host string) Node { return Node{BroadcastAddress: host, TCPPort: 4150, HTTPPort: 4151} }
+
+func summary(channels []string, producers []Node, found bool) string {
+	if !found {
+		return "unknown"
+	}
+	hosts := make([]string, len(producers))
+	for i, p := range producers {
+		hosts[i] = p.BroadcastAddress
+	}
+	return fmt.Sprint(channels, " on ", hosts)
 }

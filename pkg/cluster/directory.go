@@ -3,26 +3,27 @@ package cluster
 import (
 	"bytes"
 	"fmt"
-	"reflect"
 	"time"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 // Add announces that this daemon holds a topic and, unless it is empty, a
 // channel of it. It never waits for the network or the disk.
 func (m *Member) Add(topic, channel string) error {
-	return m.try(func(v *view, now time.Time) error { return v.hold(selfSlot, topic, channel, now) })
+	return m.try(func(v *view.View, now time.Time) error { return v.Hold(view.SelfSlot, topic, channel, now) })
 }
 
 // Remove announces that this daemon has deleted a channel or, if that is
 // empty, a topic with all its channels. The names go unless another node
 // holds them. It never waits for the network or the disk.
 func (m *Member) Remove(topic, channel string) {
-	m.edit(func(v *view, now time.Time) { v.release(selfSlot, topic, channel, now) })
+	m.edit(func(v *view.View, now time.Time) { v.Release(view.SelfSlot, topic, channel, now) })
 }
 
 // SetDraining announces whether this daemon is draining.
 func (m *Member) SetDraining(draining bool) {
-	m.describe(selfSlot, func(p *profile) { p.Node.Draining = draining })
+	m.describe(view.SelfSlot, func(p *view.Profile) { p.Node.Draining = draining })
 }
 
 // MaxPayloadBytes is the most that [Member.SetPayload] takes.
@@ -34,39 +35,32 @@ func (m *Member) SetPayload(payload []byte) error {
 	if len(payload) > MaxPayloadBytes {
 		return fmt.Errorf("a member's payload of %d bytes is over the limit of %d", len(payload), MaxPayloadBytes)
 	}
-	m.describe(selfSlot, func(p *profile) { p.Payload = bytes.Clone(payload) })
+	m.describe(view.SelfSlot, func(p *view.Profile) { p.Payload = bytes.Clone(payload) })
 	return nil
 }
 
-func (m *Member) describe(n uint64, update func(*profile)) {
-	m.edit(func(v *view, now time.Time) {
-		if s := v.own.slots[n]; s != nil {
-			p := s.profile
-			if update(&p); !reflect.DeepEqual(p, s.profile) {
-				v.commit(change{Op: opProfile, Slot: n, Profile: &p}, now)
-			}
-		}
-	})
+func (m *Member) describe(slot uint64, edit func(*view.Profile)) {
+	m.edit(func(v *view.View, now time.Time) { v.Describe(slot, edit, now) })
 }
 
 // CreateName lists a topic and, unless it is empty, a channel, whether or not
 // any node holds them. A node that later creates the topic gets the channel.
 func (m *Member) CreateName(topic, channel string) error {
-	return m.try(func(v *view, now time.Time) error { return v.create(topic, channel, now) })
+	return m.try(func(v *view.View, now time.Time) error { return v.Create(topic, channel, now) })
 }
 
 // DeleteName unlists a channel or, if that is empty, a topic with all its
 // channels. What a node still holds five seconds later is listed again. An
 // invalid name is ignored.
 func (m *Member) DeleteName(topic, channel string) error {
-	return m.try(func(v *view, now time.Time) error { return v.purge(topic, channel, now) })
+	return m.try(func(v *view.View, now time.Time) error { return v.Purge(topic, channel, now) })
 }
 
 // Tombstone hides the node with the given [Node.HTTPAddress] from lookups of
 // a topic, for lifetime or until the node gives the topic up. It does nothing
 // if no such node holds the topic.
 func (m *Member) Tombstone(topic, node string, lifetime time.Duration) error {
-	return m.try(func(v *view, now time.Time) error { return v.tombstone(topic, node, lifetime, now) })
+	return m.try(func(v *view.View, now time.Time) error { return v.Tombstone(topic, node, lifetime, now) })
 }
 
 // Lookup returns a topic's channels and the nodes that clients should read it
@@ -74,21 +68,21 @@ func (m *Member) Tombstone(topic, node string, lifetime time.Duration) error {
 func (m *Member) Lookup(topic string) (channels []string, producers []Node, found bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.lookup(topic, time.Now())
+	return m.view.Lookup(topic, time.Now())
 }
 
 // Topics returns the known topics, sorted and never nil.
 func (m *Member) Topics() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.topics(time.Now())
+	return m.view.Topics(time.Now())
 }
 
 // Nodes returns every live nsqd once, sorted by address.
 func (m *Member) Nodes() []Listing {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.view.nodes(time.Now())
+	return m.view.Nodes(time.Now())
 }
 
 // A Registration is an nsqd that a member speaks for, as a lookupd does for
@@ -101,14 +95,9 @@ type Registration struct {
 // Register lists a node until its registration is closed.
 func (m *Member) Register(node Node) (*Registration, error) {
 	r := &Registration{m: m}
-	err := m.try(func(v *view, now time.Time) error {
-		m.lastSlot++
-		r.slot = m.lastSlot
-		p := profile{Role: NSQD, Node: node, Since: v.clock.next(now)}
-		if !v.commit(change{Op: opProfile, Slot: r.slot, Profile: &p}, now) {
-			return errFull(maxSlots, "nodes for one member")
-		}
-		return nil
+	err := m.try(func(v *view.View, now time.Time) (err error) {
+		r.slot, err = v.Register(node, now)
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -118,21 +107,21 @@ func (m *Member) Register(node Node) (*Registration, error) {
 
 // Add is [Member.Add] for the registered node.
 func (r *Registration) Add(topic, channel string) error {
-	return r.m.try(func(v *view, now time.Time) error { return v.hold(r.slot, topic, channel, now) })
+	return r.m.try(func(v *view.View, now time.Time) error { return v.Hold(r.slot, topic, channel, now) })
 }
 
 // Remove is [Member.Remove] for the registered node, except that a topic's
 // name stays until [Member.DeleteName].
 func (r *Registration) Remove(topic, channel string) {
-	r.m.edit(func(v *view, now time.Time) { v.release(r.slot, topic, channel, now) })
+	r.m.edit(func(v *view.View, now time.Time) { v.Release(r.slot, topic, channel, now) })
 }
 
 // SetActive shows or hides the node. It starts out shown.
 func (r *Registration) SetActive(active bool) {
-	r.m.describe(r.slot, func(p *profile) { p.Inactive = !active })
+	r.m.describe(r.slot, func(p *view.Profile) { p.Inactive = !active })
 }
 
 // Close unlists the node. The names that it held stay, unless ephemeral.
 func (r *Registration) Close() {
-	r.m.edit(func(v *view, now time.Time) { v.close(r.slot, now) })
+	r.m.edit(func(v *view.View, now time.Time) { v.Close(r.slot, now) })
 }

@@ -6,8 +6,12 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 func testKey(b byte) []byte { return bytes.Repeat([]byte{b}, 32) }
@@ -66,13 +70,15 @@ func TestAddresses(t *testing.T) {
 
 // FuzzInput gives the same bytes to every reader of outside input.
 func FuzzInput(f *testing.F) {
-	hold := []change{{Op: opProfile, Profile: &profile{Role: NSQD, Node: testNode("p")}}, {Topic: "t", Stamp: 5}, {Topic: "t", Channel: "c", Stamp: 6}}
-	rule := entry{Kind: kindPolicy, Topic: "*", Stamp: 1, Value: `{"paused":true}`}
-	f.Add(encode(packet{Member: "p-1", Version: 3, Changes: hold, Digest: &digest{}}))
-	f.Add(encode(packet{Member: "p-1", Version: 2, Changes: []change{{Op: opEntry}, {Op: opClose, Slot: 9}}}))
-	f.Add(encode(syncReply{Updates: []update{{Member: "p-1", To: 9, Changes: hold}}, Entries: []entry{rule}}))
-	f.Add(encode(state{Identity: "i", Entries: []entry{rule}, Held: []name{{"t"}}}))
-	f.Add(encode(syncRequest{Versions: map[string]uint64{"p-1": 1}, Sums: make([]uint64, buckets+1)}))
+	const (
+		hold = `[{"o":2,"p":{"role":"nsqd","node":{"tcp_port":1}}},{"t":"t","at":5},{"t":"t","c":"c","at":6}]`
+		rule = `[{"k":3,"t":"*","at":1,"v":"{\"paused\":true}"}]`
+	)
+	f.Add([]byte(`{"member":"p-1","version":3,"digest":{},"changes":` + hold + `}`))
+	f.Add([]byte(`{"member":"p-1","version":2,"changes":[{"o":4},{"o":3,"n":9}]}`))
+	f.Add([]byte(`{"updates":[{"member":"p-1","to":9,"changes":` + hold + `}],"entries":` + rule + `}`))
+	f.Add([]byte(`{"identity":"i","held":[["t",""]],"entries":` + rule + `}`))
+	f.Add(encode(view.Request{Versions: map[string]uint64{"p-1": 1}, Sums: make([]uint64, 1000)}))
 	f.Add([]byte(keyLines(1)))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		m, err := New(Options{Role: NSQD, Saved: b})
@@ -92,16 +98,13 @@ func FuzzInput(f *testing.F) {
 		for _, topic := range m.Topics() {
 			channels, _, _ := m.Lookup(topic)
 			for _, channel := range append(channels, "") {
-				if !validPair(topic, channel) {
+				if view.CheckNames(topic, channel) != nil {
 					t.Errorf("%q/%q is listed", topic, channel)
 				}
 			}
 		}
-		var sums [buckets]uint64
-		for e := range m.view.table.all() {
-			sums[e.bucket()] ^= e.hash()
-		}
-		if sums != m.view.table.sums {
+		rebuilt := view.New("r-1", view.Profile{}, time.Now())
+		if rebuilt.Restore(m.view.Entries(), time.Now()); !slices.Equal(rebuilt.Sums(), m.view.Sums()) {
 			t.Error("the digest does not match the entries")
 		}
 	})

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 const (
@@ -63,7 +64,7 @@ func (m *Member) remember(c contact) {
 // waits for the policies. The caller holds mu.
 func (m *Member) forgetPeers(now time.Time) {
 	for _, p := range m.peers {
-		m.remember(contact{Identity: identityOf(p.name), Address: p.address, Seen: now})
+		m.remember(contact{Identity: view.IdentityOf(p.name), Address: p.address, Seen: now})
 	}
 	maps.DeleteFunc(m.remembered, func(_ string, c contact) bool { return m.wait.basis != nil && now.Sub(c.Seen) > contactLifetime })
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return now.Sub(d.Since) > departedLifetime })
@@ -194,11 +195,11 @@ func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
 
 // A hello introduces a member to another, and is also the answer.
 type hello struct {
-	Member  string  `json:"member"`
-	Cluster lineage `json:"cluster"`
+	Member  string       `json:"member"`
+	Cluster view.Lineage `json:"cluster"`
 	// Wanted is the identity that the caller expects, if it expects one.
 	Wanted string `json:"wanted,omitempty"`
-	// Seeds is the caller's [profile.Seeds], if that list is what led it here.
+	// Seeds is the caller's [view.Profile.Seeds], if that list is what led it here.
 	Seeds string `json:"seeds,omitempty"`
 	// Wary says that another cluster has answered at this address before. If
 	// a member of none does now, it is probably that cluster's, restarted.
@@ -206,10 +207,12 @@ type hello struct {
 }
 
 // refuses reports whether the caller that sent h, and a member of l, stay apart.
-func (h hello) refuses(l lineage) bool { return l.foreign(h.Cluster) || h.Wary && !l.Founded }
+func (h hello) refuses(l view.Lineage) bool { return l.Foreign(h.Cluster) || h.Wary && !l.Founded }
 
 // wants reports whether a member is the one that the caller is looking for.
-func (h hello) wants(member string) bool { return h.Wanted == "" || h.Wanted == identityOf(member) }
+func (h hello) wants(member string) bool {
+	return h.Wanted == "" || h.Wanted == view.IdentityOf(member)
+}
 
 // knock asks who is at an address, which gives a clear error where memberlist
 // would not, and joins it. If c has an identity it must be the same: the
@@ -218,9 +221,9 @@ func (m *Member) knock(c contact) (self bool, err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
 	defer cancel()
 	m.mu.Lock()
-	ours := hello{Member: m.view.name, Cluster: m.lineage, Wanted: c.Identity, Wary: m.refusedBy[c.Address]}
+	ours := hello{Member: m.view.Member(), Cluster: m.lineage, Wanted: c.Identity, Wary: m.refusedBy[c.Address]}
 	if c.Identity == "" {
-		ours.Seeds = m.view.own.self().Seeds
+		ours.Seeds = m.view.Profile(m.view.Member()).Seeds
 	}
 	m.mu.Unlock()
 	reply, err := m.streams.Call(ctx, stream.Target{Address: c.Address}, serviceHello, encode(ours))
@@ -231,8 +234,8 @@ func (m *Member) knock(c contact) (self bool, err error) {
 	if json.Unmarshal(reply, &theirs) != nil {
 		theirs.Member = string(reply) // a member that has no lineage answers with its name
 	}
-	if theirs.Member == m.view.name || !ours.wants(theirs.Member) {
-		return theirs.Member == m.view.name, nil
+	if theirs.Member == m.view.Member() || !ours.wants(theirs.Member) {
+		return theirs.Member == m.view.Member(), nil
 	}
 	m.mu.Lock()
 	if ours.refuses(theirs.Cluster) || m.meetLocked(theirs.Cluster) != nil {
@@ -265,7 +268,7 @@ func (m *Member) noteRefusalLocked(address string) {
 
 func (m *Member) serveHello(_ context.Context, request []byte) ([]byte, error) {
 	if len(request) == 0 { // the caller has no lineage, and takes the reply for a name
-		return []byte(m.view.name), nil
+		return []byte(m.view.Member()), nil
 	}
 	var theirs hello
 	if err := json.Unmarshal(request, &theirs); err != nil {
@@ -273,13 +276,13 @@ func (m *Member) serveHello(_ context.Context, request []byte) ([]byte, error) {
 	}
 	m.mu.Lock()
 	switch {
-	case !theirs.wants(m.view.name):
+	case !theirs.wants(m.view.Member()):
 	case !theirs.refuses(m.lineage) || m.lineage.Founded && m.startedFromLocked(theirs.Seeds):
-		m.setLineageLocked(m.lineage.joined(theirs.Cluster))
+		m.setLineageLocked(m.lineage.Joined(theirs.Cluster))
 	default:
 		m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", theirs.Member)
 	}
-	ours := hello{Member: m.view.name, Cluster: m.lineage}
+	ours := hello{Member: m.view.Member(), Cluster: m.lineage}
 	m.mu.Unlock()
 	m.advertise()
 	return encode(ours), nil

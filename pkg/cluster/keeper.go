@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 	"github.com/millrace/millrace/pkg/policy"
 )
 
@@ -20,18 +21,15 @@ const (
 	savePause = 30 * time.Second
 )
 
-// A name is a topic and a channel of it, or the topic alone.
-type name [2]string
-
 // A state is what a member keeps between starts.
 type state struct {
-	Identity string    `json:"identity"`
-	Entries  []entry   `json:"entries"`
-	Held     []name    `json:"held"`
-	Peers    []contact `json:"peers"`
-	Cluster  lineage   `json:"cluster,omitzero"`
-	Seeds    string    `json:"seeds,omitempty"` // see [Member.reachedSeed]
-	Lost     bool      `json:"lost,omitempty"`  // an earlier state was lost, and the policies are not back
+	Identity string       `json:"identity"`
+	Entries  []view.Entry `json:"entries"`
+	Held     []view.Name  `json:"held"`
+	Peers    []contact    `json:"peers"`
+	Cluster  view.Lineage `json:"cluster,omitzero"`
+	Seeds    string       `json:"seeds,omitempty"` // see [Member.reachedSeed]
+	Lost     bool         `json:"lost,omitempty"`  // an earlier state was lost, and the policies are not back
 }
 
 func decodeState(saved []byte) (s state, err error) {
@@ -52,15 +50,9 @@ type keeper struct {
 	saved    uint64 // the count of changes at the last save
 }
 
-// restore takes in a saved state. Its entries were accepted once, so they are
-// kept even if the clock has since been set back.
+// restore takes in a saved state.
 func (m *Member) restore(s state, now time.Time) {
-	for _, e := range s.Entries {
-		if !e.Stamp.tooFarAhead(now) {
-			m.view.clock.observe(e.Stamp)
-		}
-		_ = m.view.store(e, now) // they fitted when they were saved
-	}
+	m.view.Restore(s.Entries, now)
 	for _, c := range s.Peers {
 		m.remember(c)
 	}
@@ -70,7 +62,7 @@ func (m *Member) restore(s state, now time.Time) {
 	for _, c := range s.Peers {
 		m.awaitLocked(c.Identity, c.Address)
 	}
-	if m.lineage = m.lineage.joined(s.Cluster); m.lineage.Founded {
+	if m.lineage = m.lineage.Joined(s.Cluster); m.lineage.Founded {
 		m.wait.savedIDs = m.lineage.IDs
 	}
 }
@@ -79,18 +71,6 @@ func (m *Member) restore(s state, now time.Time) {
 func (m *Member) touchLocked() {
 	m.moves++
 	poke(m.dirty)
-}
-
-// forgetUnheld marks as deleted what the daemon held at the last save and
-// does not hold now: a crash came between the deletion and the next save.
-func (m *Member) forgetUnheld(now time.Time) {
-	self := m.view.own.slots[selfSlot]
-	for _, n := range m.wasHeld {
-		if _, ok := self.find(n[0], n[1]); !ok {
-			m.view.unname(self, n[0], n[1], now)
-		}
-	}
-	m.wasHeld = nil
 }
 
 // keep makes all calls to the daemon that the cluster's news gives rise to. It
@@ -114,10 +94,11 @@ func (m *Member) keep() {
 			m.trySave()
 		case now := <-ticker.C:
 			m.mu.Lock()
-			edits, size := m.view.table.edits, uint64(m.view.table.others)
-			revivals := m.view.revivals(now)
+			edits := m.view.Edits()
+			_, size := m.view.Counts()
+			revivals := m.view.Revivals(now)
 			m.mu.Unlock()
-			if edits == atTick || (edits-atSave)*saveShare >= size || now.Sub(savedAt) >= savePause {
+			if edits == atTick || (edits-atSave)*saveShare >= uint64(size) || now.Sub(savedAt) >= savePause {
 				m.trySave()
 				atSave, savedAt = edits, now
 			}
@@ -145,12 +126,12 @@ func (m *Member) applyPolicies() {
 	k.Lock()
 	defer k.Unlock()
 	m.mu.Lock()
-	if k.applied && k.policies == m.view.table.sums[policyBucket] {
+	if k.applied && k.policies == m.view.PolicySum() {
 		m.mu.Unlock()
 		return
 	}
-	k.applied, k.policies = true, m.view.table.sums[policyBucket]
-	rules := m.view.policies()
+	k.applied, k.policies = true, m.view.PolicySum()
+	rules := m.view.Policies()
 	m.mu.Unlock()
 	m.opts.OnPolicies(policy.NewSet(rules, m.opts.LocalPolicies))
 }
@@ -165,29 +146,24 @@ func (m *Member) save() error {
 	defer k.Unlock()
 	m.mu.Lock()
 	v := m.view
-	mark := 1 + v.table.edits + m.moves // the identity is the first
+	mark := 1 + v.Edits() + m.moves // the identity is the first
 	if !m.started || mark == k.saved {
 		m.mu.Unlock()
 		return nil
 	}
 	s := state{
-		Identity: identityOf(v.name),
-		Entries:  slices.Collect(v.table.all()),
+		Identity: view.IdentityOf(v.Member()),
+		Entries:  v.Entries(),
+		Held:     v.Held(),
 		Peers:    slices.Collect(maps.Values(m.remembered)),
 		Seeds:    m.firstSeeds,
 		Lost:     m.wait.lost,
 	}
 	// With gossip off, a node is a cluster of its own once it has policies
 	// that it would force on any other.
-	if m.lineage.Founded || m.port == nil && m.wait.basis != nil && v.table.policies > 0 {
-		s.Cluster = lineage{IDs: m.lineage.IDs, Founded: true}
-	}
-	for topic, list := range v.own.slots[selfSlot].topics {
-		for _, h := range list {
-			if !h.quiet {
-				s.Held = append(s.Held, name{topic, h.channel})
-			}
-		}
+	policies, _ := v.Counts()
+	if m.lineage.Founded || m.port == nil && m.wait.basis != nil && policies > 0 {
+		s.Cluster = view.Lineage{IDs: m.lineage.IDs, Founded: true}
 	}
 	m.mu.Unlock()
 	if err := m.opts.Save(encode(s)); err != nil {
@@ -199,20 +175,20 @@ func (m *Member) save() error {
 
 // A saveRequest asks a member to accept a policy entry.
 type saveRequest struct {
-	entry
-	Cluster lineage `json:"cluster,omitzero"`
+	view.Entry
+	Cluster view.Lineage `json:"cluster,omitzero"`
 }
 
 // accept puts a policy entry into effect and on disk.
 func (m *Member) accept(req saveRequest) error {
-	err := m.try(func(v *view, now time.Time) error {
+	err := m.try(func(v *view.View, now time.Time) error {
 		if !m.started {
 			return errors.New("the daemon is starting or stopping")
 		}
 		if err := m.meetLocked(req.Cluster); err != nil {
 			return err
 		}
-		return v.admit(req.entry, now)
+		return v.Admit(req.Entry, now)
 	})
 	if err != nil {
 		return err

@@ -3,69 +3,24 @@ package cluster
 import (
 	"fmt"
 	"slices"
-)
 
-const (
-	// maxCandidates bounds the ids of a cluster that is still forming.
-	maxCandidates = 4
-	// maxIDs bounds the ids of a cluster, and idLength each of them, so that
-	// all fit in memberlist's 512 bytes of metadata.
-	maxIDs   = 32
-	idLength = 8
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 var errOtherCluster = fmt.Errorf("%w. Correct --join; "+
 	"or, to move this daemon on purpose, stop it, delete cluster.state from its data directory if it has one, and start it again", ErrOtherCluster)
 
-// A lineage tells one cluster from another, whatever their names.
-//
-// A member starts out with an id of its own, and pools it with those of the
-// members that it meets. Once it has the policies of all of them, the cluster
-// is founded. Members of founded clusters talk only if they share an id, and a
-// member of none takes the ids of the first that it meets.
-type lineage struct {
-	IDs     []string `json:"ids,omitempty"` // sorted, and never changed in place
-	Founded bool     `json:"founded,omitempty"`
-}
-
-// foreign reports whether l and other are two clusters.
-func (l lineage) foreign(other lineage) bool {
-	return l.Founded && other.Founded && !overlap(l.IDs, other.IDs)
-}
-
-// joined returns the lineage of a member that has met another.
-func (l lineage) joined(other lineage) lineage {
-	other.IDs = slices.DeleteFunc(slices.Clone(other.IDs), func(id string) bool { return len(id) != idLength })
-	switch {
-	case len(other.IDs) == 0 || l.Founded && !other.Founded:
-		return l
-	case other.Founded && !l.Founded:
-		l = lineage{Founded: true}
-	}
-	limit := maxCandidates
-	if l.Founded {
-		limit = maxIDs
-	}
-	ids := slices.Compact(slices.Sorted(slices.Values(slices.Concat(l.IDs, other.IDs))))
-	l.IDs = ids[:min(len(ids), limit)]
-	return l
-}
-
-func overlap(a, b []string) bool {
-	return slices.ContainsFunc(a, func(id string) bool { return slices.Contains(b, id) })
-}
-
 // meetLocked takes note of the lineage on a message. If it fails, the rest of
 // the message must be ignored.
-func (m *Member) meetLocked(other lineage) error {
-	if m.lineage.foreign(other) {
+func (m *Member) meetLocked(other view.Lineage) error {
+	if m.lineage.Foreign(other) {
 		return errOtherCluster
 	}
-	m.setLineageLocked(m.lineage.joined(other))
+	m.setLineageLocked(m.lineage.Joined(other))
 	return nil
 }
 
-func (m *Member) setLineageLocked(l lineage) {
+func (m *Member) setLineageLocked(l view.Lineage) {
 	if l.Founded && (!m.lineage.Founded || !slices.Equal(l.IDs, m.lineage.IDs)) {
 		m.unadvertised = true
 		m.touchLocked()
@@ -75,7 +30,7 @@ func (m *Member) setLineageLocked(l lineage) {
 
 // seedsKey identifies a seed list, in any order.
 func seedsKey(seeds []string) string {
-	return fmt.Sprintf("%016x", hashOf(nil, slices.Compact(slices.Sorted(slices.Values(seeds)))...))
+	return fmt.Sprintf("%016x", view.Hash(slices.Compact(slices.Sorted(slices.Values(seeds)))...))
 }
 
 // reachedSeed notes that the seed list leads to this member's own cluster.
@@ -95,16 +50,16 @@ func (m *Member) reachedSeed() {
 	m.judgeLocked()
 	m.mu.Unlock()
 	if first {
-		m.describe(selfSlot, func(p *profile) { p.Seeds = seedsKey(m.opts.Gossip.Join) })
+		m.describe(view.SelfSlot, func(p *view.Profile) { p.Seeds = seedsKey(m.opts.Gossip.Join) })
 	}
 }
 
 // startedFromLocked reports whether a live member started from a seed list.
 func (m *Member) startedFromLocked(seeds string) bool {
-	for _, r := range m.view.records {
-		if seeds != "" && r.self().Seeds == seeds {
+	for member := range m.peers {
+		if seeds != "" && m.view.Profile(member).Seeds == seeds {
 			return true
 		}
 	}
-	return false
+	return seeds != "" && m.view.Profile(m.view.Member()).Seeds == seeds
 }

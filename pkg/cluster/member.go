@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -17,6 +18,8 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
+	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/version"
 )
 
@@ -61,23 +64,22 @@ type Member struct {
 	// mu guards the rest. memberlist's callbacks take it, so it is never held
 	// while calling memberlist.
 	mu           sync.Mutex
-	view         *view
+	view         *view.View
 	peers        map[string]*peer // the other live members, by name
 	departed     []Peer           // oldest first
 	remembered   map[string]contact
 	replaced     map[string]string // by identity, the last address of members that another has taken it from
-	lineage      lineage
+	lineage      view.Lineage
 	firstSeeds   string          // the key of the seed list that the node first started from
 	unadvertised bool            // memberlist has yet to be told of a change to lineage
 	refusedBy    map[string]bool // addresses at which another cluster has answered
 	wait         wait
-	wasHeld      []name // what the daemon held when the state was saved
-	lastSlot     uint64
-	announced    uint64    // the own record's version at the last announcement
-	moves        uint64    // counts changes to what is saved beside the entries
-	namesAt      time.Time // when names were last compared
-	comparing    bool      // views are being compared with a peer
-	compared     bool      // all entries have been compared with some peer's
+	wasHeld      []view.Name // what the daemon held when the state was saved
+	announced    uint64      // the own record's version at the last announcement
+	moves        uint64      // counts changes to what is saved beside the entries
+	namesAt      time.Time   // when names were last compared
+	comparing    bool        // views are being compared with a peer
+	compared     bool        // all entries have been compared with some peer's
 	started      bool
 	left         bool
 }
@@ -115,7 +117,7 @@ func New(o Options) (*Member, error) {
 		synced:     make(chan struct{}, 1),
 		waited:     make(chan struct{}, 1),
 		refusedBy:  map[string]bool{},
-		lineage:    lineage{IDs: []string{rand.Text()[:idLength]}},
+		lineage:    view.NewLineage(),
 		peers:      map[string]*peer{},
 		replaced:   map[string]string{},
 		remembered: map[string]contact{},
@@ -133,11 +135,11 @@ func New(o Options) (*Member, error) {
 		}
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
-	self := profile{Role: o.Role, Node: m.opts.Node, Capabilities: slices.Clone(o.Capabilities)}
+	self := view.Profile{Role: o.Role, Node: m.opts.Node, Capabilities: slices.Clone(o.Capabilities)}
 	if saved.Seeds == seedsKey(o.Gossip.Join) {
 		self.Seeds = saved.Seeds
 	}
-	m.view = newView(name, self, time.Now())
+	m.view = view.New(name, self, time.Now())
 	m.restore(saved, time.Now())
 	m.applyPolicies()
 	return m, nil
@@ -150,16 +152,11 @@ func (m *Member) newName(identity string) string {
 	switch {
 	case identity != "":
 	case m.opts.Save == nil:
-		identity = fmt.Sprintf("%016x", hashOf(nil, string(m.opts.Role), m.opts.Node.HTTPAddress(), m.opts.Node.TCPAddress()))
+		identity = fmt.Sprintf("%016x", view.Hash(string(m.opts.Role), m.opts.Node.HTTPAddress(), m.opts.Node.TCPAddress()))
 	default:
 		identity = strings.ToLower(rand.Text()[:16])
 	}
 	return identity + "-" + strings.ToLower(rand.Text()[:8])
-}
-
-func identityOf(member string) string {
-	identity, _, _ := strings.Cut(member, "-")
-	return identity
 }
 
 func (m *Member) bind() error {
@@ -194,7 +191,8 @@ func (m *Member) bind() error {
 func (m *Member) Start() error {
 	m.mu.Lock()
 	now := time.Now()
-	m.forgetUnheld(now)
+	m.view.DeleteUnheld(m.wasHeld, now)
+	m.wasHeld = nil
 	m.started, m.wait.since, m.wait.awakeAt = true, now, now
 	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.remembered) == 0
 	m.judgeLocked()
@@ -231,17 +229,17 @@ func (m *Member) housekeep() {
 			m.settle()
 		}
 		var refusal error
-		m.edit(func(v *view, now time.Time) {
+		m.edit(func(v *view.View, now time.Time) {
 			m.wakeLocked(now)
 			m.pollLocked()
 			m.reportWaitLocked(now)
-			v.reassert(now)
+			v.Reassert(now)
 			if now.Sub(swept) >= sweepEvery {
-				v.table.sweep(now)
+				v.Sweep(now)
 				m.forgetPeers(now)
 				swept = now
 			}
-			refusal, v.refusal = v.refusal, nil
+			refusal = v.TakeRefusal()
 		})
 		if refusal != nil {
 			m.log.seldom("refusal", "GOSSIP: an entry is held back", "err", refusal)
@@ -256,23 +254,27 @@ func (m *Member) housekeep() {
 }
 
 // edit runs f on the view, and sets in motion what its changes call for.
-func (m *Member) edit(f func(v *view, now time.Time)) {
+func (m *Member) edit(f func(v *view.View, now time.Time)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	v := m.view
-	version, policies := v.own.version, v.table.sums[policyBucket]
+	version, policies := v.OwnVersion(), v.PolicySum()
 	f(v, time.Now())
-	if v.own.version != version {
+	if v.OwnVersion() != version {
 		poke(m.changed)
 	}
-	if v.table.sums[policyBucket] != policies {
+	if v.PolicySum() != policies {
 		poke(m.dirty)
 	}
 }
 
-// try is edit for a change that can fail.
-func (m *Member) try(f func(v *view, now time.Time) error) (err error) {
-	m.edit(func(v *view, now time.Time) { err = f(v, now) })
+// try is edit for a change that can fail. An HTTP handler can return its
+// error as it is.
+func (m *Member) try(f func(v *view.View, now time.Time) error) (err error) {
+	m.edit(func(v *view.View, now time.Time) { err = f(v, now) })
+	if errors.Is(err, view.ErrFull) {
+		return httpapi.Errorf(http.StatusInsufficientStorage, "CLUSTER_STATE_FULL", "%v", err)
+	}
 	return err
 }
 

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 	"github.com/millrace/millrace/pkg/launch"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -55,7 +56,7 @@ func TestNodesComeAndGo(t *testing.T) {
 	awaitLookup(t, "t", "[c] on [b moved]", l, moved)
 	awaitLookup(t, "many0", "unknown", l)
 	await(t, "former boot shown: false", func() string {
-		return fmt.Sprint("former boot shown: ", strings.Contains(l.do("GET", "/members", ""), a.view.name))
+		return fmt.Sprint("former boot shown: ", strings.Contains(l.do("GET", "/members", ""), a.view.Member()))
 	})
 }
 
@@ -84,9 +85,9 @@ func TestOwnFormerBootIsNotALostMember(t *testing.T) {
 
 	o.Gossip.Address, o.Saved = former.Addr().String(), former.saved()
 	a := start(t, o)
-	await(t, former.view.name, a.output)
+	await(t, former.view.Member(), a.output)
 	await(t, "shown: false, remembered: false", func() string {
-		shown := strings.Contains(a.do("GET", "/members", ""), former.view.name)
+		shown := strings.Contains(a.do("GET", "/members", ""), former.view.Member())
 		return fmt.Sprintf("shown: %v, remembered: %v", shown, bytes.Contains(a.saved(), []byte(o.Gossip.Address)))
 	})
 }
@@ -122,11 +123,11 @@ func unstarted(t *testing.T, role Role, host string) *Member {
 
 func TestGoodbyeCarriesTheLastChanges(t *testing.T) {
 	l, a := unstarted(t, Lookupd, "l"), unstarted(t, NSQD, "a")
-	l.arrive(a.view.name, "a:5150")
+	l.arrive(a.view.Member(), "a:5150")
 	tell := func(bye bool, want string) {
 		t.Helper()
 		p := a.news()
-		p.Member, p.Bye = a.view.name, bye
+		p.Member, p.Bye = a.view.Member(), bye
 		l.receivePacket(encode(p))
 		if got := summary(l.Lookup("t")); got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -312,10 +313,10 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 		})
 	}
 	a.awaitState(t, b, Alive)
-	call(b.view.name, "count", MaxCallBytes, fmt.Sprint(MaxCallBytes, " <nil>"))
-	call(b.view.name, "count", MaxCallBytes+1, "larger than")
-	call(b.view.name, "count", 0, "nothing to count")
-	call(b.view.name, "other", 1, "no such service")
+	call(b.view.Member(), "count", MaxCallBytes, fmt.Sprint(MaxCallBytes, " <nil>"))
+	call(b.view.Member(), "count", MaxCallBytes+1, "larger than")
+	call(b.view.Member(), "count", 0, "nothing to count")
+	call(b.view.Member(), "other", 1, "no such service")
 	call("nobody", "count", 1, "not a live peer")
 
 	for _, keys := range [][]byte{{1, 2}, {2, 1}, {2}} {
@@ -324,7 +325,7 @@ func TestCallsAcrossAKeyChange(t *testing.T) {
 			if err := d.ReloadKeys(); err != nil {
 				t.Fatal(err)
 			}
-			call(b.view.name, "count", 3, "3 <nil>")
+			call(b.view.Member(), "count", 3, "3 <nil>")
 		}
 	}
 	writeKeys(t, a.opts.Gossip.KeyFile)
@@ -424,9 +425,9 @@ func TestManyMembersConverge(t *testing.T) {
 	}
 	agree := func(event string) {
 		await(t, "distinct digests: 1.", func() string {
-			digests := map[digest]bool{}
+			digests := map[view.Digest]bool{}
 			for _, d := range all {
-				d.edit(func(v *view, _ time.Time) { digests[v.digest()] = true })
+				d.edit(func(v *view.View, _ time.Time) { digests[v.Digest()] = true })
 			}
 			return fmt.Sprintf("distinct digests: %d.", len(digests))
 		})
@@ -440,5 +441,15 @@ func TestManyMembersConverge(t *testing.T) {
 	agree("a new topic")
 	if got := len(all[1].Topics()); got != n*topics+1 {
 		t.Errorf("%d topics, want %d", got, n*topics+1)
+	}
+}
+
+func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {
+	d := start(t, Options{Role: NSQD, Node: testNode("a")})
+	e := view.PolicyEntry("t", "")
+	e.Deleted, e.Value = false, `{"from_the_future":3}`
+	d.edit(func(v *view.View, now time.Time) { _, _ = v.Write(e, now) })
+	if got := d.do("PATCH", onT, `{"paused":true}`); !strings.Contains(got, `{"from_the_future":3,"paused":true}`) {
+		t.Errorf("got %s", got)
 	}
 }

@@ -27,7 +27,7 @@ func (m *Member) Collector() prometheus.Collector {
 			gauge(settled, 0)
 		}
 		m.mu.Lock()
-		policies, names := m.view.table.policies, m.view.table.others
+		policies, names := m.view.Counts()
 		m.mu.Unlock()
 		gauge(entries, policies, "policy")
 		gauge(entries, names, "name")

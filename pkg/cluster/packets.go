@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 const (
@@ -29,14 +31,14 @@ const (
 // A packet goes by UDP straight to a peer. It always says which version its
 // sender's record has reached.
 type packet struct {
-	Member  string   `json:"member"`
-	Version uint64   `json:"version"`
-	Changes []change `json:"changes,omitempty"` // the last ones up to Version
-	Digest  *digest  `json:"digest,omitempty"`
-	Address string   `json:"address,omitempty"` // with Digest: where the sender gossips
-	Bye     bool     `json:"bye,omitempty"`
-	Ping    bool     `json:"ping,omitempty"` // the sender wants a packet back
-	Cluster lineage  `json:"cluster,omitzero"`
+	Member  string        `json:"member"`
+	Version uint64        `json:"version"`
+	Changes []view.Change `json:"changes,omitempty"` // the last ones up to Version
+	Digest  *view.Digest  `json:"digest,omitempty"`
+	Address string        `json:"address,omitempty"` // with Digest: where the sender gossips
+	Bye     bool          `json:"bye,omitempty"`
+	Ping    bool          `json:"ping,omitempty"` // the sender wants a packet back
+	Cluster view.Lineage  `json:"cluster,omitzero"`
 }
 
 // announce sends the changes of the member's own record to every peer.
@@ -62,9 +64,9 @@ func (m *Member) announce() {
 func (m *Member) news() packet {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	p := packet{Version: m.view.own.version}
+	p := packet{Version: m.view.OwnVersion()}
 	if n := p.Version - m.announced; n <= maxPacketChanges {
-		p.Changes = m.view.log[len(m.view.log)-int(n):]
+		p.Changes = m.view.LastChanges(int(n))
 	}
 	m.announced = p.Version
 	return p
@@ -91,14 +93,14 @@ func (m *Member) sendDigest() {
 
 func (m *Member) sendDigestTo(address string) {
 	m.mu.Lock()
-	p := packet{Version: m.view.own.version, Digest: new(m.view.digest()), Address: m.opts.Node.RemoteAddress}
+	p := packet{Version: m.view.OwnVersion(), Digest: new(m.view.Digest()), Address: m.opts.Node.RemoteAddress}
 	m.mu.Unlock()
 	m.sendPacket(p, address)
 }
 
 func (m *Member) sendPacket(p packet, addresses ...string) {
 	m.mu.Lock()
-	p.Member, p.Cluster = m.view.name, m.lineage
+	p.Member, p.Cluster = m.view.Member(), m.lineage
 	m.mu.Unlock()
 	b := encode(p)
 	if len(b) > maxPacketBytes {
@@ -131,14 +133,14 @@ func (m *Member) receivePacket(b []byte) {
 	}
 	var pong packet
 	var pinger string
-	m.edit(func(v *view, now time.Time) {
+	m.edit(func(v *view.View, now time.Time) {
 		from := m.peers[p.Member]
 		if from == nil {
 			// It knows us and we do not know it, as after a quick restart.
 			// Neither side would join the other until memberlist's next
 			// push/pull, so have rejoin try it.
-			if _, err := netip.ParseAddrPort(p.Address); err == nil && !m.lineage.foreign(p.Cluster) {
-				m.remember(contact{Identity: identityOf(p.Member), Address: p.Address, Seen: now})
+			if _, err := netip.ParseAddrPort(p.Address); err == nil && !m.lineage.Foreign(p.Cluster) {
+				m.remember(contact{Identity: view.IdentityOf(p.Member), Address: p.Address, Seen: now})
 			}
 			return
 		}
@@ -148,12 +150,12 @@ func (m *Member) receivePacket(b []byte) {
 		}
 		from.seenAt, from.packetAt, from.pinged, from.tcpOnly = now, now, false, 0
 		if p.Ping {
-			pong, pinger = packet{Version: v.own.version}, from.address
+			pong, pinger = packet{Version: v.OwnVersion()}, from.address
 		}
-		v.receive(update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
+		v.Receive(view.Update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
 		from.heard = max(from.heard, p.Version)
-		from.differs = from.differs || p.Digest != nil && *p.Digest != v.digest()
-		if from.differs || from.heard > v.records[p.Member].version {
+		from.differs = from.differs || p.Digest != nil && *p.Digest != v.Digest()
+		if from.differs || from.heard > v.Version(p.Member) {
 			poke(m.due)
 		}
 		m.checkSettled()

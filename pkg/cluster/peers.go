@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/memberlist"
+
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 const (
@@ -44,7 +46,7 @@ type peer struct {
 
 func (m *Member) startGossip() error {
 	c := memberlist.DefaultLANConfig()
-	c.Name = m.view.name
+	c.Name = m.view.Member()
 	c.Label = m.opts.Gossip.ClusterName
 	c.Keyring = m.ring
 	c.Transport = m.port
@@ -95,7 +97,7 @@ func (m *Member) leave() {
 	if m.list == nil {
 		return
 	}
-	m.edit((*view).reassert)
+	m.edit((*view.View).Reassert)
 	last := m.news()
 	last.Bye = true
 	m.broadcast(last)
@@ -107,7 +109,7 @@ func (m *Member) leave() {
 func (m *Member) Members() []Peer {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	members := append(slices.Clone(m.departed), m.show(m.view.name, m.opts.Node.RemoteAddress))
+	members := append(slices.Clone(m.departed), m.show(m.view.Member(), m.opts.Node.RemoteAddress))
 	for _, p := range m.peers {
 		members = append(members, m.show(p.name, p.address))
 	}
@@ -119,16 +121,16 @@ func (m *Member) Members() []Peer {
 
 // show describes a live member.
 func (m *Member) show(member, address string) Peer {
-	r := m.view.records[member]
+	about := m.view.Profile(member)
 	p := Peer{
-		Name: member, Role: r.self().Role, State: Alive, Since: m.view.joined[member],
-		GossipAddress: address, Self: r == m.view.own, Node: r.self().Node,
-		LastSeen: time.Now(), Capabilities: r.self().Capabilities, Payload: r.self().Payload,
+		Name: member, Role: about.Role, State: Alive, Since: m.view.JoinedAt(member),
+		GossipAddress: address, Self: member == m.view.Member(), Node: about.Node,
+		LastSeen: time.Now(), Capabilities: about.Capabilities, Payload: about.Payload,
 	}
 	if other := m.peers[member]; other != nil {
 		p.LastSeen = other.seenAt
 	}
-	if r.version == 0 {
+	if m.view.Version(member) == 0 {
 		p.State = Syncing
 	}
 	if m.port == nil {
@@ -141,19 +143,19 @@ func (m *Member) arrive(member, address string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	saidBye := slices.ContainsFunc(m.departed, func(d Peer) bool { return d.Name == member && d.State == Left })
-	if member == m.view.name || m.peers[member] != nil || saidBye {
+	if member == m.view.Member() || m.peers[member] != nil || saidBye {
 		return
 	}
 	now := time.Now()
 	m.peers[member] = &peer{name: member, address: address, heard: 1, seenAt: now}
-	m.view.join(member, now)
+	m.view.Join(member, now)
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
-		return identityOf(d.Name) == identityOf(member) || d.GossipAddress == address
+		return view.IdentityOf(d.Name) == view.IdentityOf(member) || d.GossipAddress == address
 	})
 	if m.wait.basis != nil { // a node that was replaced is not worth waiting for after a restart
-		m.forgetReplacedLocked(identityOf(member), address)
+		m.forgetReplacedLocked(view.IdentityOf(member), address)
 	}
-	m.remember(contact{Identity: identityOf(member), Address: address, Seen: now})
+	m.remember(contact{Identity: view.IdentityOf(member), Address: address, Seen: now})
 	m.log.Info("GOSSIP: member joined", "member", member, "address", address)
 	poke(m.due)
 }
@@ -187,13 +189,13 @@ func (m *Member) depart(member string, state State) {
 	d := m.show(member, p.address)
 	d.State, d.Since = state, time.Now()
 	delete(m.peers, member)
-	m.view.part(member)
+	m.view.Part(member)
 	defer m.judgeLocked()
 	m.checkSettled()
 	if m.hasSuccessor(p) {
 		return
 	}
-	m.remember(contact{Identity: identityOf(member), Address: p.address, Seen: d.Since})
+	m.remember(contact{Identity: view.IdentityOf(member), Address: p.address, Seen: d.Since})
 	m.departed = append(m.departed[max(0, len(m.departed)+1-maxDeparted):], d)
 	if state == Lost {
 		m.log.Warn("GOSSIP: member lost", "member", member, "address", p.address)
@@ -206,8 +208,8 @@ func (m *Member) depart(member string, state State) {
 // expelLocked drops a peer that has turned out to be of another cluster.
 func (m *Member) expelLocked(p *peer) {
 	delete(m.peers, p.name)
-	delete(m.remembered, identityOf(p.name))
-	m.view.part(p.name)
+	delete(m.remembered, view.IdentityOf(p.name))
+	m.view.Part(p.name)
 	m.streams.Disconnect(p.name)
 	m.touchLocked()
 	m.judgeLocked()
@@ -218,14 +220,14 @@ func (m *Member) expelLocked(p *peer) {
 // member, which may be this one. The caller holds mu.
 func (m *Member) hasSuccessor(gone *peer) bool {
 	succeeds := func(member, address string) bool {
-		return identityOf(member) == identityOf(gone.name) || address == gone.address
+		return view.IdentityOf(member) == view.IdentityOf(gone.name) || address == gone.address
 	}
 	for _, p := range m.peers {
 		if succeeds(p.name, p.address) {
 			return true
 		}
 	}
-	return succeeds(m.view.name, m.opts.Node.RemoteAddress)
+	return succeeds(m.view.Member(), m.opts.Node.RemoteAddress)
 }
 
 // A delegate takes memberlist's callbacks, which run under its locks.

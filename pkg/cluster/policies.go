@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -9,30 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
-
-// policy returns the rule that a live policy entry holds.
-func (e entry) policy() (policy.Policy, bool) {
-	p := policy.Policy{Topic: e.Topic, Channel: e.Sub}
-	ok := e.Kind == kindPolicy && !e.Deleted && json.Unmarshal([]byte(e.Value), &p.Fields) == nil
-	return p, ok
-}
-
-func (v *view) policies() []policy.Policy {
-	rules := []policy.Policy{}
-	for e := range v.table.all() {
-		if p, ok := e.policy(); ok {
-			rules = append(rules, p)
-		}
-	}
-	slices.SortFunc(rules, func(a, b policy.Policy) int {
-		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Channel, b.Channel))
-	})
-	return rules
-}
 
 // policyKey returns the empty policy that a request's patterns name.
 func policyKey(r *httpapi.Request) (policy.Policy, error) {
@@ -56,7 +36,7 @@ func badPolicy(err error) error {
 
 func (m *Member) getPolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	m.mu.Lock()
-	rules := m.view.policies()
+	rules := m.view.Policies()
 	m.mu.Unlock()
 	reply := struct {
 		Policies  []policy.Policy         `json:"policies"`
@@ -107,10 +87,10 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
 			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it")
 	}
-	var e entry
-	if err := m.try(func(v *view, now time.Time) (err error) {
-		if e, err = v.revise(r.Method, key, body, m.opts.LocalPolicies); err == nil {
-			e, err = v.write(e, now)
+	var e view.Entry
+	if err := m.try(func(v *view.View, now time.Time) (err error) {
+		if e, err = revise(v, r.Method, key, body, m.opts.LocalPolicies); err == nil {
+			e, err = v.Write(e, now)
 		}
 		return err
 	}); err != nil {
@@ -118,7 +98,7 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	}
 	// The write stands even if its caller has gone.
 	out := m.spread(context.WithoutCancel(r.Context()), e)
-	if p, ok := e.policy(); ok {
+	if p, ok := e.Policy(); ok {
 		out.Policy, out.Warnings = &p, append(out.Warnings, p.Warnings()...)
 	}
 	if len(out.Saved) == 0 {
@@ -132,17 +112,15 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 }
 
 // revise returns the unstamped entry that a write asks for.
-func (v *view) revise(method string, key policy.Policy, body []byte, local []policy.Policy) (entry, error) {
-	e := entry{Kind: kindPolicy, Topic: key.Topic, Sub: key.Channel}
+func revise(v *view.View, method string, key policy.Policy, body []byte, local []policy.Policy) (view.Entry, error) {
+	e := view.PolicyEntry(key.Topic, key.Channel)
 	var next policy.Policy
 	var err error
 	switch method {
 	case http.MethodDelete:
-		e.Deleted = true
 		return e, nil
 	case http.MethodPatch:
-		old, _ := v.table.get(kindPolicy, key.Topic, key.Channel)
-		if p, ok := old.policy(); ok {
+		if p, ok := v.Policy(key.Topic, key.Channel); ok {
 			key = p
 		}
 		next, err = key.Merge(body)
@@ -152,12 +130,12 @@ func (v *view) revise(method string, key policy.Policy, body []byte, local []pol
 	if err != nil {
 		return e, badPolicy(err)
 	}
-	rules := v.policies()
+	rules := v.Policies()
 	others := slices.DeleteFunc(slices.Clone(rules), func(p policy.Policy) bool { return p.Topic == key.Topic && p.Channel == key.Channel })
 	err = policy.NewSet(append(others, next), local).CheckLoops()
 	if err != nil && next.Fields["forward_to"] == nil && policy.NewSet(rules, local).CheckLoops() != nil {
 		err = nil // a loop that concurrent writes have already made blocks no other change
 	}
-	e.Value = strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
+	e.Deleted, e.Value = false, strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
 	return e, badPolicy(err)
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 	"github.com/millrace/millrace/pkg/policy"
 )
 
@@ -33,7 +34,7 @@ type unsaved struct {
 }
 
 // spread has every live member apply and save an entry, and says which nodes did.
-func (m *Member) spread(ctx context.Context, e entry) receipt {
+func (m *Member) spread(ctx context.Context, e view.Entry) receipt {
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
 	m.mu.Lock()
@@ -73,10 +74,10 @@ func (m *Member) spread(ctx context.Context, e entry) receipt {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, l := range m.view.listed() {
-		switch node := l.Node.HTTPAddress(); {
-		case l.member != "" || reported[node]:
-		case l.Node.MillraceVersion == "":
+	for _, n := range m.view.V1Nodes() {
+		switch node := n.HTTPAddress(); {
+		case reported[node]:
+		case n.MillraceVersion == "":
 			out.Unsaved = append(out.Unsaved, unsaved{node, "stock", "stock NSQ has no policies"})
 		default:
 			out.Unsaved = append(out.Unsaved, unsaved{node, "not_gossiping", "it registers over V1 only; give it --join"})

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 // MaxCallBytes is the most that a request to [Member.Call], or its reply, may hold.
@@ -45,7 +46,7 @@ type CallHandler = stream.CallHandler
 func (m *Member) newEndpoint(name string) *stream.Endpoint {
 	e := stream.NewEndpoint(stream.Config{
 		Name:        name,
-		AnswersTo:   func(wanted string) bool { return wanted == name || wanted == identityOf(name) },
+		AnswersTo:   func(wanted string) bool { return wanted == name || wanted == view.IdentityOf(name) },
 		ClusterName: m.opts.Gossip.ClusterName,
 		ClusterID:   m.encodeLineage,
 		// The package's own services see the lineage in each request, and
@@ -69,11 +70,11 @@ func (m *Member) encodeLineage() []byte {
 
 // isForeign reports whether an encoded lineage is that of another cluster.
 func (m *Member) isForeign(encoded []byte) bool {
-	var theirs lineage
+	var theirs view.Lineage
 	_ = json.Unmarshal(encoded, &theirs) // it may have none
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.lineage.foreign(theirs)
+	return m.lineage.Foreign(theirs)
 }
 
 func mustBeUnreserved(service string) {
@@ -90,7 +91,7 @@ func mustBeUnreserved(service string) {
 // reach the gossip port. Handle panics if service starts with "cluster.".
 func (m *Member) Handle(service string, h func(conn net.Conn, from MemberID)) {
 	mustBeUnreserved(service)
-	m.streams.Handle(service, func(conn *stream.Conn, from string) { h(conn, MemberID(identityOf(from))) })
+	m.streams.Handle(service, func(conn *stream.Conn, from string) { h(conn, MemberID(view.IdentityOf(from))) })
 }
 
 // Dial opens a stream to a service of another member, encrypted if the cluster
@@ -118,12 +119,12 @@ func (m *Member) addressOf(identity string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	address := cmp.Or(m.remembered[identity].Address, m.replaced[identity])
-	var newest stamp
+	var newest view.Stamp
 	for name, p := range m.peers {
-		if identityOf(name) != identity {
+		if view.IdentityOf(name) != identity {
 			continue
 		}
-		if since := m.view.records[name].self().Since; since >= newest {
+		if since := m.view.Profile(name).Since; since >= newest {
 			address, newest = p.address, since
 		}
 	}

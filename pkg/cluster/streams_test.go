@@ -50,7 +50,7 @@ func TestStreamFollowsAnIdentity(t *testing.T) {
 }
 
 func (d *daemon) streamTarget() stream.Target {
-	return stream.Target{Address: d.Addr().String(), Name: d.view.name}
+	return stream.Target{Address: d.Addr().String(), Name: d.view.Member()}
 }
 
 func TestOtherClusterGetsNoStream(t *testing.T) {

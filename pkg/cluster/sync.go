@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
 const (
@@ -14,9 +15,6 @@ const (
 	syncWorkers = 4
 	// syncTimeout bounds one sync.
 	syncTimeout = 10 * time.Second
-	// syncChanges is the number of changes after which a reply takes in no
-	// further record. The rest waits for another sync.
-	syncChanges = 50_000
 	// namesEvery is how often names are compared while records keep differing.
 	namesEvery = time.Minute
 	// refusedPause spaces out those comparisons while entries are being refused.
@@ -25,39 +23,17 @@ const (
 	mergeBatch = 1024
 )
 
-// A syncRequest says what its sender has.
+// A syncRequest asks a peer for what its sender lacks.
 type syncRequest struct {
-	Versions map[string]uint64 `json:"versions,omitempty"` // of the records that it wants
-	Sums     []uint64          `json:"sums,omitempty"`     // of its first buckets
-	Survey   bool              `json:"survey,omitempty"`   // it wants the version of every record
-	Cluster  lineage           `json:"cluster,omitzero"`
+	view.Request
+	Cluster view.Lineage `json:"cluster,omitzero"`
 }
 
-// A syncReply holds what the sender of a request lacks.
+// A syncReply answers it. Between two clusters it holds only the lineage.
 type syncReply struct {
-	Updates  []update          `json:"updates,omitempty"`
-	Entries  []entry           `json:"entries,omitempty"`
-	Versions map[string]uint64 `json:"versions,omitempty"`
-	Digest   digest            `json:"digest"`
-	Cluster  lineage           `json:"cluster,omitzero"`
-	Standing standing          `json:"standing,omitzero"`
-}
-
-func (v *view) answer(req syncRequest) syncReply {
-	reply := syncReply{Entries: v.table.differing(req.Sums), Digest: v.digest()}
-	if req.Survey {
-		reply.Versions = v.versions()
-	}
-	changes := 0
-	for member, version := range req.Versions {
-		if u, ok := v.since(member, version); ok {
-			reply.Updates = append(reply.Updates, u)
-			if changes += len(u.Changes); changes >= syncChanges {
-				break
-			}
-		}
-	}
-	return reply
+	view.Reply
+	Cluster  view.Lineage `json:"cluster,omitzero"`
+	Standing standing     `json:"standing,omitzero"`
 }
 
 func (m *Member) serveSync(_ context.Context, request []byte) ([]byte, error) {
@@ -68,7 +44,7 @@ func (m *Member) serveSync(_ context.Context, request []byte) ([]byte, error) {
 	m.mu.Lock()
 	var reply syncReply
 	if m.meetLocked(req.Cluster) == nil {
-		reply = m.view.answer(req)
+		reply.Reply = m.view.Answer(req.Request)
 		reply.Standing = m.standingLocked()
 	}
 	reply.Cluster = m.lineage
@@ -118,7 +94,7 @@ func (m *Member) claim() (_ *peer, compare bool) {
 	defer m.mu.Unlock()
 	now, mayCompare := time.Now(), !m.comparing
 	for name, p := range m.peers {
-		mayCompare = mayCompare && (p.failed || m.view.records[name].version > 0)
+		mayCompare = mayCompare && (p.failed || m.view.Version(name) > 0)
 	}
 	for _, p := range m.peers {
 		switch {
@@ -126,7 +102,7 @@ func (m *Member) claim() (_ *peer, compare bool) {
 		case mayCompare && (p.differs || !m.compared):
 			p.busy, p.differs, m.comparing = true, false, true
 			return p, true
-		case p.heard > m.view.records[p.name].version:
+		case p.heard > m.view.Version(p.name):
 			p.busy = true
 			return p, false
 		}
@@ -137,12 +113,9 @@ func (m *Member) claim() (_ *peer, compare bool) {
 // fetch brings a peer's own record up to date, and the policies with it.
 func (m *Member) fetch(ctx context.Context, p *peer) error {
 	m.mu.Lock()
-	var had uint64
-	if r := m.view.records[p.name]; r != nil {
-		had = r.version
-	}
+	had := m.view.Version(p.name)
 	p.heard = had // a later hint raises it again
-	req := syncRequest{Versions: map[string]uint64{p.name: had}, Sums: []uint64{m.view.table.sums[policyBucket]}}
+	req := view.Request{Versions: map[string]uint64{p.name: had}, Sums: []uint64{m.view.PolicySum()}}
 	m.mu.Unlock()
 	reply, err := m.pull(ctx, p, req)
 	m.mu.Lock()
@@ -151,7 +124,7 @@ func (m *Member) fetch(ctx context.Context, p *peer) error {
 		p.heard = max(p.heard, had+1)
 	} else if len(reply.Updates) > 0 && reply.Updates[0].From == 0 {
 		// A whole record leaves out the entries that its member wrote or saved.
-		d := m.view.digest()
+		d := m.view.Digest()
 		p.differs = p.differs || d.Records == reply.Digest.Records && d != reply.Digest
 	}
 	return err
@@ -167,15 +140,15 @@ func (m *Member) compare(ctx context.Context, p *peer) error {
 		return err
 	}
 	m.mu.Lock()
-	ours, sums, first := m.view.digest(), m.view.table.sums, !m.compared
+	ours, sums, first := m.view.Digest(), m.view.Sums(), !m.compared
 	overdue := time.Since(m.namesAt) > namesEvery
-	ripe := ours.Records == reply.Digest.Records && time.Since(m.view.refusedAt) > refusedPause
+	ripe := ours.Records == reply.Digest.Records && time.Since(m.view.RefusedAt()) > refusedPause
 	m.mu.Unlock()
 	if ours.Names != reply.Digest.Names {
 		if !first && !overdue && !ripe {
 			return nil
 		}
-		if _, err := m.pull(ctx, p, syncRequest{Sums: sums[:]}); err != nil {
+		if _, err := m.pull(ctx, p, view.Request{Sums: sums}); err != nil {
 			return err
 		}
 	}
@@ -193,10 +166,10 @@ func (m *Member) compare(ctx context.Context, p *peer) error {
 // changes; the peer relays only those whose owners did not answer.
 func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
 	m.mu.Lock()
-	req := syncRequest{Survey: true, Versions: map[string]uint64{}, Sums: []uint64{m.view.table.sums[policyBucket]}}
+	req := view.Request{Survey: true, Versions: map[string]uint64{}, Sums: []uint64{m.view.PolicySum()}}
 	for name, other := range m.peers {
 		if other.failed {
-			req.Versions[name] = m.view.records[name].version
+			req.Versions[name] = m.view.Version(name)
 		}
 	}
 	m.mu.Unlock()
@@ -206,7 +179,7 @@ func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
 	for name, version := range reply.Versions {
 		if other := m.peers[name]; other != nil {
 			other.heard = max(other.heard, version)
-		} else if name != m.view.name {
+		} else if name != m.view.Member() {
 			strangers = true
 		}
 	}
@@ -217,11 +190,11 @@ func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
 	return reply, err
 }
 
-// pull asks a peer for what req lacks, which always includes the policies, and
+// pull asks a peer for what this member lacks, which always includes the policies, and
 // takes it in.
-func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply, error) {
+func (m *Member) pull(ctx context.Context, p *peer, wanted view.Request) (syncReply, error) {
 	m.mu.Lock()
-	req.Cluster = m.lineage
+	req := syncRequest{wanted, m.lineage}
 	m.mu.Unlock()
 	asked := time.Now()
 	var reply syncReply
@@ -233,7 +206,7 @@ func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply,
 		return reply, err
 	}
 	if len(reply.Cluster.IDs) == 0 { // a member with no lineage relays records without their capabilities
-		reply.Updates = slices.DeleteFunc(reply.Updates, func(u update) bool { return u.Member != p.name })
+		reply.Updates = slices.DeleteFunc(reply.Updates, func(u view.Update) bool { return u.Member != p.name })
 	}
 	m.mu.Lock()
 	p.seenAt = time.Now()
@@ -258,16 +231,16 @@ func (m *Member) pull(ctx context.Context, p *peer, req syncRequest) (syncReply,
 func (m *Member) absorb(reply syncReply) (whole bool) {
 	whole = true
 	for batch := range slices.Chunk(reply.Entries, mergeBatch) {
-		m.edit(func(v *view, now time.Time) {
+		m.edit(func(v *view.View, now time.Time) {
 			for _, e := range batch {
-				if !v.merge(e, now) && e.Kind == kindPolicy {
+				if !v.Merge(e, now) && e.IsPolicy() {
 					whole = false
 				}
 			}
 		})
 	}
 	for _, u := range reply.Updates {
-		m.edit(func(v *view, now time.Time) { v.receive(u, now) })
+		m.edit(func(v *view.View, now time.Time) { v.Receive(u, now) })
 	}
 	return whole
 }
@@ -277,8 +250,8 @@ func (m *Member) checkSettled() {
 	if !m.compared || m.isSettled() {
 		return
 	}
-	for _, r := range m.view.records {
-		if r.version == 0 {
+	for name := range m.peers {
+		if m.view.Version(name) == 0 {
 			return
 		}
 	}

@@ -36,7 +36,7 @@ func (m *Member) checkUDP(now time.Time) {
 	if len(silent) > 0 {
 		silent[rand.N(len(silent))].differs = true
 	}
-	ping, blocked := packet{Version: m.view.own.version, Ping: true}, m.udpBlockedLocked()
+	ping, blocked := packet{Version: m.view.OwnVersion(), Ping: true}, m.udpBlockedLocked()
 	m.mu.Unlock()
 	m.sendPacket(ping, quiet...)
 	if len(blocked) > 0 {

@@ -1,9 +1,9 @@
-package cluster
+package view
 
 import (
 	"net"
-	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -64,45 +64,8 @@ type Holding struct {
 	TombstonedAt time.Time // zero unless a tombstone is in force
 }
 
-// A State is what one member believes of another.
-type State string
-
-// The states.
-const (
-	Alive   State = "alive"
-	Syncing State = "syncing" // alive, but its record has not arrived
-	Left    State = "left"    // it said goodbye
-	Lost    State = "lost"    // it stopped answering
-)
-
-// A Peer is a member as another member sees it.
-type Peer struct {
-	// Name is the member's identity and a nonce that changes at each start.
-	Name          string    `json:"name"`
-	Role          Role      `json:"role"`
-	State         State     `json:"state"`
-	Since         time.Time `json:"since"` // when it joined or went
-	GossipAddress string    `json:"gossip_address"`
-	Self          bool      `json:"self"`
-	// LastSeen is when a packet or a sync last came from it, or when it joined.
-	// For a healthy member that is at most about 5 s ago.
-	LastSeen time.Time `json:"last_seen"`
-	// Capabilities and Payload are what its daemon has set. Do not change them.
-	Capabilities []string `json:"capabilities,omitempty"`
-	Payload      []byte   `json:"-"`
-	Node
+// IdentityOf returns the part of a member's name that outlasts a restart.
+func IdentityOf(member string) string {
+	identity, _, _ := strings.Cut(member, "-")
+	return identity
 }
-
-// A MemberID is a member's identity. An nsqd keeps it across restarts and
-// changes of address, for as long as it keeps its saved state.
-type MemberID string
-
-// ID returns the member's identity. For some seconds after a crash and a
-// restart, two peers have the same one.
-func (p Peer) ID() MemberID { return MemberID(identityOf(p.Name)) }
-
-// Can reports whether the member has a capability. One that is [Syncing] has none yet.
-func (p Peer) Can(capability string) bool { return slices.Contains(p.Capabilities, capability) }
-
-// ID returns this member's identity.
-func (m *Member) ID() MemberID { return MemberID(identityOf(m.view.name)) }

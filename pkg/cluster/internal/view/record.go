@@ -1,4 +1,4 @@
-package cluster
+package view
 
 import (
 	"cmp"
@@ -13,8 +13,8 @@ const (
 	maxHoldings = 500_000
 	// maxSlots bounds the nodes in one record.
 	maxSlots = 10_000
-	// selfSlot is the member itself; its V1 nodes have the other numbers.
-	selfSlot = 0
+	// SelfSlot is the member itself; its V1 nodes have the other numbers.
+	SelfSlot = 0
 )
 
 // An op is what a change does. Unknown ones are skipped.
@@ -28,36 +28,37 @@ const (
 	opEntry             // the member wrote Entry; the record only carries it
 )
 
-// A change takes a record from one version to the next.
-type change struct {
+// A Change takes a record from one version to the next.
+type Change struct {
 	Op      op       `json:"o,omitempty"`
 	Slot    uint64   `json:"n,omitempty"`
 	Topic   string   `json:"t,omitempty"`
 	Channel string   `json:"c,omitempty"`
-	Stamp   stamp    `json:"at,omitempty"`
+	Stamp   Stamp    `json:"at,omitempty"`
 	Quiet   bool     `json:"q,omitempty"` // the holding does not write its name
-	Profile *profile `json:"p,omitempty"`
-	Entry   *entry   `json:"e,omitempty"`
+	Profile *Profile `json:"p,omitempty"`
+	Entry   *Entry   `json:"e,omitempty"`
 }
 
-// An update is a run of changes to one member's record. From version 0, it
+// An Update is a run of changes to one member's record. From version 0, it
 // is the whole record.
-type update struct {
+type Update struct {
 	Member  string   `json:"member"`
 	From    uint64   `json:"from"`
 	To      uint64   `json:"to"`
-	Changes []change `json:"changes"`
+	Changes []Change `json:"changes"`
 }
 
-// A profile describes the daemon in a slot.
-type profile struct {
+// A Profile describes the daemon in a slot.
+type Profile struct {
 	Role     Role  `json:"role"`
 	Node     Node  `json:"node"`
-	Since    stamp `json:"since"`              // when it started, or connected
+	Since    Stamp `json:"since"`              // when it started, or connected
 	Inactive bool  `json:"inactive,omitempty"` // a V1 node that has stopped pinging
 	// Seeds is the key of the member's seed list, if it first started from that.
 	Seeds string `json:"seeds,omitempty"`
 
+	// Capabilities and Payload are set by the daemon, and never changed in place.
 	Capabilities []string `json:"capabilities,omitempty"`
 	Payload      []byte   `json:"payload,omitempty"`
 }
@@ -65,13 +66,13 @@ type profile struct {
 // A holding is a topic (with no channel) or a channel on one node.
 type holding struct {
 	channel string
-	since   stamp
+	since   Stamp
 	quiet   bool
 }
 
 // A slot is one daemon in a record.
 type slot struct {
-	profile
+	Profile
 	topics map[string][]*holding // sorted by channel, so the topic itself is first
 }
 
@@ -96,11 +97,11 @@ type record struct {
 }
 
 // self returns the member's own profile, which is zero in an empty record.
-func (r *record) self() profile {
-	if s := r.slots[selfSlot]; s != nil {
-		return s.profile
+func (r *record) self() Profile {
+	if s := r.slots[SelfSlot]; s != nil {
+		return s.Profile
 	}
-	return profile{}
+	return Profile{}
 }
 
 // holds reports whether any slot has a topic or, unless it is empty, its channel.
@@ -114,16 +115,16 @@ func (r *record) holds(topic, channel string) bool {
 }
 
 // apply makes one change, and reports whether it made sense.
-func (r *record) apply(c change) bool {
+func (r *record) apply(c Change) bool {
 	s := r.slots[c.Slot]
 	switch {
 	case c.Op == opProfile && c.Profile != nil && s != nil:
-		s.profile = *c.Profile
+		s.Profile = *c.Profile
 	case c.Op == opProfile && c.Profile != nil && len(r.slots) < maxSlots:
 		if r.slots == nil {
 			r.slots = map[uint64]*slot{}
 		}
-		r.slots[c.Slot] = &slot{profile: *c.Profile, topics: map[string][]*holding{}}
+		r.slots[c.Slot] = &slot{Profile: *c.Profile, topics: map[string][]*holding{}}
 	case s == nil:
 		return false
 	case c.Op == opHold:
@@ -141,7 +142,7 @@ func (r *record) apply(c change) bool {
 	return true
 }
 
-func (r *record) hold(s *slot, c change) bool {
+func (r *record) hold(s *slot, c Change) bool {
 	list := s.topics[c.Topic]
 	if !validPair(c.Topic, c.Channel) || c.Channel != "" && len(list) == 0 {
 		return false
@@ -171,17 +172,17 @@ func (r *record) release(s *slot, topic, channel string) {
 }
 
 // whole returns the update that builds the record from nothing.
-func (r *record) whole(member string) update {
-	changes := make([]change, 0, len(r.slots)+r.holdings)
+func (r *record) whole(member string) Update {
+	changes := make([]Change, 0, len(r.slots)+r.holdings)
 	for n, s := range r.slots {
-		changes = append(changes, change{Op: opProfile, Slot: n, Profile: new(s.profile)})
+		changes = append(changes, Change{Op: opProfile, Slot: n, Profile: new(s.Profile)})
 		for topic, list := range s.topics {
 			for _, h := range list {
-				changes = append(changes, change{Slot: n, Topic: topic, Channel: h.channel, Stamp: h.since, Quiet: h.quiet})
+				changes = append(changes, Change{Slot: n, Topic: topic, Channel: h.channel, Stamp: h.since, Quiet: h.quiet})
 			}
 		}
 	}
-	return update{Member: member, To: r.version, Changes: changes}
+	return Update{Member: member, To: r.version, Changes: changes}
 }
 
 func ephemeral(topic, channel string) bool {

@@ -1,7 +1,6 @@
-package cluster
+package view
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -15,44 +14,44 @@ import (
 type sim struct {
 	t     *testing.T
 	now   time.Time
-	views []*view
+	views []*View
 }
 
 func newSim(t *testing.T) *sim { return &sim{t: t, now: time.Unix(1_800_000_000, 0)} }
 
 func testNode(host string) Node { return Node{BroadcastAddress: host, TCPPort: 4150, HTTPPort: 4151} }
 
-func (s *sim) add(member, host string, role Role) *view {
+func (s *sim) add(member, host string, role Role) *View {
 	s.pass(time.Millisecond)
-	v := newView(member, profile{Role: role, Node: testNode(host)}, s.now)
+	v := New(member, Profile{Role: role, Node: testNode(host)}, s.now)
 	for _, other := range s.views {
-		v.join(other.name, s.now)
-		other.join(member, s.now)
+		v.Join(other.name, s.now)
+		other.Join(member, s.now)
 	}
 	s.views = append(s.views, v)
 	return v
 }
 
-func (s *sim) nsqd(host string) *view { return s.add(host+"-1", host, NSQD) }
+func (s *sim) nsqd(host string) *View { return s.add(host+"-1", host, NSQD) }
 
-func (s *sim) lookupd(host string) *view { return s.add(host+"-1", host, Lookupd) }
+func (s *sim) lookupd(host string) *View { return s.add(host+"-1", host, Lookupd) }
 
 // register gives v a V1 node in slot n.
-func (s *sim) register(v *view, n uint64, host string) {
-	v.commit(change{Op: opProfile, Slot: n, Profile: &profile{Role: NSQD, Node: testNode(host), Since: v.clock.next(s.now)}}, s.now)
+func (s *sim) register(v *View, n uint64, host string) {
+	v.commit(Change{Op: opProfile, Slot: n, Profile: &Profile{Role: NSQD, Node: testNode(host), Since: v.clock.next(s.now)}}, s.now)
 }
 
-func (s *sim) kill(v *view) {
-	s.views = slices.DeleteFunc(s.views, func(o *view) bool { return o == v })
+func (s *sim) kill(v *View) {
+	s.views = slices.DeleteFunc(s.views, func(o *View) bool { return o == v })
 	for _, other := range s.views {
-		other.part(v.name)
+		other.Part(v.name)
 	}
 }
 
 func (s *sim) pass(d time.Duration) {
 	s.now = s.now.Add(d)
 	for _, v := range s.views {
-		v.reassert(s.now)
+		v.Reassert(s.now)
 	}
 }
 
@@ -63,13 +62,13 @@ func (s *sim) must(err error) {
 	}
 }
 
-func (s *sim) pull(to, from *view, req syncRequest) {
-	reply := from.answer(req)
+func (s *sim) pull(to, from *View, req Request) {
+	reply := from.Answer(req)
 	for _, e := range reply.Entries {
-		to.merge(e, s.now)
+		to.Merge(e, s.now)
 	}
 	for _, u := range reply.Updates {
-		to.receive(u, s.now)
+		to.Receive(u, s.now)
 	}
 }
 
@@ -78,12 +77,12 @@ func (s *sim) converge() {
 	for range 2 {
 		for _, to := range s.views {
 			for _, from := range s.views {
-				s.pull(to, from, syncRequest{Versions: to.versions(), Sums: to.table.sums[:]})
+				s.pull(to, from, Request{Versions: to.versions(), Sums: to.table.sums[:]})
 			}
 		}
 	}
 	for _, v := range s.views {
-		if v.digest() != s.views[0].digest() {
+		if v.Digest() != s.views[0].Digest() {
 			s.t.Fatalf("%s and %s have different digests", v.name, s.views[0].name)
 		}
 	}
@@ -94,7 +93,7 @@ func (s *sim) expect(topic, want string) {
 	s.t.Helper()
 	s.converge()
 	for _, v := range s.views {
-		if got := summary(v.lookup(topic, s.now)); got != want {
+		if got := summary(v.Lookup(topic, s.now)); got != want {
 			s.t.Fatalf("%s looks up %s as %q, want %q", v.name, topic, got, want)
 		}
 	}
@@ -114,14 +113,14 @@ func summary(channels []string, producers []Node, found bool) string {
 func TestNamesOutliveDeadNodesUnlessEphemeral(t *testing.T) {
 	s := newSim(t)
 	a, l := s.nsqd("a"), s.lookupd("l")
-	s.must(a.hold(selfSlot, "t", "x", s.now))
-	s.must(a.hold(selfSlot, "t", "y#ephemeral", s.now))
-	s.must(a.hold(selfSlot, "e#ephemeral", "x", s.now))
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
+	s.must(a.Hold(SelfSlot, "t", "y#ephemeral", s.now))
+	s.must(a.Hold(SelfSlot, "e#ephemeral", "x", s.now))
 	s.expect("t", "[x y#ephemeral] on [a]")
 	s.expect("e#ephemeral", "[x] on [a]")
 	s.kill(a)
 	s.expect("t", "[x] on []")
-	if got := l.topics(s.now); !slices.Equal(got, []string{"t"}) {
+	if got := l.Topics(s.now); !slices.Equal(got, []string{"t"}) {
 		t.Errorf("topics = %v", got)
 	}
 }
@@ -132,12 +131,12 @@ func TestAbandonedEphemeralsLeaveNothingBehind(t *testing.T) {
 	s.register(l, 1, "v1")
 	for i := range 50 {
 		topic := fmt.Sprintf("t%d#ephemeral", i)
-		s.must(a.hold(selfSlot, topic, "c#ephemeral", s.now))
-		s.must(l.hold(1, topic, "c", s.now))
+		s.must(a.Hold(SelfSlot, topic, "c#ephemeral", s.now))
+		s.must(l.Hold(1, topic, "c", s.now))
 		s.converge()
-		a.release(selfSlot, topic, "", s.now)
+		a.Release(SelfSlot, topic, "", s.now)
 	}
-	l.close(1, s.now)
+	l.Close(1, s.now)
 	s.converge()
 	for _, v := range s.views {
 		if n := len(v.table.byTopic) + v.records[a.name].holdings + v.records[l.name].holdings; n != 0 {
@@ -149,12 +148,12 @@ func TestAbandonedEphemeralsLeaveNothingBehind(t *testing.T) {
 func TestChannelStaysWhileAnyNodeHoldsIt(t *testing.T) {
 	s := newSim(t)
 	a, b, _ := s.nsqd("a"), s.nsqd("b"), s.lookupd("l")
-	s.must(a.hold(selfSlot, "t", "x", s.now))
-	s.must(b.hold(selfSlot, "t", "x", s.now))
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
+	s.must(b.Hold(SelfSlot, "t", "x", s.now))
 	s.converge()
-	a.release(selfSlot, "t", "", s.now)
+	a.Release(SelfSlot, "t", "", s.now)
 	s.expect("t", "[x] on [b]")
-	s.pass(tick)
+	s.pass(time.Second)
 	s.converge()
 	s.kill(b)
 	s.expect("t", "[x] on []")
@@ -162,17 +161,17 @@ func TestChannelStaysWhileAnyNodeHoldsIt(t *testing.T) {
 
 func TestNamesThatAV1NodeLeavesBehind(t *testing.T) {
 	for name, tc := range map[string]struct {
-		delete func(s *sim, other *view)
+		delete func(s *sim, other *View)
 		want   string
 	}{
-		"given up by another node": {func(s *sim, l *view) { l.release(2, "t", "x", s.now) }, "[x] on []"},
-		"given up by the node itself, on another connection": {func(s *sim, l *view) {
-			l.release(2, "t", "x", s.now)
-			l.release(1, "t", "x", s.now)
+		"given up by another node": {func(s *sim, l *View) { l.Release(2, "t", "x", s.now) }, "[x] on []"},
+		"given up by the node itself, on another connection": {func(s *sim, l *View) {
+			l.Release(2, "t", "x", s.now)
+			l.Release(1, "t", "x", s.now)
 			s.converge()
 			s.pass(time.Minute)
 		}, "[] on []"},
-		"deleted by an operator": {func(s *sim, l *view) { s.must(l.purge("t", "x", s.now)) }, "[] on []"},
+		"deleted by an operator": {func(s *sim, l *View) { s.must(l.Purge("t", "x", s.now)) }, "[] on []"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSim(t)
@@ -180,13 +179,13 @@ func TestNamesThatAV1NodeLeavesBehind(t *testing.T) {
 			s.register(l1, 1, "a")
 			s.register(l2, 1, "a")
 			s.register(l2, 2, "b")
-			s.must(errors.Join(l1.hold(1, "t", "x", s.now), l2.hold(1, "t", "x", s.now), l2.hold(2, "t", "x", s.now)))
+			s.must(errors.Join(l1.Hold(1, "t", "x", s.now), l2.Hold(1, "t", "x", s.now), l2.Hold(2, "t", "x", s.now)))
 			s.converge()
 			tc.delete(s, l2)
 			s.converge()
-			l1.close(1, s.now)
-			l2.close(1, s.now)
-			l2.close(2, s.now)
+			l1.Close(1, s.now)
+			l2.Close(1, s.now)
+			l2.Close(2, s.now)
 			s.expect("t", tc.want)
 		})
 	}
@@ -196,13 +195,13 @@ func TestLiveTopicReturnsAfterDeletionOnLookupd(t *testing.T) {
 	s := newSim(t)
 	a, l := s.nsqd("a"), s.lookupd("l")
 	s.register(l, 1, "v1")
-	s.must(a.hold(selfSlot, "t", "x", s.now))
-	s.must(l.hold(1, "t", "", s.now))
-	s.must(l.create("t", "unheld", s.now))
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
+	s.must(l.Hold(1, "t", "", s.now))
+	s.must(l.Create("t", "unheld", s.now))
 	s.converge()
-	s.must(l.purge("t", "", s.now))
+	s.must(l.Purge("t", "", s.now))
 	s.expect("t", "unknown")
-	s.must(l.hold(1, "t", "", s.now)) // a repeated REGISTER does not wait
+	s.must(l.Hold(1, "t", "", s.now)) // a repeated REGISTER does not wait
 	s.expect("t", "[] on [v1]")
 	s.pass(grace + time.Millisecond)
 	s.expect("t", "[x] on [a v1]")
@@ -211,10 +210,10 @@ func TestLiveTopicReturnsAfterDeletionOnLookupd(t *testing.T) {
 func TestPurgeCoversChannelsNotYetHeardOf(t *testing.T) {
 	s := newSim(t)
 	l1, l2 := s.lookupd("l1"), s.lookupd("l2")
-	s.must(l1.create("t", "x", s.now))
+	s.must(l1.Create("t", "x", s.now))
 	s.pass(time.Millisecond)
-	s.must(l2.purge("t", "", s.now))
-	s.must(l2.create("t", "", s.now))
+	s.must(l2.Purge("t", "", s.now))
+	s.must(l2.Create("t", "", s.now))
 	s.expect("t", "[] on []")
 }
 
@@ -228,17 +227,17 @@ func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
 		s.register(l1, 1, "stock")
 		s.register(l2, 1, "stock")
 		s.register(l2, 2, "a")
-		holder := func(v *view, n uint64) []func() {
+		holder := func(v *View, n uint64) []func() {
 			skew := time.Duration(rng.IntN(60)-30) * time.Second
 			return []func(){
-				func() { s.must(v.hold(n, "t", "x", s.now.Add(skew))) },
-				func() { v.release(n, "t", []string{"x", ""}[rng.IntN(2)], s.now.Add(skew)) },
+				func() { s.must(v.Hold(n, "t", "x", s.now.Add(skew))) },
+				func() { v.Release(n, "t", []string{"x", ""}[rng.IntN(2)], s.now.Add(skew)) },
 			}
 		}
 		actors := [][]func(){
-			holder(a, selfSlot), holder(b, selfSlot), holder(l1, 1), holder(l2, 1), holder(l2, 2),
-			{func() { s.must(l1.purge("t", "x", s.now)) }},
-			{func() { s.must(l2.purge("t", "", s.now)) }},
+			holder(a, SelfSlot), holder(b, SelfSlot), holder(l1, 1), holder(l2, 1), holder(l2, 2),
+			{func() { s.must(l1.Purge("t", "x", s.now)) }},
+			{func() { s.must(l2.Purge("t", "", s.now)) }},
 		}[:5+seed%3]
 		for len(actors) > 0 {
 			i := rng.IntN(len(actors))
@@ -248,15 +247,15 @@ func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
 			}
 			for range rng.IntN(4) {
 				to, from := s.views[rng.IntN(4)], s.views[rng.IntN(4)]
-				s.pull(to, from, []syncRequest{{Versions: to.versions()}, {Sums: to.table.sums[:]}}[rng.IntN(2)])
+				s.pull(to, from, []Request{{Versions: to.versions()}, {Sums: to.table.sums[:]}}[rng.IntN(2)])
 				s.pass(time.Duration(rng.IntN(4000)) * time.Millisecond)
 			}
 		}
 		s.converge()
 		s.pass(time.Minute)
-		s.must(b.hold(selfSlot, "t", "", s.now))
+		s.must(b.Hold(SelfSlot, "t", "", s.now))
 		s.converge()
-		if channels, _, _ := l1.lookup("t", s.now); len(channels) > 0 {
+		if channels, _, _ := l1.Lookup("t", s.now); len(channels) > 0 {
 			t.Fatalf("seed %d: channels = %v", seed, channels)
 		}
 	}
@@ -265,17 +264,17 @@ func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
 func TestTombstones(t *testing.T) {
 	s := newSim(t)
 	a, b, l := s.nsqd("a"), s.nsqd("b"), s.lookupd("l")
-	s.must(a.hold(selfSlot, "t", "", s.now))
-	s.must(b.hold(selfSlot, "t", "", s.now))
+	s.must(a.Hold(SelfSlot, "t", "", s.now))
+	s.must(b.Hold(SelfSlot, "t", "", s.now))
 	s.converge()
-	bury := func() { s.must(l.tombstone("t", "a:4151", time.Minute, s.now)) }
+	bury := func() { s.must(l.Tombstone("t", "a:4151", time.Minute, s.now)) }
 	bury()
 	s.pass(50 * time.Second)
 	bury()
 	s.pass(50 * time.Second)
-	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
 	s.expect("t", "[x] on [b]")
-	if h := b.nodes(s.now)[0].Holdings[0]; h.TombstonedAt.IsZero() {
+	if h := b.Nodes(s.now)[0].Holdings[0]; h.TombstonedAt.IsZero() {
 		t.Errorf("a's holding is %+v", h)
 	}
 	s.pass(11 * time.Second)
@@ -283,31 +282,31 @@ func TestTombstones(t *testing.T) {
 
 	bury()
 	s.expect("t", "[x] on [b]")
-	a.release(selfSlot, "t", "", s.now)
-	s.must(a.hold(selfSlot, "t", "", s.now))
+	a.Release(SelfSlot, "t", "", s.now)
+	s.must(a.Hold(SelfSlot, "t", "", s.now))
 	s.expect("t", "[] on [a b]")
 }
 
 func TestOneListingPerAddressAndIdentity(t *testing.T) {
 	s := newSim(t)
 	a, l1, l2 := s.nsqd("a"), s.lookupd("l1"), s.lookupd("l2")
-	s.must(a.hold(selfSlot, "t", "", s.now))
-	for _, l := range []*view{l1, l2} {
+	s.must(a.Hold(SelfSlot, "t", "", s.now))
+	for _, l := range []*View{l1, l2} {
 		for n, host := range []string{"a", "stock"} {
 			s.register(l, uint64(n+1), host)
-			s.must(l.hold(uint64(n+1), "t", "", s.now))
+			s.must(l.Hold(uint64(n+1), "t", "", s.now))
 		}
 	}
 	s.expect("t", "[] on [a stock]")
-	if got := l1.nodes(s.now)[0].Member; got != a.name {
+	if got := l1.Nodes(s.now)[0].Member; got != a.name {
 		t.Errorf("a is listed as member %q", got)
 	}
 
-	for _, l := range []*view{l1, l2} {
-		l.close(1, s.now)
+	for _, l := range []*View{l1, l2} {
+		l.Close(1, s.now)
 	}
 	moved := s.add("a-2", "moved", NSQD)
-	s.must(moved.hold(selfSlot, "t", "", s.now))
+	s.must(moved.Hold(SelfSlot, "t", "", s.now))
 	s.expect("t", "[] on [moved stock]")
 	s.pass(twinLimit) // both are still alive, so they are two nodes
 	s.expect("t", "[] on [a moved stock]")
@@ -316,16 +315,16 @@ func TestOneListingPerAddressAndIdentity(t *testing.T) {
 func TestEntriesConvergeInAnyOrder(t *testing.T) {
 	now, rng := newSim(t).now, rand.New(rand.NewPCG(1, 2))
 	for range 100 {
-		entries := make([]entry, 20)
+		entries := make([]Entry, 20)
 		for i := range entries {
-			entries[i] = entry{
+			entries[i] = Entry{
 				Kind: kind(rng.IntN(5)), Topic: "t", Sub: []string{"", "x", "y"}[rng.IntN(3)],
-				Stamp: stampAt(now) + stamp(rng.IntN(4)), Deleted: rng.IntN(2) == 0, Value: fmt.Sprint(rng.IntN(2)),
+				Stamp: stampAt(now) + Stamp(rng.IntN(4)), Deleted: rng.IntN(2) == 0, Value: fmt.Sprint(rng.IntN(2)),
 			}
 		}
 		var tables [2]table
 		for i := range tables {
-			tables[i].byTopic = map[string][]*entry{}
+			tables[i].byTopic = map[string][]*Entry{}
 			for _, j := range rng.Perm(len(entries)) {
 				if _, err := tables[i].merge(entries[j], now); err != nil {
 					t.Fatal(err)
@@ -341,10 +340,10 @@ func TestEntriesConvergeInAnyOrder(t *testing.T) {
 func TestEntryFromTheFutureIsHeldBack(t *testing.T) {
 	s := newSim(t)
 	fast, l := s.lookupd("fast"), s.lookupd("l")
-	s.must(fast.create("t", "", s.now.Add(time.Hour)))
-	s.pull(l, fast, syncRequest{Versions: l.versions(), Sums: l.table.sums[:]})
-	if len(l.topics(s.now)) != 0 || l.refusal == nil || l.clock.next(s.now) != stampAt(s.now) {
-		t.Fatalf("topics %v, refusal %v", l.topics(s.now), l.refusal)
+	s.must(fast.Create("t", "", s.now.Add(time.Hour)))
+	s.pull(l, fast, Request{Versions: l.versions(), Sums: l.table.sums[:]})
+	if len(l.Topics(s.now)) != 0 || l.refusal == nil || l.clock.next(s.now) != stampAt(s.now) {
+		t.Fatalf("topics %v, refusal %v", l.Topics(s.now), l.refusal)
 	}
 	s.pass(time.Hour)
 	s.expect("t", "[] on []")
@@ -353,11 +352,11 @@ func TestEntryFromTheFutureIsHeldBack(t *testing.T) {
 func TestWriteWinsAfterTheClockStepsBack(t *testing.T) {
 	s := newSim(t)
 	a := s.nsqd("a")
-	s.must(a.hold(selfSlot, "t", "x", s.now))
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
 	s.now = s.now.Add(-time.Hour)
-	a.release(selfSlot, "t", "x", s.now)
+	a.Release(SelfSlot, "t", "x", s.now)
 	s.expect("t", "[] on [a]")
-	s.must(a.purge("t", "", s.now))
+	s.must(a.Purge("t", "", s.now))
 	s.pass(grace + time.Second)
 	s.expect("t", "[] on [a]")
 }
@@ -365,10 +364,10 @@ func TestWriteWinsAfterTheClockStepsBack(t *testing.T) {
 func TestOnlyPolicyDeletionsAreKeptForEver(t *testing.T) {
 	s := newSim(t)
 	a := s.nsqd("a")
-	s.must(a.hold(selfSlot, "t", "x", s.now))
-	a.release(selfSlot, "t", "", s.now)
-	s.must(a.purge("u", "", s.now))
-	_, err := a.write(entry{Kind: kindPolicy, Topic: "*", Deleted: true}, s.now)
+	s.must(a.Hold(SelfSlot, "t", "x", s.now))
+	a.Release(SelfSlot, "t", "", s.now)
+	s.must(a.Purge("u", "", s.now))
+	_, err := a.Write(Entry{Kind: kindPolicy, Topic: "*", Deleted: true}, s.now)
 	s.must(err)
 	a.table.sweep(s.now.Add(markerLifetime + time.Second))
 	if left := slices.Collect(a.table.all()); len(left) != 1 || left[0].Kind != kindPolicy || a.table.namesSum() != 0 {
@@ -380,24 +379,24 @@ func TestUpdatesWithGapsAndOverlaps(t *testing.T) {
 	s := newSim(t)
 	a, l := s.nsqd("a"), s.lookupd("l")
 	s.converge()
-	step := func(from uint64, topic string) update {
-		s.must(a.hold(selfSlot, topic, "", s.now))
+	step := func(from uint64, topic string) Update {
+		s.must(a.Hold(SelfSlot, topic, "", s.now))
 		u, _ := a.since(a.name, from)
 		return u
 	}
 	first, second, all := step(1, "t1"), step(2, "t2"), step(1, "t3")
 	for i, tc := range []struct {
-		u    update
+		u    Update
 		want int
 	}{{second, 0}, {first, 1}, {all, 3}, {second, 3}} {
-		if l.receive(tc.u, s.now); len(l.topics(s.now)) != tc.want {
-			t.Fatalf("step %d: topics = %v", i, l.topics(s.now))
+		if l.Receive(tc.u, s.now); len(l.Topics(s.now)) != tc.want {
+			t.Fatalf("step %d: topics = %v", i, l.Topics(s.now))
 		}
 	}
-	a.release(selfSlot, "t1", "", s.now)
+	a.Release(SelfSlot, "t1", "", s.now)
 	for range logLength {
-		s.must(a.hold(selfSlot, "e#ephemeral", "", s.now))
-		a.release(selfSlot, "e#ephemeral", "", s.now)
+		s.must(a.Hold(SelfSlot, "e#ephemeral", "", s.now))
+		a.Release(SelfSlot, "e#ephemeral", "", s.now)
 	}
 	if u, _ := a.since(a.name, all.To); u.From != 0 {
 		t.Errorf("a peer behind the log gets an update from version %d", u.From)
@@ -409,17 +408,17 @@ func TestUpdatesWithGapsAndOverlaps(t *testing.T) {
 func TestFullTable(t *testing.T) {
 	s := newSim(t)
 	a := s.nsqd("a")
-	s.must(a.create("old", "", s.now))
+	s.must(a.Create("old", "", s.now))
 	a.table.others, a.table.policies = maxEntries, maxPolicies
-	_, policyErr := a.write(entry{Kind: kindPolicy, Topic: "*", Value: "{}"}, s.now)
-	for _, err := range []error{a.create("new", "", s.now), policyErr} {
+	_, policyErr := a.Write(Entry{Kind: kindPolicy, Topic: "*", Value: "{}"}, s.now)
+	for _, err := range []error{a.Create("new", "", s.now), policyErr} {
 		if err == nil || !strings.Contains(err.Error(), "limit of") {
 			t.Errorf("err = %v", err)
 		}
 	}
-	s.must(a.hold(selfSlot, "held", "x", s.now))
+	s.must(a.Hold(SelfSlot, "held", "x", s.now))
 	s.expect("held", "[x] on [a]")
-	s.must(a.purge("old", "", s.now))
+	s.must(a.Purge("old", "", s.now))
 	s.expect("old", "unknown")
 }
 
@@ -427,7 +426,7 @@ func TestPolicyMayShrinkAtTheLimit(t *testing.T) {
 	s := newSim(t)
 	l := s.lookupd("l")
 	put := func(value string) error {
-		_, err := l.write(entry{Kind: kindPolicy, Topic: "t", Value: value}, s.now)
+		_, err := l.Write(Entry{Kind: kindPolicy, Topic: "t", Value: value}, s.now)
 		return err
 	}
 	s.must(put(`{"paused":false}`))
@@ -438,15 +437,64 @@ func TestPolicyMayShrinkAtTheLimit(t *testing.T) {
 	}
 }
 
-func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {
+func TestDeletedPoliciesLeaveRoomAndStayDeleted(t *testing.T) {
 	s := newSim(t)
-	l := s.lookupd("l")
-	e, err := l.write(entry{Kind: kindPolicy, Topic: "t", Value: `{"replicas":3}`}, s.now)
-	s.must(err)
-	key, _ := e.policy()
-	key.Fields = map[string]json.RawMessage{}
-	e, err = l.revise("PATCH", key, []byte(`{"paused":true}`), nil)
-	if want := `{"paused":true,"replicas":3}`; err != nil || e.Value != want {
-		t.Errorf("got %s, %v; want %s", e.Value, err, want)
+	a, away := s.nsqd("a"), s.nsqd("away")
+	write := func(topic string, deleted bool) {
+		t.Helper()
+		_, err := a.Write(Entry{Kind: kindPolicy, Topic: topic, Value: "{}", Deleted: deleted}, s.now)
+		s.must(err)
+	}
+	write("first", false)
+	s.converge()
+	write("first", true)
+	for i := range maxPolicies + 1 {
+		write(fmt.Sprint("t", i), false)
+		write(fmt.Sprint("t", i), true)
+	}
+	s.pass(2 * markerLifetime)
+	a.table.sweep(s.now)
+	s.converge()
+	if n := len(a.Policies()) + len(away.Policies()); n != 0 {
+		t.Errorf("%d policies came back", n)
+	}
+
+	for i := range maxDeletedPolicies {
+		_, err := a.Write(Entry{Kind: kindPolicy, Topic: fmt.Sprint("u", i), Deleted: true}, s.now)
+		s.must(err)
+	}
+	a.table.sweep(s.now)
+	s.pull(a, away, Request{Sums: a.table.sums[:]})
+	if a.table.deleted != maxDeletedPolicies {
+		t.Errorf("%d deletions are remembered", a.table.deleted)
+	}
+}
+
+func TestOnlyAHolderThatWasAwayRevivesAChannel(t *testing.T) {
+	s := newSim(t)
+	a, b := s.nsqd("a"), s.nsqd("b")
+	s.must(a.Hold(SelfSlot, "t", "y", s.now))
+	s.must(b.Hold(SelfSlot, "t", "y", s.now))
+	s.converge()
+	s.pass(time.Second)
+	a.Release(SelfSlot, "t", "y", s.now)
+	s.converge()
+	s.pass(time.Second)
+	s.converge()
+	if got := a.Revivals(s.now); got != nil {
+		t.Fatalf("a channel that is being deleted node by node came back: %v", got)
+	}
+
+	s.kill(b)
+	a.Release(SelfSlot, "t", "y", s.now)
+	s.pass(time.Second)
+	c := s.nsqd("c")
+	s.converge()
+	s.pass(time.Second)
+	s.must(c.Hold(SelfSlot, "t", "", s.now))
+	s.must(s.add("b-2", "b", NSQD).Hold(SelfSlot, "t", "y", s.now))
+	s.converge()
+	if got := fmt.Sprint(a.Revivals(s.now), c.Revivals(s.now), c.Revivals(s.now)); got != "[{t y false}] [{t y true}] []" {
+		t.Errorf("revivals = %s", got)
 	}
 }

@@ -1,4 +1,4 @@
-package cluster
+package view
 
 import "time"
 
@@ -14,33 +14,33 @@ type Revival struct {
 	Missed bool
 }
 
-// A comeback is a channel's name that was deleted, and has been written again.
-type comeback struct {
-	deleted stamp
+// A restoredName is a channel's name that was deleted, and has been written again.
+type restoredName struct {
+	deleted Stamp
 	at      time.Time
 }
 
-// revivals returns, once, the channels whose names have come back to topics
+// Revivals returns, once, the channels whose names have come back to topics
 // that this member holds.
 //
 // A holder that was there to see a deletion also writes the name again. That
 // revives nothing on the other nodes, or a channel could never be deleted from
 // one node after another.
-func (v *view) revivals(now time.Time) []Revival {
+func (v *View) Revivals(now time.Time) []Revival {
 	var out []Revival
-	self := v.own.slots[selfSlot]
-	for n, back := range v.comebacks {
+	self := v.own.slots[SelfSlot]
+	for n, back := range v.restoredNames {
 		topic, hasTopic := self.find(n[0], "")
 		_, hasChannel := self.find(n[0], n[1])
 		if e, ok := v.table.get(kindName, n[0], n[1]); !ok || e.Deleted || !hasTopic || hasChannel || now.Sub(back.at) > revivalLimit {
-			delete(v.comebacks, n)
+			delete(v.restoredNames, n)
 			continue
 		}
 		missed := topic.since > back.deleted
 		for member, r := range v.records {
 			if (missed || stampAt(v.joined[member]) > back.deleted) && r.holds(n[0], n[1]) {
 				out = append(out, Revival{n[0], n[1], missed})
-				delete(v.comebacks, n)
+				delete(v.restoredNames, n)
 				break
 			}
 		}

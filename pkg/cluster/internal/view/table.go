@@ -1,16 +1,16 @@
-package cluster
+package view
 
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"hash/fnv"
 	"iter"
-	"net/http"
 	"slices"
 	"strconv"
 	"time"
 
-	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -40,11 +40,10 @@ const (
 	policyBucket = 0
 )
 
-// errFull says which limit the cluster's state has reached, in a form that an
-// HTTP handler can return as it is.
-func errFull(limit int, what string) error {
-	return httpapi.Errorf(http.StatusInsufficientStorage, "CLUSTER_STATE_FULL", "the cluster's state is at its limit of %d %s", limit, what)
-}
+// ErrFull means that the cluster's state has reached a limit.
+var ErrFull = errors.New("the cluster's state is at its limit")
+
+func errFull(limit int, what string) error { return fmt.Errorf("%w of %d %s", ErrFull, limit, what) }
 
 // A kind says what an entry is. Unknown kinds are kept and passed on.
 type kind uint8
@@ -56,25 +55,25 @@ const (
 	kindPolicy                // Value holds the fields for the globs Topic and Sub
 )
 
-// An entry is one last-writer-wins value.
-type entry struct {
+// An Entry is one last-writer-wins value.
+type Entry struct {
 	Kind     kind          `json:"k,omitempty"`
 	Deleted  bool          `json:"d,omitempty"`
 	Topic    string        `json:"t"`
 	Sub      string        `json:"s,omitempty"`
-	Stamp    stamp         `json:"at"`
+	Stamp    Stamp         `json:"at"`
 	Lifetime time.Duration `json:"l,omitempty"` // 0 is for ever
 	Value    string        `json:"v,omitempty"`
 	By       string        `json:"b,omitempty"` // the TCP address of the node that gave a name up
 
-	seen stamp // Stamp, or the time of arrival if that was earlier
+	seen Stamp // Stamp, or the time of arrival if that was earlier
 }
 
-func compareKeys(a *entry, b entry) int {
+func compareKeys(a *Entry, b Entry) int {
 	return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Sub, b.Sub))
 }
 
-func (e entry) valid() bool {
+func (e Entry) valid() bool {
 	if e.Kind == kindName && !validPair(e.Topic, e.Sub) {
 		return false
 	}
@@ -86,7 +85,7 @@ func validPair(topic, channel string) bool {
 }
 
 // beats orders any two entries for a key the same way on every member.
-func (e entry) beats(old entry) bool {
+func (e Entry) beats(old Entry) bool {
 	switch {
 	case e.Stamp != old.Stamp:
 		return e.Stamp > old.Stamp
@@ -97,33 +96,36 @@ func (e entry) beats(old entry) bool {
 }
 
 // voids reports whether e is a purge that covers the name n of its topic.
-func (e entry) voids(n entry) bool {
+func (e Entry) voids(n Entry) bool {
 	return e.Kind == kindPurge && n.Kind == kindName && n.Stamp <= e.Stamp && (e.Sub == "" || e.Sub == n.Sub)
 }
 
-func (e entry) expired(now time.Time) bool {
+func (e Entry) expired(now time.Time) bool {
 	return e.Lifetime > 0 && now.Sub(e.Stamp.time()) >= e.Lifetime
 }
 
 // younger reports whether e is less than d old. The writer's clock, if it
 // runs ahead, does not stretch that.
-func (e entry) younger(d time.Duration, now time.Time) bool {
+func (e Entry) younger(d time.Duration, now time.Time) bool {
 	return now.Sub(e.seen.time()) < d
 }
 
-func (e entry) hash() uint64 {
+func (e Entry) hash() uint64 {
 	b := strconv.AppendBool(append(make([]byte, 0, 192), byte(e.Kind)), e.Deleted)
 	b = binary.BigEndian.AppendUint64(b, uint64(e.Stamp))
 	b = binary.BigEndian.AppendUint64(b, uint64(e.Lifetime))
 	return hashOf(b, e.Topic, e.Sub, e.Value, e.By)
 }
 
-func (e entry) bucket() int {
+func (e Entry) bucket() int {
 	if e.Kind == kindPolicy {
 		return policyBucket
 	}
 	return 1 + int(hashOf(nil, e.Topic)%(buckets-1))
 }
+
+// Hash returns the same hash of some texts on every member.
+func Hash(texts ...string) uint64 { return hashOf(nil, texts...) }
 
 // hashOf hashes b and the texts. Digests add such hashes up, so FNV's result
 // is stirred once more: it is nearly linear in its last bytes.
@@ -140,26 +142,26 @@ func hashOf(b []byte, texts ...string) uint64 {
 
 // A table is a set of entries with a running digest.
 type table struct {
-	byTopic  map[string][]*entry // each sorted by compareKeys; pointers keep insertions cheap
+	byTopic  map[string][]*Entry // each sorted by compareKeys; pointers keep insertions cheap
 	sums     [buckets]uint64
 	policies int
 	deleted  int   // policies
-	horizon  stamp // deletions of policies up to this have been forgotten
+	horizon  Stamp // deletions of policies up to this have been forgotten
 	others   int
 	bytes    int    // of all values
 	edits    uint64 // rises with every change
 }
 
-func (t *table) get(k kind, topic, sub string) (entry, bool) {
+func (t *table) get(k kind, topic, sub string) (Entry, bool) {
 	list := t.byTopic[topic]
-	if i, ok := slices.BinarySearchFunc(list, entry{Kind: k, Sub: sub}, compareKeys); ok {
+	if i, ok := slices.BinarySearchFunc(list, Entry{Kind: k, Sub: sub}, compareKeys); ok {
 		return *list[i], true
 	}
-	return entry{}, false
+	return Entry{}, false
 }
 
 // purge returns the latest purge that covers a name, or the zero entry.
-func (t *table) purge(topic, channel string) entry {
+func (t *table) purge(topic, channel string) Entry {
 	whole, _ := t.get(kindPurge, topic, "")
 	if part, _ := t.get(kindPurge, topic, channel); part.Stamp > whole.Stamp {
 		return part
@@ -168,7 +170,7 @@ func (t *table) purge(topic, channel string) entry {
 }
 
 // merge adds e unless the table knows better, and reports whether it did.
-func (t *table) merge(e entry, now time.Time) (bool, error) {
+func (t *table) merge(e Entry, now time.Time) (bool, error) {
 	if !e.valid() || e.expired(now) || e.Kind == kindName && t.purge(e.Topic, e.Sub).voids(e) {
 		return false, nil
 	}
@@ -191,7 +193,7 @@ func (t *table) merge(e entry, now time.Time) (bool, error) {
 		*list[i] = e
 	case t.forgotten(e):
 		return false, nil
-	case e.Kind != kindPolicy && t.others >= maxEntries && (e.Kind != kindPurge || !slices.ContainsFunc(list, func(n *entry) bool { return e.voids(*n) })):
+	case e.Kind != kindPolicy && t.others >= maxEntries && (e.Kind != kindPurge || !slices.ContainsFunc(list, func(n *Entry) bool { return e.voids(*n) })):
 		return false, errFull(maxEntries, "names, recently deleted ones included")
 	default:
 		t.byTopic[e.Topic] = slices.Insert(list, i, new(e))
@@ -204,9 +206,9 @@ func (t *table) merge(e entry, now time.Time) (bool, error) {
 }
 
 // drop removes the entries of a topic for which gone is true.
-func (t *table) drop(topic string, gone func(entry) bool) {
+func (t *table) drop(topic string, gone func(Entry) bool) {
 	list := t.byTopic[topic]
-	kept := slices.DeleteFunc(list, func(e *entry) bool {
+	kept := slices.DeleteFunc(list, func(e *Entry) bool {
 		if !gone(*e) {
 			return false
 		}
@@ -220,7 +222,7 @@ func (t *table) drop(topic string, gone func(entry) bool) {
 	}
 }
 
-func (t *table) forgotten(e entry) bool {
+func (t *table) forgotten(e Entry) bool {
 	return e.Kind == kindPolicy && e.Deleted && e.Stamp <= t.horizon
 }
 
@@ -228,7 +230,7 @@ func (t *table) forgotten(e entry) bool {
 // there are too many.
 func (t *table) sweep(now time.Time) {
 	if excess := t.deleted - maxDeletedPolicies; excess > 0 {
-		var stamps []stamp
+		var stamps []Stamp
 		for e := range t.all() {
 			if e.Kind == kindPolicy && e.Deleted {
 				stamps = append(stamps, e.Stamp)
@@ -238,12 +240,12 @@ func (t *table) sweep(now time.Time) {
 		t.horizon = max(t.horizon, stamps[excess-1])
 	}
 	for topic := range t.byTopic {
-		t.drop(topic, func(e entry) bool { return e.expired(now) || t.forgotten(e) })
+		t.drop(topic, func(e Entry) bool { return e.expired(now) || t.forgotten(e) })
 	}
 }
 
 // count books the arrival (+1) or departure (-1) of e.
-func (t *table) count(e entry, sign int) {
+func (t *table) count(e Entry, sign int) {
 	t.sums[e.bucket()] ^= e.hash()
 	t.edits++
 	t.bytes += sign * len(e.Value)
@@ -265,8 +267,8 @@ func (t *table) namesSum() (sum uint64) {
 	return sum
 }
 
-func (t *table) all() iter.Seq[entry] {
-	return func(yield func(entry) bool) {
+func (t *table) all() iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
 		for _, list := range t.byTopic {
 			for _, e := range list {
 				if !yield(*e) {
@@ -279,11 +281,11 @@ func (t *table) all() iter.Seq[entry] {
 
 // differing returns the entries in each bucket whose sum is not the one in
 // theirs. Buckets past the end of theirs are not compared.
-func (t *table) differing(theirs []uint64) []entry {
+func (t *table) differing(theirs []uint64) []Entry {
 	if len(theirs) > buckets || slices.Equal(theirs, t.sums[:len(theirs)]) {
 		return nil
 	}
-	var out []entry
+	var out []Entry
 	for e := range t.all() {
 		if b := e.bucket(); b < len(theirs) && theirs[b] != t.sums[b] {
 			out = append(out, e)

@@ -1,4 +1,4 @@
-package cluster
+package view
 
 import (
 	"cmp"
@@ -22,7 +22,7 @@ type listed struct {
 // listed returns one node for each client address, sorted. A member's word
 // on itself comes before a V1 connection to this member, that before one to
 // another member, and a newer start or connection before an older.
-func (v *view) listed() []listed {
+func (v *View) listed() []listed {
 	if v.roster != nil {
 		return v.roster
 	}
@@ -31,7 +31,7 @@ func (v *view) listed() []listed {
 		for n, s := range r.slots {
 			switch {
 			case s.Role != NSQD || s.Inactive || s.Node.TCPPort == 0:
-			case n == selfSlot:
+			case n == SelfSlot:
 				all = append(all, listed{s, member, 0})
 			case r == v.own:
 				all = append(all, listed{s, "", 1})
@@ -51,27 +51,27 @@ func (v *view) listed() []listed {
 }
 
 // current is listed without the former boots of nodes that have moved.
-func (v *view) current(now time.Time) []listed {
-	newest := map[string]stamp{}
+func (v *View) current(now time.Time) []listed {
+	newest := map[string]Stamp{}
 	for member, r := range v.records {
 		if now.Sub(v.joined[member]) < twinLimit {
-			id := identityOf(member)
+			id := IdentityOf(member)
 			newest[id] = max(newest[id], r.self().Since)
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(v.listed()), func(l listed) bool {
-		return l.member != "" && l.Since < newest[identityOf(l.member)]
+		return l.member != "" && l.Since < newest[IdentityOf(l.member)]
 	})
 }
 
 // hidden reports whether a recent purge overrules a holding.
-func (v *view) hidden(topic string, h *holding, now time.Time) bool {
+func (v *View) hidden(topic string, h *holding, now time.Time) bool {
 	p := v.table.purge(topic, h.channel)
 	return h.since <= p.Stamp && p.younger(grace, now)
 }
 
 // holding returns what clients may know of a topic on a node.
-func (v *view) holding(l listed, topic string, now time.Time) (Holding, bool) {
+func (v *View) holding(l listed, topic string, now time.Time) (Holding, bool) {
 	list := l.topics[topic]
 	if len(list) == 0 || v.hidden(topic, list[0], now) {
 		return Holding{}, false
@@ -90,11 +90,13 @@ func (v *view) holding(l listed, topic string, now time.Time) (Holding, bool) {
 	return out, true
 }
 
-func (e entry) names(now time.Time) bool {
+func (e Entry) names(now time.Time) bool {
 	return e.Kind == kindName && !e.Deleted && !e.expired(now)
 }
 
-func (v *view) lookup(topic string, now time.Time) (channels []string, producers []Node, found bool) {
+// Lookup returns a topic's channels and the nodes that clients should read it
+// from, both sorted and never nil, and reports whether the topic is known.
+func (v *View) Lookup(topic string, now time.Time) (channels []string, producers []Node, found bool) {
 	channels, producers = []string{}, []Node{}
 	for _, e := range v.table.byTopic[topic] {
 		if !e.names(now) {
@@ -120,7 +122,8 @@ func (v *view) lookup(topic string, now time.Time) (channels []string, producers
 	return slices.Compact(channels), producers, found
 }
 
-func (v *view) topics(now time.Time) []string {
+// Topics returns the known topics, sorted and never nil.
+func (v *View) Topics(now time.Time) []string {
 	set := map[string]bool{}
 	for e := range v.table.all() {
 		if e.names(now) {
@@ -139,7 +142,18 @@ func (v *view) topics(now time.Time) []string {
 	return topics
 }
 
-func (v *view) nodes(now time.Time) []Listing {
+// V1Nodes returns the listed nodes that are known only through V1 registration.
+func (v *View) V1Nodes() (nodes []Node) {
+	for _, l := range v.listed() {
+		if l.member == "" {
+			nodes = append(nodes, l.Node)
+		}
+	}
+	return nodes
+}
+
+// Nodes returns every live nsqd once, sorted by address.
+func (v *View) Nodes(now time.Time) []Listing {
 	var out []Listing
 	for _, l := range v.current(now) {
 		listing := Listing{Node: l.Node, Member: l.member}
