@@ -34,8 +34,8 @@ const (
 	quietWait = 2 * time.Second
 )
 
-// A standing is what a member says of the policies that it sends.
-type standing struct {
+// A policyStatus is what a member says of the policies that it sends.
+type policyStatus struct {
 	// Basis is set if they are current, to the ids of the cluster that they
 	// were found current in. A new node that is first up after a restart of
 	// everything founds a cluster, but cannot speak for the old nodes.
@@ -59,45 +59,42 @@ type wait struct {
 	awakeAt   time.Time // when the member last ran
 }
 
-// Current reports whether the policies last given to OnPolicies are known to
-// be the cluster's latest. While they are not, nothing may be destroyed on
-// their word. It does not wait for the network or the disk.
-func (m *Member) Current() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.wakeLocked(time.Now())
-	return m.wait.applied
-}
-
 // awaitLatest reports whether no node can have later policies than this member,
 // and gives a wait that has just begun the time to end. Lookupds that have seen
 // no node are never current, but have nobody to wait for.
 func (m *Member) awaitLatest(ctx context.Context) bool {
 	for {
-		m.mu.Lock()
-		m.wakeLocked(time.Now())
-		hasNode := m.opts.Role == NSQD || slices.ContainsFunc(slices.Collect(maps.Keys(m.remembered)), saves)
+		m.lock()
+		m.checkFreezeLocked(time.Now())
+		hasNode := m.opts.Role == NSQD || slices.ContainsFunc(slices.Collect(maps.Keys(m.book.contacts)), isSavedIdentity)
 		latest, waited := m.wait.basis != nil || !hasNode, time.Since(m.wait.since)
-		m.mu.Unlock()
+		m.unlock()
 		if latest || waited >= quietWait || !sleep(ctx, firstRejoin) {
 			return latest
 		}
 	}
 }
 
-// wakeLocked starts a wait if the process has been frozen. Whoever asks about
+// checkFreezeLocked starts a wait if the process has been frozen. Whoever asks about
 // the policies calls it first, since any goroutine may be the first to thaw.
-func (m *Member) wakeLocked(now time.Time) {
-	// The monotonic clock stands still while the machine is suspended.
+func (m *Member) checkFreezeLocked(now time.Time) {
 	last := m.wait.awakeAt
 	m.wait.awakeAt = now
-	if len(m.peers) > 0 && max(now.Sub(last), now.Round(0).Sub(last)) > freezeLimit {
-		m.doubtLocked(now)
+	if len(m.peers) > 0 && wasFrozen(last, now) {
+		m.beginWaitLocked(now)
 		for _, p := range m.peers {
 			m.awaitLocked(view.IdentityOf(p.name), p.address)
 		}
 		m.pollLocked()
 	}
+	m.refreshLocked() // now, so that Current takes no long hold of the lock for a freeze
+}
+
+// wasFrozen reports whether a member that last ran at awakeAt has been frozen
+// since. It reads the wall clock too, as the monotonic one stands still while
+// the machine is suspended.
+func wasFrozen(awakeAt, now time.Time) bool {
+	return max(now.Sub(awakeAt), now.Round(0).Sub(awakeAt)) > freezeLimit
 }
 
 // checkSplitLocked starts a wait if the member has just lost more members than
@@ -109,7 +106,7 @@ func (m *Member) checkSplitLocked(now time.Time) {
 	if len(lost) <= len(m.peers)+1 || !slices.ContainsFunc(lost, func(d Peer) bool { return d.Role == NSQD }) {
 		return
 	}
-	m.doubtLocked(now)
+	m.beginWaitLocked(now)
 	for _, d := range lost {
 		m.awaitLocked(view.IdentityOf(d.Name), d.GossipAddress)
 	}
@@ -118,75 +115,75 @@ func (m *Member) checkSplitLocked(now time.Time) {
 	}
 }
 
-func (m *Member) doubtLocked(now time.Time) {
+func (m *Member) beginWaitLocked(now time.Time) {
 	m.wait.since, m.wait.basis, m.wait.applied = now, nil, false
 	for _, p := range m.peers {
-		p.standing = nil
+		p.policyStatus = nil
 	}
-	poke(m.waited)
+	notify(m.waited)
 }
 
 // awaitLocked adds a member to those that must be heard, unless it is a
 // lookupd, which comes back knowing nothing and perhaps as another.
 func (m *Member) awaitLocked(identity, address string) {
-	if saves(identity) {
+	if isSavedIdentity(identity) {
 		m.wait.unheard[identity] = address
 	}
 }
 
-// saves tells a random identity from the hexadecimal one of a member that
+// isSavedIdentity tells a random identity from the hexadecimal one of a member that
 // saves nothing.
-func saves(identity string) bool { return strings.Trim(identity, "0123456789abcdef") != "" }
+func isSavedIdentity(identity string) bool { return strings.Trim(identity, "0123456789abcdef") != "" }
 
-func (m *Member) standingLocked() standing {
-	m.wakeLocked(time.Now())
+func (m *Member) policyStatusLocked() policyStatus {
+	m.checkFreezeLocked(time.Now())
 	w := &m.wait
-	return standing{Basis: w.basis, Waiting: w.basis == nil && !m.heardAllLocked(), Lost: w.lost}
+	return policyStatus{Basis: w.basis, Waiting: w.basis == nil && !m.heardAllLocked(), Lost: w.lost}
 }
 
-// heardLocked notes that the member has all the policies that p had at asked.
-func (m *Member) heardLocked(p *peer, s standing, asked time.Time) {
-	if m.wakeLocked(time.Now()); asked.Before(m.wait.since) {
+// noteStatusLocked notes that the member has all the policies that p had at asked.
+func (m *Member) noteStatusLocked(p *peer, s policyStatus, asked time.Time) {
+	if m.checkFreezeLocked(time.Now()); asked.Before(m.wait.since) {
 		return
 	}
-	p.standing, p.cutOff = &s, p.cutOff && s.Basis != nil
+	p.policyStatus, p.cutOff = &s, p.cutOff && s.Basis != nil
 	delete(m.wait.unheard, view.IdentityOf(p.name))
-	m.judgeLocked()
+	m.maybeEndWaitLocked()
 }
 
 // heardAllLocked reports whether the member has heard from all that it knows of.
 func (m *Member) heardAllLocked() bool {
 	w := &m.wait
-	if w.seedless && len(m.remembered) == 0 {
+	if w.seedless && len(m.book.contacts) == 0 {
 		return true
 	}
 	for _, p := range m.peers {
-		if p.standing != nil {
+		if p.policyStatus != nil {
 			return len(w.unheard) == 0 && (w.placed || m.lineage.Founded)
 		}
 	}
 	return false
 }
 
-// judgeLocked ends the wait, if it can.
-func (m *Member) judgeLocked() {
+// maybeEndWaitLocked ends the wait, if it can.
+func (m *Member) maybeEndWaitLocked() {
 	w := &m.wait
 	if w.basis != nil || !m.started {
 		return
 	}
-	complete, recalled := m.heardAllLocked(), m.opts.Role == NSQD && !w.lost
+	complete, hasSavedPolicies := m.heardAllLocked(), m.opts.Role == NSQD && !w.lost
 	for _, p := range m.peers {
-		switch s := p.standing; {
+		switch s := p.policyStatus; {
 		case s == nil || s.Waiting:
 			complete = false
 		case s.Basis != nil && !p.cutOff && (len(w.savedIDs) == 0 || view.Overlap(s.Basis, w.savedIDs)):
 			m.endWaitLocked(s.Basis)
 			return
-		case !s.Lost && saves(view.IdentityOf(p.name)):
-			recalled = true
+		case !s.Lost && isSavedIdentity(view.IdentityOf(p.name)):
+			hasSavedPolicies = true
 		}
 	}
-	if complete && recalled {
+	if complete && hasSavedPolicies {
 		m.endWaitLocked(m.lineage.IDs)
 	}
 }
@@ -197,12 +194,12 @@ func (m *Member) endWaitLocked(basis []string) {
 	clear(w.unheard)
 	if w.lost {
 		w.lost = false
-		m.touchLocked()
+		m.requestSaveLocked()
 	}
 	if m.port != nil {
 		m.setLineageLocked(view.Lineage{IDs: m.lineage.IDs, Founded: true})
 	}
-	poke(m.waited)
+	notify(m.waited)
 }
 
 // pollLocked asks some peers again while the wait lasts: those that hold it
@@ -210,12 +207,12 @@ func (m *Member) endWaitLocked(basis []string) {
 func (m *Member) pollLocked() {
 	polls := 0
 	for _, p := range m.peers {
-		if m.wait.basis == nil && polls < pollsPerTick && (polls == 0 || p.standing == nil || p.standing.Waiting) {
-			p.heard = max(p.heard, m.view.Version(p.name)+1)
+		if m.wait.basis == nil && polls < pollsPerTick && (polls == 0 || p.policyStatus == nil || p.policyStatus.Waiting) {
+			p.latest = max(p.latest, m.view.Version(p.name)+1)
 			polls++
 		}
 	}
-	poke(m.due)
+	notify(m.due)
 }
 
 // announceCurrent tells the daemon that a wait has begun or, once it has the
@@ -223,12 +220,12 @@ func (m *Member) pollLocked() {
 func (m *Member) announceCurrent() {
 	m.announcing.Lock()
 	defer m.announcing.Unlock()
-	m.mu.Lock()
+	m.lock()
 	w := &m.wait
 	since, over := w.since, w.basis != nil && m.isSettled()
-	m.mu.Unlock()
+	m.unlock()
 	m.applyPolicies()
-	m.mu.Lock()
+	m.lock()
 	current := over && w.since.Equal(since)
 	changed := current != w.applied || current != w.announced
 	w.applied, w.announced = current, current
@@ -236,7 +233,7 @@ func (m *Member) announceCurrent() {
 		w.logged = false
 		m.log.Info("GOSSIP: the policies are current")
 	}
-	m.mu.Unlock()
+	m.unlock()
 	if changed && m.opts.OnCurrent != nil {
 		m.opts.OnCurrent(current)
 	}
@@ -245,16 +242,16 @@ func (m *Member) announceCurrent() {
 // confirm ends the wait on an operator's word that the members which have not
 // been heard are gone for good, and forgets them.
 func (m *Member) confirm() error {
-	m.mu.Lock()
+	m.lock()
 	if m.wait.basis == nil {
 		m.log.Warn("GOSSIP: an operator has confirmed the policies", "was_waiting_for", m.waitingForLocked())
-		clear(m.remembered)
+		clear(m.book.contacts)
 		m.departed = nil
-		m.forgetPeers(time.Now())
-		m.touchLocked()
+		m.forgetPeersLocked(time.Now())
+		m.requestSaveLocked()
 		m.endWaitLocked(m.lineage.IDs)
 	}
-	m.mu.Unlock()
+	m.unlock()
 	m.settle()
 	m.announceCurrent()
 	return m.save()
@@ -268,7 +265,7 @@ func (m *Member) waitingForLocked() string {
 		return ""
 	case len(w.unheard) > 0:
 		addresses := slices.Sorted(maps.Values(w.unheard))
-		return "the nodes last seen at " + strings.Join(addresses[:min(len(addresses), knocksPerRound)], ", ")
+		return "the nodes last seen at " + strings.Join(addresses[:min(len(addresses), joinsPerRound)], ", ")
 	case w.lost:
 		return "a member that has the policies, since cluster.state was damaged or missing"
 	case len(m.peers) == 0:
@@ -281,7 +278,7 @@ func (m *Member) waitingForLocked() string {
 func (m *Member) reportWaitLocked(now time.Time) {
 	if m.opts.Role == NSQD && m.wait.basis == nil && (m.wait.lost || now.Sub(m.wait.since) >= quietWait) {
 		m.wait.logged = true
-		m.log.seldom("wait", "GOSSIP: waiting to learn the current policies; until then nothing expires or is dropped. "+
+		m.log.warnThrottled("wait", "GOSSIP: waiting to learn the current policies; until then nothing expires or is dropped. "+
 			"If the others are gone for good, check GET /policy on this node, and then POST /policy/confirm",
 			"waiting_for", m.waitingForLocked())
 	}

@@ -159,9 +159,9 @@ func TestThawedMemberDoubtsItsPolicies(t *testing.T) {
 	all := nodes(t, "a", "b")
 	a := all[0]
 	all[1].Close()
-	a.mu.Lock()
+	a.lock()
 	a.wait.awakeAt = time.Now().Add(-2 * freezeLimit)
-	a.mu.Unlock()
+	a.unlock()
 	if a.Current() {
 		t.Fatal("it trusts the policies that it had before the freeze")
 	}
@@ -174,9 +174,9 @@ func TestOnlyTheSmallerSideOfASplitDoubtsItsPolicies(t *testing.T) {
 	a := all[0]
 	all[1].Close()
 	all[2].Close()
-	if a.depart(all[1].view.Member(), Lost); !a.Current() {
+	if a.removePeer(all[1].view.Member(), Lost); !a.Current() {
 		t.Fatal("it doubts with two members of three")
 	}
-	a.depart(all[2].view.Member(), Lost)
+	a.removePeer(all[2].view.Member(), Lost)
 	a.expectWaiting(t, all[2].Addr().String())
 }

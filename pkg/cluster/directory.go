@@ -8,22 +8,9 @@ import (
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
 )
 
-// Add announces that this daemon holds a topic and, unless it is empty, a
-// channel of it. It never waits for the network or the disk.
-func (m *Member) Add(topic, channel string) error {
-	return m.try(func(v *view.View, now time.Time) error { return v.Hold(view.SelfSlot, topic, channel, now) })
-}
-
-// Remove announces that this daemon has deleted a channel or, if that is
-// empty, a topic with all its channels. The names go unless another node
-// holds them. It never waits for the network or the disk.
-func (m *Member) Remove(topic, channel string) {
-	m.edit(func(v *view.View, now time.Time) { v.Release(view.SelfSlot, topic, channel, now) })
-}
-
 // SetDraining announces whether this daemon is draining.
 func (m *Member) SetDraining(draining bool) {
-	m.describe(view.SelfSlot, func(p *view.Profile) { p.Node.Draining = draining })
+	m.editProfile(view.SelfSlot, func(p *view.Profile) { p.Node.Draining = draining })
 }
 
 // MaxPayloadBytes is the most that [Member.SetPayload] takes.
@@ -35,11 +22,11 @@ func (m *Member) SetPayload(payload []byte) error {
 	if len(payload) > MaxPayloadBytes {
 		return fmt.Errorf("a member's payload of %d bytes is over the limit of %d", len(payload), MaxPayloadBytes)
 	}
-	m.describe(view.SelfSlot, func(p *view.Profile) { p.Payload = bytes.Clone(payload) })
+	m.editProfile(view.SelfSlot, func(p *view.Profile) { p.Payload = bytes.Clone(payload) })
 	return nil
 }
 
-func (m *Member) describe(slot uint64, edit func(*view.Profile)) {
+func (m *Member) editProfile(slot uint64, edit func(*view.Profile)) {
 	m.edit(func(v *view.View, now time.Time) { v.Describe(slot, edit, now) })
 }
 
@@ -66,22 +53,22 @@ func (m *Member) Tombstone(topic, node string, lifetime time.Duration) error {
 // Lookup returns a topic's channels and the nodes that clients should read it
 // from, both sorted and never nil, and reports whether the topic is known.
 func (m *Member) Lookup(topic string) (channels []string, producers []Node, found bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return m.view.Lookup(topic, time.Now())
 }
 
 // Topics returns the known topics, sorted and never nil.
 func (m *Member) Topics() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return m.view.Topics(time.Now())
 }
 
 // Nodes returns every live nsqd once, sorted by address.
 func (m *Member) Nodes() []Listing {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return m.view.Nodes(time.Now())
 }
 
@@ -118,7 +105,7 @@ func (r *Registration) Remove(topic, channel string) {
 
 // SetActive shows or hides the node. It starts out shown.
 func (r *Registration) SetActive(active bool) {
-	r.m.describe(r.slot, func(p *view.Profile) { p.Inactive = !active })
+	r.m.editProfile(r.slot, func(p *view.Profile) { p.Inactive = !active })
 }
 
 // Close unlists the node. The names that it held stay, unless ephemeral.

@@ -77,9 +77,9 @@ func (m *Member) postConfirm(w http.ResponseWriter, r *httpapi.Request) error {
 }
 
 func (m *Member) getMembers(w http.ResponseWriter, _ *httpapi.Request) error {
-	m.mu.Lock()
+	m.lock()
 	waitingFor, blocked := m.waitingForLocked(), m.udpBlockedLocked()
-	m.mu.Unlock()
+	m.unlock()
 	return httpapi.JSON(w, struct {
 		Gossip      bool     `json:"gossip"`
 		ClusterName string   `json:"cluster_name"`

@@ -86,11 +86,11 @@ func FuzzInput(f *testing.F) {
 			m, _ = New(Options{Role: NSQD})
 		}
 		defer m.Close()
-		m.arrive("p-1", "127.0.0.1:1") // never contacted: m is not started
+		m.addPeer("p-1", "127.0.0.1:1") // never contacted: m is not started
 		m.receivePacket(b)
 		var reply syncReply
 		if json.Unmarshal(b, &reply) == nil {
-			m.absorb(reply)
+			m.mergeReply(reply)
 		}
 		_, _ = m.serveSync(context.Background(), b)
 		_, _ = parseKeys(string(b))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"maps"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -18,15 +17,9 @@ import (
 )
 
 const (
-	// maxContacts and contactLifetime bound the remembered peers.
-	maxContacts     = 1024
-	contactLifetime = 72 * time.Hour
-	// resaveEvery is how often a live peer is saved anew, lest it seem long
-	// gone after a restart.
-	resaveEvery = departedLifetime / 2
-	// knocksPerRound bounds the addresses of one seed, and the remembered
+	// joinsPerRound bounds the addresses of one seed, and the remembered
 	// peers, that are tried at once.
-	knocksPerRound = 8
+	joinsPerRound = 8
 	// Rounds start out firstRejoin apart, for daemons that start together,
 	// and slow down to lastRejoin.
 	firstRejoin = 100 * time.Millisecond
@@ -36,37 +29,22 @@ const (
 	resolveEvery = 5 * time.Second
 )
 
-// A contact is where a peer was last seen.
-type contact struct {
-	Identity string    `json:"identity"`
-	Address  string    `json:"address"`
-	Seen     time.Time `json:"seen"`
-}
-
-// remember notes a peer's address, unless it is now this member's. The caller
-// holds mu.
-func (m *Member) remember(c contact) {
-	if c.Address == m.opts.Node.RemoteAddress {
-		return
-	}
-	old, known := m.remembered[c.Identity]
-	if !known && len(m.remembered) >= maxContacts {
-		oldest := slices.MinFunc(slices.Collect(maps.Values(m.remembered)), func(a, b contact) int { return a.Seen.Compare(b.Seen) })
-		delete(m.remembered, oldest.Identity)
-	}
-	m.remembered[c.Identity] = c
-	if old.Address != c.Address || !old.Seen.Truncate(resaveEvery).Equal(c.Seen.Truncate(resaveEvery)) {
-		m.touchLocked()
+// rememberLocked notes a peer's address, unless it is now this member's.
+func (m *Member) rememberLocked(c contact) {
+	if c.Address != m.opts.Node.RemoteAddress && m.book.add(c) {
+		m.requestSaveLocked()
 	}
 }
 
-// forgetPeers drops those that went long ago, but no contact while the member
-// waits for the policies. The caller holds mu.
-func (m *Member) forgetPeers(now time.Time) {
+// forgetPeersLocked drops those that went long ago, but no contact while the member
+// waits for the policies.
+func (m *Member) forgetPeersLocked(now time.Time) {
 	for _, p := range m.peers {
-		m.remember(contact{Identity: view.IdentityOf(p.name), Address: p.address, Seen: now})
+		m.rememberLocked(contact{Identity: view.IdentityOf(p.name), Address: p.address, Seen: now})
 	}
-	maps.DeleteFunc(m.remembered, func(_ string, c contact) bool { return m.wait.basis != nil && now.Sub(c.Seen) > contactLifetime })
+	if m.wait.basis != nil {
+		m.book.expire(now)
+	}
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return now.Sub(d.Since) > departedLifetime })
 }
 
@@ -81,11 +59,11 @@ func (m *Member) rejoin() {
 	source := func(round func() (onlySelf bool, rest time.Duration)) {
 		ruleOut := sync.OnceFunc(func() {
 			if others.Add(-1) == 0 {
-				poke(m.synced)
-				m.mu.Lock()
-				defer m.mu.Unlock()
+				notify(m.synced)
+				m.lock()
+				defer m.unlock()
 				m.wait.seedless = true
-				m.judgeLocked()
+				m.maybeEndWaitLocked()
 			}
 		})
 		for pause := firstRejoin; ; pause = min(2*pause, lastRejoin) {
@@ -118,7 +96,7 @@ func (m *Member) trySeed(seed string) (onlySelf bool, rest time.Duration) {
 	for _, ip := range ips {
 		targets = append(targets, contact{Address: netip.AddrPortFrom(ip.Unmap(), port).String()})
 	}
-	self, joined, err := m.knockAll(targets)
+	self, joined, err := m.tryJoinAll(targets)
 	if self+joined > 0 {
 		m.reachedSeed()
 	}
@@ -133,7 +111,7 @@ func (m *Member) trySeed(seed string) (onlySelf bool, rest time.Duration) {
 
 func (m *Member) cannotJoin(seed string, err error) {
 	if m.ctx.Err() == nil {
-		m.log.seldom(seed+" "+errorClass(err), "GOSSIP: cannot join; will keep trying", "join", seed, "err", err)
+		m.log.warnThrottled(seed+" "+errorClass(err), "GOSSIP: cannot join; will keep trying", "join", seed, "err", err)
 	}
 }
 
@@ -148,23 +126,23 @@ func errorClass(err error) string {
 
 // tryContacts joins remembered peers, and reports whether there are none.
 func (m *Member) tryContacts() (none bool) {
-	m.mu.Lock()
-	none = len(m.remembered) == 0
+	m.lock()
+	none = len(m.book.contacts) == 0
 	var targets []contact
-	for _, c := range m.remembered {
+	for _, c := range m.book.contacts {
 		// One that has long been away is tried less often.
 		if len(m.peers) == 0 || time.Since(c.Seen) < departedLifetime || rand.N(30) == 0 {
 			targets = append(targets, c)
 		}
 	}
-	m.mu.Unlock()
-	_, _, _ = m.knockAll(targets) // they are known to be away
+	m.unlock()
+	_, _, _ = m.tryJoinAll(targets) // they are known to be away
 	return none
 }
 
-// knockAll tries some of the targets that are not members. It counts those
+// tryJoinAll tries some of the targets that are not members. It counts those
 // that are this member and those that are others, and returns one failure.
-func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
+func (m *Member) tryJoinAll(targets []contact) (self, joined int, failure error) {
 	live := m.addresses()
 	all := len(targets)
 	targets = slices.DeleteFunc(targets, func(c contact) bool { return slices.Contains(live, c.Address) })
@@ -172,9 +150,9 @@ func (m *Member) knockAll(targets []contact) (self, joined int, failure error) {
 	rand.Shuffle(len(targets), func(i, j int) { targets[i], targets[j] = targets[j], targets[i] })
 	var mu sync.Mutex
 	var wg sync.WaitGroup
-	for _, c := range targets[:min(len(targets), knocksPerRound)] {
+	for _, c := range targets[:min(len(targets), joinsPerRound)] {
 		wg.Go(func() {
-			isSelf, err := m.knock(c)
+			isSelf, err := m.tryJoin(c)
 			mu.Lock()
 			defer mu.Unlock()
 			switch {
@@ -214,18 +192,18 @@ func (h hello) wants(member string) bool {
 	return h.Wanted == "" || h.Wanted == view.IdentityOf(member)
 }
 
-// knock asks who is at an address, which gives a clear error where memberlist
+// tryJoin asks who is at an address, which gives a clear error where memberlist
 // would not, and joins it. If c has an identity it must be the same: the
 // address may have passed to a daemon of another cluster.
-func (m *Member) knock(c contact) (self bool, err error) {
+func (m *Member) tryJoin(c contact) (self bool, err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, streamTimeout)
 	defer cancel()
-	m.mu.Lock()
-	ours := hello{Member: m.view.Member(), Cluster: m.lineage, Wanted: c.Identity, Wary: m.refusedBy[c.Address]}
+	m.lock()
+	ours := hello{Member: m.view.Member(), Cluster: m.lineage, Wanted: c.Identity, Wary: m.book.refusedBy[c.Address]}
 	if c.Identity == "" {
 		ours.Seeds = m.view.Profile(m.view.Member()).Seeds
 	}
-	m.mu.Unlock()
+	m.unlock()
 	reply, err := m.streams.Call(ctx, stream.Target{Address: c.Address}, serviceHello, encode(ours))
 	if err != nil {
 		return false, err
@@ -237,33 +215,20 @@ func (m *Member) knock(c contact) (self bool, err error) {
 	if theirs.Member == m.view.Member() || !ours.wants(theirs.Member) {
 		return theirs.Member == m.view.Member(), nil
 	}
-	m.mu.Lock()
-	if ours.refuses(theirs.Cluster) || m.meetLocked(theirs.Cluster) != nil {
-		m.noteRefusalLocked(c.Address)
-		m.mu.Unlock()
+	m.lock()
+	if ours.refuses(theirs.Cluster) || m.mergeLineageLocked(theirs.Cluster) != nil {
+		m.book.noteRefusal(c.Address)
+		m.unlock()
 		return false, errOtherCluster
 	}
-	delete(m.refusedBy, c.Address)
+	delete(m.book.refusedBy, c.Address)
 	skip := m.left || m.peers[theirs.Member] != nil
-	m.mu.Unlock()
+	m.unlock()
 	if !skip {
 		m.advertise()
 		_, err = m.list.Join([]string{c.Address})
 	}
 	return false, err
-}
-
-// noteRefusalLocked makes the member wary of an address, unless its own cluster
-// has been there: then it is the daemon at that address that has strayed.
-func (m *Member) noteRefusalLocked(address string) {
-	for _, c := range m.remembered {
-		if c.Address == address {
-			return
-		}
-	}
-	if len(m.refusedBy) < maxContacts {
-		m.refusedBy[address] = true
-	}
 }
 
 func (m *Member) serveHello(_ context.Context, request []byte) ([]byte, error) {
@@ -274,16 +239,16 @@ func (m *Member) serveHello(_ context.Context, request []byte) ([]byte, error) {
 	if err := json.Unmarshal(request, &theirs); err != nil {
 		return nil, err
 	}
-	m.mu.Lock()
+	m.lock()
 	switch {
 	case !theirs.wants(m.view.Member()):
 	case !theirs.refuses(m.lineage) || m.lineage.Founded && m.startedFromLocked(theirs.Seeds):
 		m.setLineageLocked(m.lineage.Joined(theirs.Cluster))
 	default:
-		m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", theirs.Member)
+		m.log.warnThrottled("foreign", "GOSSIP: refused a member of another cluster", "member", theirs.Member)
 	}
 	ours := hello{Member: m.view.Member(), Cluster: m.lineage}
-	m.mu.Unlock()
+	m.unlock()
 	m.advertise()
 	return encode(ours), nil
 }

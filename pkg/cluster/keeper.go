@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -54,7 +52,7 @@ type keeper struct {
 func (m *Member) restore(s state, now time.Time) {
 	m.view.Restore(s.Entries, now)
 	for _, c := range s.Peers {
-		m.remember(c)
+		m.rememberLocked(c)
 	}
 	m.wasHeld, m.firstSeeds = s.Held, s.Seeds
 	seedless := len(m.opts.Gossip.Join) == 0
@@ -67,15 +65,15 @@ func (m *Member) restore(s state, now time.Time) {
 	}
 }
 
-// touchLocked asks for a save, after a change to something other than the entries.
-func (m *Member) touchLocked() {
-	m.moves++
-	poke(m.dirty)
+// requestSaveLocked asks for a save, after a change to something other than the entries.
+func (m *Member) requestSaveLocked() {
+	m.stateEdits++
+	notify(m.dirty)
 }
 
-// keep makes all calls to the daemon that the cluster's news gives rise to. It
-// saves policies and peers as they change, and names at most once a tick.
-func (m *Member) keep() {
+// persist makes all calls to the daemon that the cluster's news gives rise to. It
+// isSavedIdentity policies and peers as they change, and names at most once a tick.
+func (m *Member) persist() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	var atTick, atSave uint64 // the table's edits
@@ -93,11 +91,11 @@ func (m *Member) keep() {
 			m.applyPolicies()
 			m.trySave()
 		case now := <-ticker.C:
-			m.mu.Lock()
+			m.lock()
 			edits := m.view.Edits()
 			_, size := m.view.Counts()
 			revivals := m.view.Revivals(now)
-			m.mu.Unlock()
+			m.unlock()
 			if edits == atTick || (edits-atSave)*saveShare >= uint64(size) || now.Sub(savedAt) >= savePause {
 				m.trySave()
 				atSave, savedAt = edits, now
@@ -114,7 +112,7 @@ func (m *Member) keep() {
 
 func (m *Member) trySave() {
 	if err := m.save(); err != nil {
-		m.log.seldom("save", "GOSSIP: cannot save the cluster's state; will keep trying", "err", err)
+		m.log.warnThrottled("save", "GOSSIP: cannot save the cluster's state; will keep trying", "err", err)
 	}
 }
 
@@ -125,14 +123,14 @@ func (m *Member) applyPolicies() {
 	k := &m.keeper
 	k.Lock()
 	defer k.Unlock()
-	m.mu.Lock()
+	m.lock()
 	if k.applied && k.policies == m.view.PolicySum() {
-		m.mu.Unlock()
+		m.unlock()
 		return
 	}
 	k.applied, k.policies = true, m.view.PolicySum()
 	rules := m.view.Policies()
-	m.mu.Unlock()
+	m.unlock()
 	m.opts.OnPolicies(policy.NewSet(rules, m.opts.LocalPolicies))
 }
 
@@ -144,18 +142,18 @@ func (m *Member) save() error {
 	k := &m.keeper
 	k.Lock()
 	defer k.Unlock()
-	m.mu.Lock()
+	m.lock()
 	v := m.view
-	mark := 1 + v.Edits() + m.moves // the identity is the first
+	mark := 1 + v.Edits() + m.stateEdits // the identity is the first
 	if !m.started || mark == k.saved {
-		m.mu.Unlock()
+		m.unlock()
 		return nil
 	}
 	s := state{
 		Identity: view.IdentityOf(v.Member()),
 		Entries:  v.Entries(),
 		Held:     v.Held(),
-		Peers:    slices.Collect(maps.Values(m.remembered)),
+		Peers:    m.book.all(),
 		Seeds:    m.firstSeeds,
 		Lost:     m.wait.lost,
 	}
@@ -165,7 +163,7 @@ func (m *Member) save() error {
 	if m.lineage.Founded || m.port == nil && m.wait.basis != nil && policies > 0 {
 		s.Cluster = view.Lineage{IDs: m.lineage.IDs, Founded: true}
 	}
-	m.mu.Unlock()
+	m.unlock()
 	if err := m.opts.Save(encode(s)); err != nil {
 		return err
 	}
@@ -179,13 +177,13 @@ type saveRequest struct {
 	Cluster view.Lineage `json:"cluster,omitzero"`
 }
 
-// accept puts a policy entry into effect and on disk.
-func (m *Member) accept(req saveRequest) error {
+// acceptPolicy puts a policy entry into effect and on disk.
+func (m *Member) acceptPolicy(req saveRequest) error {
 	err := m.try(func(v *view.View, now time.Time) error {
 		if !m.started {
 			return errors.New("the daemon is starting or stopping")
 		}
-		if err := m.meetLocked(req.Cluster); err != nil {
+		if err := m.mergeLineageLocked(req.Cluster); err != nil {
 			return err
 		}
 		return v.Admit(req.Entry, now)
@@ -202,5 +200,5 @@ func (m *Member) serveSave(_ context.Context, request []byte) ([]byte, error) {
 	if err := json.Unmarshal(request, &req); err != nil {
 		return nil, err
 	}
-	return nil, m.accept(req)
+	return nil, m.acceptPolicy(req)
 }

@@ -10,9 +10,9 @@ import (
 var errOtherCluster = fmt.Errorf("%w. Correct --join; "+
 	"or, to move this daemon on purpose, stop it, delete cluster.state from its data directory if it has one, and start it again", ErrOtherCluster)
 
-// meetLocked takes note of the lineage on a message. If it fails, the rest of
+// mergeLineageLocked takes note of the lineage on a message. If it fails, the rest of
 // the message must be ignored.
-func (m *Member) meetLocked(other view.Lineage) error {
+func (m *Member) mergeLineageLocked(other view.Lineage) error {
 	if m.lineage.Foreign(other) {
 		return errOtherCluster
 	}
@@ -23,7 +23,7 @@ func (m *Member) meetLocked(other view.Lineage) error {
 func (m *Member) setLineageLocked(l view.Lineage) {
 	if l.Founded && (!m.lineage.Founded || !slices.Equal(l.IDs, m.lineage.IDs)) {
 		m.unadvertised = true
-		m.touchLocked()
+		m.requestSaveLocked()
 	}
 	m.lineage = l
 }
@@ -40,17 +40,17 @@ func seedsKey(seeds []string) string {
 // and the list that they share is the permission to merge them. A lookupd
 // cannot know that its list is its first.
 func (m *Member) reachedSeed() {
-	m.mu.Lock()
+	m.lock()
 	m.wait.placed = true
 	first := m.opts.Save != nil && len(m.wait.savedIDs) == 0
 	if first && m.firstSeeds == "" {
 		m.firstSeeds = seedsKey(m.opts.Gossip.Join)
-		m.touchLocked()
+		m.requestSaveLocked()
 	}
-	m.judgeLocked()
-	m.mu.Unlock()
+	m.maybeEndWaitLocked()
+	m.unlock()
 	if first {
-		m.describe(view.SelfSlot, func(p *view.Profile) { p.Seeds = seedsKey(m.opts.Gossip.Join) })
+		m.editProfile(view.SelfSlot, func(p *view.Profile) { p.Seeds = seedsKey(m.opts.Gossip.Join) })
 	}
 }
 

@@ -37,7 +37,7 @@ const (
 // A Member is one daemon's part in a cluster. It is safe for concurrent use.
 type Member struct {
 	opts    Options
-	log     *warner
+	log     *throttledLogger
 	ring    *memberlist.Keyring // nil without a gossip key
 	streams *stream.Endpoint
 	port    *transport             // nil with gossip off
@@ -61,22 +61,24 @@ type Member struct {
 	keeper      keeper
 	advertising sync.Mutex
 
-	// mu guards the rest. memberlist's callbacks take it, so it is never held
+	publish    *publishState
+	reportFull sync.Once
+
+	// mu guards the rest, and is taken with lock and unlock.
+	// memberlist's callbacks take it, so it is never held
 	// while calling memberlist.
 	mu           sync.Mutex
 	view         *view.View
 	peers        map[string]*peer // the other live members, by name
 	departed     []Peer           // oldest first
-	remembered   map[string]contact
-	replaced     map[string]string // by identity, the last address of members that another has taken it from
+	book         addressBook
 	lineage      view.Lineage
-	firstSeeds   string          // the key of the seed list that the node first started from
-	unadvertised bool            // memberlist has yet to be told of a change to lineage
-	refusedBy    map[string]bool // addresses at which another cluster has answered
+	firstSeeds   string // the key of the seed list that the node first started from
+	unadvertised bool   // memberlist has yet to be told of a change to lineage
 	wait         wait
 	wasHeld      []view.Name // what the daemon held when the state was saved
 	announced    uint64      // the own record's version at the last announcement
-	moves        uint64      // counts changes to what is saved beside the entries
+	stateEdits   uint64      // counts changes to what is saved beside the entries
 	namesAt      time.Time   // when names were last compared
 	comparing    bool        // views are being compared with a peer
 	compared     bool        // all entries have been compared with some peer's
@@ -107,24 +109,23 @@ func New(o Options) (*Member, error) {
 	}
 	o.Saved = nil
 	m := &Member{
-		opts:       o,
-		log:        &warner{Logger: o.Logger},
-		settled:    make(chan struct{}),
-		inbox:      make(chan []byte, maxInbox),
-		changed:    make(chan struct{}, 1),
-		due:        make(chan struct{}, 1),
-		dirty:      make(chan struct{}, 1),
-		synced:     make(chan struct{}, 1),
-		waited:     make(chan struct{}, 1),
-		refusedBy:  map[string]bool{},
-		lineage:    view.NewLineage(),
-		peers:      map[string]*peer{},
-		replaced:   map[string]string{},
-		remembered: map[string]contact{},
+		opts:    o,
+		log:     &throttledLogger{Logger: o.Logger},
+		publish: newPublishState(),
+		settled: make(chan struct{}),
+		inbox:   make(chan []byte, maxInbox),
+		changed: make(chan struct{}, 1),
+		due:     make(chan struct{}, 1),
+		dirty:   make(chan struct{}, 1),
+		synced:  make(chan struct{}, 1),
+		waited:  make(chan struct{}, 1),
+		lineage: view.NewLineage(),
+		peers:   map[string]*peer{},
+		book:    newAddressBook(),
 	}
 	m.settle = sync.OnceFunc(func() {
 		close(m.settled)
-		poke(m.waited)
+		notify(m.waited)
 	})
 	name := m.newName(saved.Identity)
 	m.streams = m.newEndpoint(name)
@@ -141,6 +142,7 @@ func New(o Options) (*Member, error) {
 	}
 	m.view = view.New(name, self, time.Now())
 	m.restore(saved, time.Now())
+	m.refreshLocked() // nobody else has m yet
 	m.applyPolicies()
 	return m, nil
 }
@@ -189,15 +191,15 @@ func (m *Member) bind() error {
 // Start begins to gossip and to save. It joins in the background, and keeps
 // trying. Call it once, before [Member.Leave] or [Member.Close].
 func (m *Member) Start() error {
-	m.mu.Lock()
+	m.lock()
 	now := time.Now()
 	m.view.DeleteUnheld(m.wasHeld, now)
 	m.wasHeld = nil
 	m.started, m.wait.since, m.wait.awakeAt = true, now, now
-	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.remembered) == 0
-	m.judgeLocked()
+	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.book.contacts) == 0
+	m.maybeEndWaitLocked()
 	m.reportWaitLocked(now)
-	m.mu.Unlock()
+	m.unlock()
 	m.trySave() // before any topic is made, beside which a missing state counts as lost
 	if m.port != nil {
 		if err := m.startGossip(); err != nil {
@@ -208,7 +210,7 @@ func (m *Member) Start() error {
 		m.settle()
 	}
 	m.announceCurrent()
-	m.wg.Go(m.keep)
+	m.wg.Go(m.persist)
 	m.wg.Go(m.housekeep)
 	return nil
 }
@@ -222,6 +224,9 @@ func (m *Member) housekeep() {
 		select {
 		case <-m.ctx.Done():
 			return
+		case <-m.publish.queued:
+			m.applyQueue()
+			continue
 		case <-ticker.C:
 		}
 		if !m.isSettled() && time.Since(start) > settleLimit {
@@ -230,41 +235,42 @@ func (m *Member) housekeep() {
 		}
 		var refusal error
 		m.edit(func(v *view.View, now time.Time) {
-			m.wakeLocked(now)
+			m.checkFreezeLocked(now)
 			m.pollLocked()
 			m.reportWaitLocked(now)
 			v.Reassert(now)
+			v.RecheckChannels()
 			if now.Sub(swept) >= sweepEvery {
 				v.Sweep(now)
-				m.forgetPeers(now)
+				m.forgetPeersLocked(now)
 				swept = now
 			}
 			refusal = v.TakeRefusal()
 		})
 		if refusal != nil {
-			m.log.seldom("refusal", "GOSSIP: an entry is held back", "err", refusal)
+			m.log.warnThrottled("refusal", "GOSSIP: an entry is held back", "err", refusal)
 		}
 		if m.port != nil {
 			m.advertise()
 			m.sendDigest()
 			m.checkUDP(time.Now())
-			poke(m.due)
+			notify(m.due)
 		}
 	}
 }
 
 // edit runs f on the view, and sets in motion what its changes call for.
 func (m *Member) edit(f func(v *view.View, now time.Time)) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	v := m.view
 	version, policies := v.OwnVersion(), v.PolicySum()
 	f(v, time.Now())
 	if v.OwnVersion() != version {
-		poke(m.changed)
+		notify(m.changed)
 	}
 	if v.PolicySum() != policies {
-		poke(m.dirty)
+		notify(m.dirty)
 	}
 }
 
@@ -291,9 +297,9 @@ func (m *Member) Close() error {
 	}
 	m.wg.Wait()
 	err := m.save()
-	m.mu.Lock()
+	m.lock()
 	m.started = false
-	m.mu.Unlock()
+	m.unlock()
 	return err
 }
 
@@ -328,7 +334,7 @@ func (m *Member) ReloadKeys() error {
 	if err != nil {
 		return err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return errors.Join(installKeys(m.ring, keys), m.streams.SetKeys(keys))
 }

@@ -97,7 +97,7 @@ func TestLeaveAndCloseAtOnce(t *testing.T) {
 	for range 50 {
 		d := start(t, gossip(t, Lookupd, "l"))
 		var wg sync.WaitGroup
-		d.mu.Lock() // lines the two up
+		d.lock() // lines the two up
 		wg.Go(d.Leave)
 		wg.Go(func() {
 			if err := d.Close(); err != nil {
@@ -105,7 +105,7 @@ func TestLeaveAndCloseAtOnce(t *testing.T) {
 			}
 		})
 		runtime.Gosched()
-		d.mu.Unlock()
+		d.unlock()
 		wg.Wait()
 	}
 }
@@ -123,10 +123,10 @@ func unstarted(t *testing.T, role Role, host string) *Member {
 
 func TestGoodbyeCarriesTheLastChanges(t *testing.T) {
 	l, a := unstarted(t, Lookupd, "l"), unstarted(t, NSQD, "a")
-	l.arrive(a.view.Member(), "a:5150")
+	l.addPeer(a.view.Member(), "a:5150")
 	tell := func(bye bool, want string) {
 		t.Helper()
-		p := a.news()
+		p := a.takeChanges()
 		p.Member, p.Bye = a.view.Member(), bye
 		l.receivePacket(encode(p))
 		if got := summary(l.Lookup("t")); got != want {
@@ -143,9 +143,9 @@ func TestGoodbyeCarriesTheLastChanges(t *testing.T) {
 
 func TestLongLivedPeerIsSavedAnew(t *testing.T) {
 	m := unstarted(t, NSQD, "a")
-	m.arrive("b-1", "b:5150")
-	before := m.moves
-	if m.forgetPeers(time.Now().Add(resaveEvery)); m.moves == before {
+	m.addPeer("b-1", "b:5150")
+	before := m.stateEdits
+	if m.forgetPeersLocked(time.Now().Add(resaveEvery)); m.stateEdits == before {
 		t.Error("nothing is due to be saved")
 	}
 }
@@ -452,4 +452,31 @@ func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {
 	if got := d.do("PATCH", onT, `{"paused":true}`); !strings.Contains(got, `{"from_the_future":3,"paused":true}`) {
 		t.Errorf("got %s", got)
 	}
+}
+
+// A reader of a large view, such as /nodes, holds the member's lock for long.
+func TestPublishesDoNotWaitForTheView(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	a, _ := start(t, gossip(t, NSQD, "a", l), "own"), start(t, gossip(t, NSQD, "b", l), "t")
+	a.awaitCurrent(t, 0)
+	awaitLookup(t, "t", "[c] on [b]", a)
+
+	var got atomic.Value
+	got.Store("still waiting")
+	func() {
+		a.lock()
+		defer a.unlock()
+		go func() {
+			channels := a.Channels("t")
+			a.Remove("own", "")
+			a.Current()
+			got.Store(fmt.Sprint(channels, a.Add("t", "c"), a.HasLookupd("l:4151")))
+		}()
+		await(t, "[c] <nil> true", func() string { return got.Load().(string) })
+	}()
+	if channels := a.Channels("own"); len(channels) > 0 {
+		t.Errorf("a topic that is made again would get its deleted channels %v", channels)
+	}
+	awaitLookup(t, "t", "[c] on [a b]", l)
 }

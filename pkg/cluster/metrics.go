@@ -26,9 +26,9 @@ func (m *Member) Collector() prometheus.Collector {
 		} else {
 			gauge(settled, 0)
 		}
-		m.mu.Lock()
+		m.lock()
 		policies, names := m.view.Counts()
-		m.mu.Unlock()
+		m.unlock()
 		gauge(entries, policies, "policy")
 		gauge(entries, names, "name")
 		ch <- prometheus.MustNewConstMetric(traffic, prometheus.CounterValue, float64(m.SentBytes()))

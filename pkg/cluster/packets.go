@@ -52,7 +52,7 @@ func (m *Member) announce() {
 		case <-repeat:
 			m.broadcast(packet{Version: p.Version})
 		case <-m.changed:
-			p = m.news()
+			p = m.takeChanges()
 			m.broadcast(p)
 			repeat = time.After(repeatAfter)
 			sleep(m.ctx, announcePause)
@@ -60,10 +60,10 @@ func (m *Member) announce() {
 	}
 }
 
-// news returns a packet of the changes since it was last called.
-func (m *Member) news() packet {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// takeChanges returns a packet of the changes since it was last called.
+func (m *Member) takeChanges() packet {
+	m.lock()
+	defer m.unlock()
 	p := packet{Version: m.view.OwnVersion()}
 	if n := p.Version - m.announced; n <= maxPacketChanges {
 		p.Changes = m.view.LastChanges(int(n))
@@ -75,8 +75,8 @@ func (m *Member) news() packet {
 func (m *Member) broadcast(p packet) { m.sendPacket(p, m.addresses()...) }
 
 func (m *Member) addresses() []string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	addresses := make([]string, 0, len(m.peers))
 	for _, p := range m.peers {
 		addresses = append(addresses, p.address)
@@ -92,16 +92,16 @@ func (m *Member) sendDigest() {
 }
 
 func (m *Member) sendDigestTo(address string) {
-	m.mu.Lock()
+	m.lock()
 	p := packet{Version: m.view.OwnVersion(), Digest: new(m.view.Digest()), Address: m.opts.Node.RemoteAddress}
-	m.mu.Unlock()
+	m.unlock()
 	m.sendPacket(p, address)
 }
 
 func (m *Member) sendPacket(p packet, addresses ...string) {
-	m.mu.Lock()
+	m.lock()
 	p.Member, p.Cluster = m.view.Member(), m.lineage
-	m.mu.Unlock()
+	m.unlock()
 	b := encode(p)
 	if len(b) > maxPacketBytes {
 		p.Changes = nil
@@ -129,7 +129,7 @@ func (m *Member) receivePacket(b []byte) {
 		return
 	}
 	if p.Bye {
-		defer m.depart(p.Member, Left) // after its last changes
+		defer m.removePeer(p.Member, Left) // after its last changes
 	}
 	var pong packet
 	var pinger string
@@ -140,11 +140,11 @@ func (m *Member) receivePacket(b []byte) {
 			// Neither side would join the other until memberlist's next
 			// push/pull, so have rejoin try it.
 			if _, err := netip.ParseAddrPort(p.Address); err == nil && !m.lineage.Foreign(p.Cluster) {
-				m.remember(contact{Identity: view.IdentityOf(p.Member), Address: p.Address, Seen: now})
+				m.rememberLocked(contact{Identity: view.IdentityOf(p.Member), Address: p.Address, Seen: now})
 			}
 			return
 		}
-		if m.meetLocked(p.Cluster) != nil {
+		if m.mergeLineageLocked(p.Cluster) != nil {
 			m.expelLocked(from)
 			return
 		}
@@ -153,12 +153,12 @@ func (m *Member) receivePacket(b []byte) {
 			pong, pinger = packet{Version: v.OwnVersion()}, from.address
 		}
 		v.Receive(view.Update{Member: p.Member, From: p.Version - uint64(len(p.Changes)), To: p.Version, Changes: p.Changes}, now)
-		from.heard = max(from.heard, p.Version)
+		from.latest = max(from.latest, p.Version)
 		from.differs = from.differs || p.Digest != nil && *p.Digest != v.Digest()
-		if from.differs || from.heard > v.Version(p.Member) {
-			poke(m.due)
+		if from.differs || from.latest > v.Version(p.Member) {
+			notify(m.due)
 		}
-		m.checkSettled()
+		m.checkSettledLocked()
 	})
 	if pinger != "" {
 		m.sendPacket(pong, pinger)

@@ -29,14 +29,14 @@ const (
 type peer struct {
 	name    string
 	address string
-	heard   uint64    // the latest version of its record that it has spoken of
+	latest  uint64    // the latest version of its record that it has spoken of
 	differs bool      // its digest was not ours
 	busy    bool      // a sync with it is running
 	failed  bool      // the last one failed
 	retryAt time.Time // no sync before this
 
-	standing *standing // of the policies last taken from it, if any
-	cutOff   bool      // it is on this side of a split, and may not have noticed yet
+	policyStatus *policyStatus // of the policies last taken from it, if any
+	cutOff       bool          // it is on this side of a split, and may not have noticed yet
 
 	seenAt   time.Time // when it joined, or last sent a packet or answered a sync
 	packetAt time.Time // when its last packet came
@@ -77,10 +77,10 @@ func (m *Member) startGossip() error {
 func (m *Member) advertise() {
 	m.advertising.Lock()
 	defer m.advertising.Unlock()
-	m.mu.Lock()
+	m.lock()
 	due := m.unadvertised && !m.left
 	m.unadvertised = false
-	m.mu.Unlock()
+	m.unlock()
 	if due {
 		_ = m.list.UpdateNode(time.Nanosecond) // the news spreads whether or not we wait
 	}
@@ -91,14 +91,14 @@ func (m *Member) advertise() {
 func (m *Member) Leave() { m.goodbye.Do(m.leave) }
 
 func (m *Member) leave() {
-	m.mu.Lock()
+	m.lock()
 	m.left = true
-	m.mu.Unlock()
+	m.unlock()
 	if m.list == nil {
 		return
 	}
 	m.edit((*view.View).Reassert)
-	last := m.news()
+	last := m.takeChanges()
 	last.Bye = true
 	m.broadcast(last)
 	_ = m.list.Leave(leaveTimeout) // whoever missed it will find out by probing
@@ -107,11 +107,11 @@ func (m *Member) leave() {
 // Members returns this member, the other live ones, and those that went
 // within the last hour and have not come back, sorted by role and address.
 func (m *Member) Members() []Peer {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	members := append(slices.Clone(m.departed), m.show(m.view.Member(), m.opts.Node.RemoteAddress))
+	m.lock()
+	defer m.unlock()
+	members := append(slices.Clone(m.departed), m.describeLocked(m.view.Member(), m.opts.Node.RemoteAddress))
 	for _, p := range m.peers {
-		members = append(members, m.show(p.name, p.address))
+		members = append(members, m.describeLocked(p.name, p.address))
 	}
 	slices.SortFunc(members, func(a, b Peer) int {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.GossipAddress, b.GossipAddress), cmp.Compare(a.Name, b.Name))
@@ -119,8 +119,8 @@ func (m *Member) Members() []Peer {
 	return members
 }
 
-// show describes a live member.
-func (m *Member) show(member, address string) Peer {
+// describeLocked describes a live member.
+func (m *Member) describeLocked(member, address string) Peer {
 	about := m.view.Profile(member)
 	p := Peer{
 		Name: member, Role: about.Role, State: Alive, Since: m.view.JoinedAt(member),
@@ -139,45 +139,30 @@ func (m *Member) show(member, address string) Peer {
 	return p
 }
 
-func (m *Member) arrive(member, address string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (m *Member) addPeer(member, address string) {
+	m.lock()
+	defer m.unlock()
 	saidBye := slices.ContainsFunc(m.departed, func(d Peer) bool { return d.Name == member && d.State == Left })
 	if member == m.view.Member() || m.peers[member] != nil || saidBye {
 		return
 	}
 	now := time.Now()
-	m.peers[member] = &peer{name: member, address: address, heard: 1, seenAt: now}
+	m.peers[member] = &peer{name: member, address: address, latest: 1, seenAt: now}
 	m.view.Join(member, now)
 	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
 		return view.IdentityOf(d.Name) == view.IdentityOf(member) || d.GossipAddress == address
 	})
 	if m.wait.basis != nil { // a node that was replaced is not worth waiting for after a restart
-		m.forgetReplacedLocked(view.IdentityOf(member), address)
+		m.book.replace(address, view.IdentityOf(member))
 	}
-	m.remember(contact{Identity: view.IdentityOf(member), Address: address, Seen: now})
+	m.rememberLocked(contact{Identity: view.IdentityOf(member), Address: address, Seen: now})
 	m.log.Info("GOSSIP: member joined", "member", member, "address", address)
-	poke(m.due)
+	notify(m.due)
 }
 
-// forgetReplacedLocked stops remembering the former owners of an address. It
-// keeps just enough for [Member.Dial] to find that they have been replaced.
-func (m *Member) forgetReplacedLocked(owner, address string) {
-	for identity, c := range m.remembered {
-		if c.Address != address || identity == owner {
-			continue
-		}
-		if len(m.replaced) >= maxContacts {
-			clear(m.replaced)
-		}
-		m.replaced[identity] = address
-		delete(m.remembered, identity)
-	}
-}
-
-func (m *Member) depart(member string, state State) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (m *Member) removePeer(member string, state State) {
+	m.lock()
+	defer m.unlock()
 	p := m.peers[member]
 	if p == nil {
 		// A goodbye may be read after memberlist's news of the same departure.
@@ -186,16 +171,17 @@ func (m *Member) depart(member string, state State) {
 		}
 		return
 	}
-	d := m.show(member, p.address)
+	m.checkFreezeLocked(time.Now()) // while the peer still counts
+	d := m.describeLocked(member, p.address)
 	d.State, d.Since = state, time.Now()
 	delete(m.peers, member)
 	m.view.Part(member)
-	defer m.judgeLocked()
-	m.checkSettled()
-	if m.hasSuccessor(p) {
+	defer m.maybeEndWaitLocked()
+	m.checkSettledLocked()
+	if m.hasSuccessorLocked(p) {
 		return
 	}
-	m.remember(contact{Identity: view.IdentityOf(member), Address: p.address, Seen: d.Since})
+	m.rememberLocked(contact{Identity: view.IdentityOf(member), Address: p.address, Seen: d.Since})
 	m.departed = append(m.departed[max(0, len(m.departed)+1-maxDeparted):], d)
 	if state == Lost {
 		m.log.Warn("GOSSIP: member lost", "member", member, "address", p.address)
@@ -208,17 +194,17 @@ func (m *Member) depart(member string, state State) {
 // expelLocked drops a peer that has turned out to be of another cluster.
 func (m *Member) expelLocked(p *peer) {
 	delete(m.peers, p.name)
-	delete(m.remembered, view.IdentityOf(p.name))
+	delete(m.book.contacts, view.IdentityOf(p.name))
 	m.view.Part(p.name)
 	m.streams.Disconnect(p.name)
-	m.touchLocked()
-	m.judgeLocked()
-	m.log.seldom("foreign", "GOSSIP: refused a member of another cluster", "member", p.name)
+	m.requestSaveLocked()
+	m.maybeEndWaitLocked()
+	m.log.warnThrottled("foreign", "GOSSIP: refused a member of another cluster", "member", p.name)
 }
 
-// hasSuccessor reports whether a peer that has gone was a former boot of a live
-// member, which may be this one. The caller holds mu.
-func (m *Member) hasSuccessor(gone *peer) bool {
+// hasSuccessorLocked reports whether a peer that has gone was a former boot of a live
+// member, which may be this one.
+func (m *Member) hasSuccessorLocked(gone *peer) bool {
 	succeeds := func(member, address string) bool {
 		return view.IdentityOf(member) == view.IdentityOf(gone.name) || address == gone.address
 	}
@@ -235,7 +221,7 @@ type delegate struct{ m *Member }
 
 func (d delegate) NotifyJoin(n *memberlist.Node) {
 	if ip, ok := netip.AddrFromSlice(n.Addr); ok {
-		d.m.arrive(n.Name, netip.AddrPortFrom(ip.Unmap(), n.Port).String())
+		d.m.addPeer(n.Name, netip.AddrPortFrom(ip.Unmap(), n.Port).String())
 	}
 }
 
@@ -253,7 +239,7 @@ func (d delegate) NotifyAlive(n *memberlist.Node) error {
 
 func (d delegate) NodeMeta(int) []byte { return d.m.encodeLineage() }
 
-func (d delegate) NotifyLeave(n *memberlist.Node) { d.m.depart(n.Name, Lost) }
+func (d delegate) NotifyLeave(n *memberlist.Node) { d.m.removePeer(n.Name, Lost) }
 
 func (d delegate) NotifyMsg(b []byte) {
 	select {

@@ -35,9 +35,9 @@ func badPolicy(err error) error {
 }
 
 func (m *Member) getPolicy(w http.ResponseWriter, r *httpapi.Request) error {
-	m.mu.Lock()
+	m.lock()
 	rules := m.view.Policies()
-	m.mu.Unlock()
+	m.unlock()
 	reply := struct {
 		Policies  []policy.Policy         `json:"policies"`
 		Local     []policy.Policy         `json:"local"`
@@ -97,7 +97,7 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 		return err
 	}
 	// The write stands even if its caller has gone.
-	out := m.spread(context.WithoutCancel(r.Context()), e)
+	out := m.spreadPolicy(context.WithoutCancel(r.Context()), e)
 	if p, ok := e.Policy(); ok {
 		out.Policy, out.Warnings = &p, append(out.Warnings, p.Warnings()...)
 	}

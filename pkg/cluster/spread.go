@@ -33,13 +33,13 @@ type unsaved struct {
 	Detail string `json:"detail"`
 }
 
-// spread has every live member apply and save an entry, and says which nodes did.
-func (m *Member) spread(ctx context.Context, e view.Entry) receipt {
+// spreadPolicy has every live member apply and save an entry, and says which nodes did.
+func (m *Member) spreadPolicy(ctx context.Context, e view.Entry) receipt {
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
-	m.mu.Lock()
+	m.lock()
 	req := saveRequest{e, m.lineage}
-	m.mu.Unlock()
+	m.unlock()
 	members := m.Members()
 	errs := make([]error, len(members))
 	var calls errgroup.Group
@@ -47,7 +47,7 @@ func (m *Member) spread(ctx context.Context, e view.Entry) receipt {
 	for i, p := range members {
 		calls.Go(func() error {
 			if p.Self {
-				errs[i] = m.accept(req)
+				errs[i] = m.acceptPolicy(req)
 			} else if p.State == Alive || p.State == Syncing {
 				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(req))
 			}
@@ -72,8 +72,8 @@ func (m *Member) spread(ctx context.Context, e view.Entry) receipt {
 		}
 		reported[node] = true
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	for _, n := range m.view.V1Nodes() {
 		switch node := n.HTTPAddress(); {
 		case reported[node]:

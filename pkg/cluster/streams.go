@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -54,7 +53,7 @@ func (m *Member) newEndpoint(name string) *stream.Endpoint {
 		SameCluster: func(service string, id []byte) bool {
 			return strings.HasPrefix(service, ownServices) || !m.isForeign(id)
 		},
-		Warn: m.log.seldom,
+		Warn: m.log.warnThrottled,
 	})
 	e.HandleCalls(serviceHello, m.serveHello)
 	e.HandleCalls(serviceSync, m.serveSync)
@@ -63,8 +62,8 @@ func (m *Member) newEndpoint(name string) *stream.Endpoint {
 }
 
 func (m *Member) encodeLineage() []byte {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return encode(m.lineage)
 }
 
@@ -72,8 +71,8 @@ func (m *Member) encodeLineage() []byte {
 func (m *Member) isForeign(encoded []byte) bool {
 	var theirs view.Lineage
 	_ = json.Unmarshal(encoded, &theirs) // it may have none
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	return m.lineage.Foreign(theirs)
 }
 
@@ -116,9 +115,9 @@ func (m *Member) Dial(ctx context.Context, member MemberID, service string) (net
 // addressOf returns where an identity was last known to be, or "". Of two live
 // boots it takes the one that started later.
 func (m *Member) addressOf(identity string) string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	address := cmp.Or(m.remembered[identity].Address, m.replaced[identity])
+	m.lock()
+	defer m.unlock()
+	address := m.book.lastAddress(identity)
 	var newest view.Stamp
 	for name, p := range m.peers {
 		if view.IdentityOf(name) != identity {
@@ -147,9 +146,9 @@ func (m *Member) HandleCalls(service string, h CallHandler) {
 // and waits up to a minute for the reply. It tries once. After an error the
 // handler may or may not have run.
 func (m *Member) Call(ctx context.Context, member, service string, request []byte) ([]byte, error) {
-	m.mu.Lock()
+	m.lock()
 	p := m.peers[member]
-	m.mu.Unlock()
+	m.unlock()
 	if p == nil {
 		return nil, fmt.Errorf("call %s on %s: %w", service, member, ErrUnknownMember)
 	}

@@ -42,7 +42,7 @@ func TestStreamFollowsAnIdentity(t *testing.T) {
 	o.Saved = nil
 	a.awaitState(t, start(t, at(o, moved)), Alive)
 	for _, gone := range []*daemon{b, moved} {
-		a.depart(gone.streamTarget().Name, Lost)
+		a.removePeer(gone.streamTarget().Name, Lost)
 	}
 	if _, err := a.Dial(t.Context(), id, "greet"); !errors.Is(err, ErrOtherMember) {
 		t.Errorf("after a new node took the address: %v", err)

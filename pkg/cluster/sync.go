@@ -32,8 +32,8 @@ type syncRequest struct {
 // A syncReply answers it. Between two clusters it holds only the lineage.
 type syncReply struct {
 	view.Reply
-	Cluster  view.Lineage `json:"cluster,omitzero"`
-	Standing standing     `json:"standing,omitzero"`
+	Cluster      view.Lineage `json:"cluster,omitzero"`
+	PolicyStatus policyStatus `json:"standing,omitzero"`
 }
 
 func (m *Member) serveSync(_ context.Context, request []byte) ([]byte, error) {
@@ -41,14 +41,14 @@ func (m *Member) serveSync(_ context.Context, request []byte) ([]byte, error) {
 	if err := json.Unmarshal(request, &req); err != nil {
 		return nil, err
 	}
-	m.mu.Lock()
+	m.lock()
 	var reply syncReply
-	if m.meetLocked(req.Cluster) == nil {
+	if m.mergeLineageLocked(req.Cluster) == nil {
 		reply.Reply = m.view.Answer(req.Request)
-		reply.Standing = m.standingLocked()
+		reply.PolicyStatus = m.policyStatusLocked()
 	}
 	reply.Cluster = m.lineage
-	m.mu.Unlock()
+	m.unlock()
 	return encode(reply), nil
 }
 
@@ -60,11 +60,11 @@ func (m *Member) syncPeers() {
 			return
 		case <-m.due:
 		}
-		p, compare := m.claim()
+		p, compare := m.nextSync()
 		if p == nil {
 			continue
 		}
-		poke(m.due) // another worker may find another peer
+		notify(m.due) // another worker may find another peer
 		ctx, cancel := context.WithTimeout(m.ctx, syncTimeout)
 		var err error
 		if compare {
@@ -73,25 +73,25 @@ func (m *Member) syncPeers() {
 			err = m.fetch(ctx, p)
 		}
 		cancel()
-		m.mu.Lock()
+		m.lock()
 		p.busy, p.failed = false, err != nil
 		m.comparing = m.comparing && !compare
 		if err != nil {
 			p.retryAt = time.Now().Add(tick)
 			m.log.Debug("GOSSIP: sync failed", "member", p.name, "err", err)
 		}
-		m.checkSettled()
-		m.mu.Unlock()
-		poke(m.due)
+		m.checkSettledLocked()
+		m.unlock()
+		notify(m.due)
 	}
 }
 
-// claim picks a peer whose record is behind, or one to compare views with.
+// nextSync picks a peer whose record is behind, or one to compare views with.
 // That is done with one at a time, and not while newcomers' records are on
 // their way, as those explain most differences.
-func (m *Member) claim() (_ *peer, compare bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (m *Member) nextSync() (_ *peer, compare bool) {
+	m.lock()
+	defer m.unlock()
 	now, mayCompare := time.Now(), !m.comparing
 	for name, p := range m.peers {
 		mayCompare = mayCompare && (p.failed || m.view.Version(name) > 0)
@@ -102,7 +102,7 @@ func (m *Member) claim() (_ *peer, compare bool) {
 		case mayCompare && (p.differs || !m.compared):
 			p.busy, p.differs, m.comparing = true, false, true
 			return p, true
-		case p.heard > m.view.Version(p.name):
+		case p.latest > m.view.Version(p.name):
 			p.busy = true
 			return p, false
 		}
@@ -112,16 +112,16 @@ func (m *Member) claim() (_ *peer, compare bool) {
 
 // fetch brings a peer's own record up to date, and the policies with it.
 func (m *Member) fetch(ctx context.Context, p *peer) error {
-	m.mu.Lock()
+	m.lock()
 	had := m.view.Version(p.name)
-	p.heard = had // a later hint raises it again
+	p.latest = had // a later hint raises it again
 	req := view.Request{Versions: map[string]uint64{p.name: had}, Sums: []uint64{m.view.PolicySum()}}
-	m.mu.Unlock()
+	m.unlock()
 	reply, err := m.pull(ctx, p, req)
-	m.mu.Lock()
-	defer m.mu.Unlock()
+	m.lock()
+	defer m.unlock()
 	if err != nil {
-		p.heard = max(p.heard, had+1)
+		p.latest = max(p.latest, had+1)
 	} else if len(reply.Updates) > 0 && reply.Updates[0].From == 0 {
 		// A whole record leaves out the entries that its member wrote or saved.
 		d := m.view.Digest()
@@ -139,22 +139,22 @@ func (m *Member) compare(ctx context.Context, p *peer) error {
 	if err != nil {
 		return err
 	}
-	m.mu.Lock()
+	m.lock()
 	ours, sums, first := m.view.Digest(), m.view.Sums(), !m.compared
 	overdue := time.Since(m.namesAt) > namesEvery
-	ripe := ours.Records == reply.Digest.Records && time.Since(m.view.RefusedAt()) > refusedPause
-	m.mu.Unlock()
+	recordsAgree := ours.Records == reply.Digest.Records && time.Since(m.view.RefusedAt()) > refusedPause
+	m.unlock()
 	if ours.Names != reply.Digest.Names {
-		if !first && !overdue && !ripe {
+		if !first && !overdue && !recordsAgree {
 			return nil
 		}
 		if _, err := m.pull(ctx, p, view.Request{Sums: sums}); err != nil {
 			return err
 		}
 	}
-	m.mu.Lock()
+	m.lock()
 	m.compared, m.namesAt = true, time.Now()
-	m.mu.Unlock()
+	m.unlock()
 	if first {
 		m.sendDigestTo(p.address) // it may lack what this member saved
 	}
@@ -165,25 +165,25 @@ func (m *Member) compare(ctx context.Context, p *peer) error {
 // policies. A record is best fetched from its owner, which can send just the
 // changes; the peer relays only those whose owners did not answer.
 func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
-	m.mu.Lock()
+	m.lock()
 	req := view.Request{Survey: true, Versions: map[string]uint64{}, Sums: []uint64{m.view.PolicySum()}}
 	for name, other := range m.peers {
 		if other.failed {
 			req.Versions[name] = m.view.Version(name)
 		}
 	}
-	m.mu.Unlock()
+	m.unlock()
 	reply, err := m.pull(ctx, p, req)
 	strangers := false
-	m.mu.Lock()
+	m.lock()
 	for name, version := range reply.Versions {
 		if other := m.peers[name]; other != nil {
-			other.heard = max(other.heard, version)
+			other.latest = max(other.latest, version)
 		} else if name != m.view.Member() {
 			strangers = true
 		}
 	}
-	m.mu.Unlock()
+	m.unlock()
 	if strangers { // memberlist's news of them was lost, and its own repair is slow
 		_, err = m.list.Join([]string{p.address})
 	}
@@ -193,9 +193,9 @@ func (m *Member) survey(ctx context.Context, p *peer) (syncReply, error) {
 // pull asks a peer for what this member lacks, which always includes the policies, and
 // takes it in.
 func (m *Member) pull(ctx context.Context, p *peer, wanted view.Request) (syncReply, error) {
-	m.mu.Lock()
+	m.lock()
 	req := syncRequest{wanted, m.lineage}
-	m.mu.Unlock()
+	m.unlock()
 	asked := time.Now()
 	var reply syncReply
 	b, err := m.streams.Call(ctx, stream.Target{Address: p.address, Name: p.name}, serviceSync, encode(req))
@@ -208,27 +208,27 @@ func (m *Member) pull(ctx context.Context, p *peer, wanted view.Request) (syncRe
 	if len(reply.Cluster.IDs) == 0 { // a member with no lineage relays records without their capabilities
 		reply.Updates = slices.DeleteFunc(reply.Updates, func(u view.Update) bool { return u.Member != p.name })
 	}
-	m.mu.Lock()
+	m.lock()
 	p.seenAt = time.Now()
-	if err = m.meetLocked(reply.Cluster); err != nil {
+	if err = m.mergeLineageLocked(reply.Cluster); err != nil {
 		m.expelLocked(p)
 	} else if p.pinged && len(reply.Cluster.IDs) > 0 { // a member with no lineage answers no ping
 		p.tcpOnly++
 	}
-	m.mu.Unlock()
+	m.unlock()
 	if err != nil {
 		return syncReply{}, err
 	}
-	if m.absorb(reply) {
-		m.mu.Lock()
-		m.heardLocked(p, reply.Standing, asked)
-		m.mu.Unlock()
+	if m.mergeReply(reply) {
+		m.lock()
+		m.noteStatusLocked(p, reply.PolicyStatus, asked)
+		m.unlock()
 	}
 	return reply, nil
 }
 
-// absorb takes in a reply, and reports whether it could take all its policies.
-func (m *Member) absorb(reply syncReply) (whole bool) {
+// mergeReply takes in a reply, and reports whether it could take all its policies.
+func (m *Member) mergeReply(reply syncReply) (whole bool) {
 	whole = true
 	for batch := range slices.Chunk(reply.Entries, mergeBatch) {
 		m.edit(func(v *view.View, now time.Time) {
@@ -245,8 +245,8 @@ func (m *Member) absorb(reply syncReply) (whole bool) {
 	return whole
 }
 
-// checkSettled ends the first sync, if it is complete. The caller holds mu.
-func (m *Member) checkSettled() {
+// checkSettledLocked ends the first sync, if it is complete.
+func (m *Member) checkSettledLocked() {
 	if !m.compared || m.isSettled() {
 		return
 	}
@@ -255,5 +255,5 @@ func (m *Member) checkSettled() {
 			return
 		}
 	}
-	poke(m.synced)
+	notify(m.synced)
 }

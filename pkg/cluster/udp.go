@@ -23,7 +23,7 @@ const (
 func (m *Member) checkUDP(now time.Time) {
 	var quiet []string
 	var silent []*peer
-	m.mu.Lock()
+	m.lock()
 	for _, p := range m.peers {
 		if now.Sub(p.packetAt) < quietLimit {
 			continue
@@ -37,10 +37,10 @@ func (m *Member) checkUDP(now time.Time) {
 		silent[rand.N(len(silent))].differs = true
 	}
 	ping, blocked := packet{Version: m.view.OwnVersion(), Ping: true}, m.udpBlockedLocked()
-	m.mu.Unlock()
+	m.unlock()
 	m.sendPacket(ping, quiet...)
 	if len(blocked) > 0 {
-		m.log.seldom("udp", "GOSSIP: UDP is blocked: members answer over TCP only, so news is slow. Open the gossip port for UDP too",
+		m.log.warnThrottled("udp", "GOSSIP: UDP is blocked: members answer over TCP only, so news is slow. Open the gossip port for UDP too",
 			"members", len(blocked), "address", blocked[0])
 	}
 }

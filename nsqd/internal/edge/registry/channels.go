@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -33,7 +32,7 @@ func newClient(connectTimeout time.Duration) *http.Client {
 // since the cluster may have deleted them meanwhile.
 func (r *Registry) Channels(topic string) (names []string, settled bool) {
 	if settled = r.settled(); settled {
-		names, _, _ = r.member.Lookup(topic)
+		names = r.member.Channels(topic)
 	}
 	r.mu.Lock()
 	links := r.links
@@ -94,9 +93,7 @@ func (r *Registry) ask(l *link, topic string) ([]string, error) {
 // this node's cluster. Such a one can only repeat the view here, and may be
 // behind on what this node has just deleted.
 func (r *Registry) gossipsWith(address string) bool {
-	return r.settled() && slices.ContainsFunc(r.member.Members(), func(p cluster.Peer) bool {
-		return p.Role == cluster.Lookupd && p.State == cluster.Alive && p.HTTPAddress() == address
-	})
+	return r.settled() && r.member.HasLookupd(address)
 }
 
 // caughtUp waits until the lookupd knows of this node's deletions, lest it

@@ -73,7 +73,6 @@ type Registry struct {
 	held    map[string]map[string]bool // each topic's channels
 	links   []*link
 	started bool
-	full    bool // the member has refused a name, and that has been logged
 }
 
 // New loads the saved state, gives its policies to OnPolicies, and binds the
@@ -155,9 +154,8 @@ func (r *Registry) Member() *cluster.Member { return r.member }
 func (r *Registry) Added(topic, channel string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := r.member.Add(topic, channel); err != nil && !r.full {
-		r.full = true
-		r.opts.Logger.Error("GOSSIP: cannot announce a name; further ones are not logged", "topic", topic, "channel", channel, "err", err)
+	if err := r.member.Add(topic, channel); err != nil {
+		r.opts.Logger.Error("GOSSIP: cannot announce a name", "topic", topic, "channel", channel, "err", err)
 	}
 	if r.held[topic] == nil {
 		r.held[topic] = map[string]bool{}

@@ -81,7 +81,8 @@ func (v *View) Receive(u Update, now time.Time) {
 	changes := u.Changes
 	switch {
 	case u.From == 0:
-		*r, v.roster = record{}, nil
+		*r = record{}
+		v.noteProfiles()
 	case u.To-u.From == uint64(len(changes)):
 		changes = changes[r.version-u.From:]
 	default:

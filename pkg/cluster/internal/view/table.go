@@ -150,6 +150,8 @@ type table struct {
 	others   int
 	bytes    int    // of all values
 	edits    uint64 // rises with every change
+
+	changedNames []Name // since View.TakeNews last took them
 }
 
 func (t *table) get(k kind, topic, sub string) (Entry, bool) {
@@ -248,6 +250,9 @@ func (t *table) sweep(now time.Time) {
 func (t *table) count(e Entry, sign int) {
 	t.sums[e.bucket()] ^= e.hash()
 	t.edits++
+	if e.Kind == kindName {
+		t.changedNames = append(t.changedNames, Name{e.Topic, e.Sub})
+	}
 	t.bytes += sign * len(e.Value)
 	switch {
 	case e.Kind != kindPolicy:

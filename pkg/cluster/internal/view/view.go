@@ -45,6 +45,11 @@ type View struct {
 
 	restoredNames map[Name]restoredName // for topics that this member holds
 
+	// These are for TakeNews.
+	changedChannels []Name
+	profilesChanged bool
+	unnamed         map[Name]bool // channels that some record holds, and no entry names
+
 	roster    []listed // cache of listed; nil when stale
 	contested bool     // a name that this member holds may be marked deleted
 	refusal   error    // why an entry was last refused, until someone reports it
@@ -56,6 +61,7 @@ func New(member string, self Profile, now time.Time) *View {
 	v := &View{
 		name:          member,
 		restoredNames: map[Name]restoredName{},
+		unnamed:       map[Name]bool{},
 		table:         table{byTopic: map[string][]*Entry{}},
 		records:       map[string]*record{},
 		joined:        map[string]time.Time{},
@@ -119,7 +125,7 @@ func (v *View) Join(member string, now time.Time) {
 func (v *View) Part(member string) {
 	delete(v.records, member)
 	delete(v.joined, member)
-	v.roster = nil
+	v.noteProfiles()
 }
 
 // Merge takes in an entry from a peer, unless it reports that it is refused.
@@ -197,12 +203,13 @@ func (v *View) applyChange(r *record, c Change, now time.Time) bool {
 		v.Merge(*c.Entry, now)
 		return true
 	}
+	v.noteChannels(r, c)
 	if !r.apply(c) {
 		return false
 	}
 	switch {
 	case c.Op == opProfile || c.Op == opClose:
-		v.roster = nil
+		v.noteProfiles()
 	case c.Op == opHold && !c.Quiet:
 		v.Merge(Entry{Kind: kindName, Topic: c.Topic, Sub: c.Channel, Stamp: c.Stamp}, now)
 	case c.Op == opHold && !c.Stamp.tooFarAhead(now):

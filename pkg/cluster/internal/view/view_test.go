@@ -3,11 +3,14 @@ package view
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // A sim is a cluster of views, with no sockets and a clock of its own.
@@ -15,9 +18,12 @@ type sim struct {
 	t     *testing.T
 	now   time.Time
 	views []*View
+	known map[*View]map[Name]bool // the channels that each has reported as news
 }
 
-func newSim(t *testing.T) *sim { return &sim{t: t, now: time.Unix(1_800_000_000, 0)} }
+func newSim(t *testing.T) *sim {
+	return &sim{t: t, known: map[*View]map[Name]bool{}, now: time.Unix(1_800_000_000, 0)}
+}
 
 func testNode(host string) Node { return Node{BroadcastAddress: host, TCPPort: 4150, HTTPPort: 4151} }
 
@@ -52,6 +58,7 @@ func (s *sim) pass(d time.Duration) {
 	s.now = s.now.Add(d)
 	for _, v := range s.views {
 		v.Reassert(s.now)
+		v.RecheckChannels()
 	}
 }
 
@@ -85,6 +92,27 @@ func (s *sim) converge() {
 		if v.Digest() != s.views[0].Digest() {
 			s.t.Fatalf("%s and %s have different digests", v.name, s.views[0].name)
 		}
+		s.checkNews(v)
+	}
+}
+
+// checkNews checks that all of a view's news adds up to what it looks up.
+func (s *sim) checkNews(v *View) {
+	s.t.Helper()
+	if s.known[v] == nil {
+		s.known[v] = map[Name]bool{}
+	}
+	got, want := s.known[v], map[Name]bool{}
+	maps.Copy(got, v.TakeNews(s.now).Channels)
+	maps.DeleteFunc(got, func(_ Name, listed bool) bool { return !listed })
+	for _, topic := range v.Topics(s.now) {
+		channels, _, _ := v.Lookup(topic, s.now)
+		for _, c := range slices.DeleteFunc(channels, protocol.IsEphemeral) {
+			want[Name{topic, c}] = true
+		}
+	}
+	if !maps.Equal(got, want) {
+		s.t.Fatalf("%s has reported %v, and lists %v", v.name, got, want)
 	}
 }
 
@@ -248,6 +276,7 @@ func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
 			for range rng.IntN(4) {
 				to, from := s.views[rng.IntN(4)], s.views[rng.IntN(4)]
 				s.pull(to, from, []Request{{Versions: to.versions()}, {Sums: to.table.sums[:]}}[rng.IntN(2)])
+				s.checkNews(to)
 				s.pass(time.Duration(rng.IntN(4000)) * time.Millisecond)
 			}
 		}

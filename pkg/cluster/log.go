@@ -10,16 +10,16 @@ import (
 // warnEvery is how often a lasting trouble is logged.
 const warnEvery = time.Minute
 
-// A warner is a logger that does not repeat itself.
-type warner struct {
+// A throttledLogger is a logger that does not repeat itself.
+type throttledLogger struct {
 	*slog.Logger
 	mu    sync.Mutex
 	since time.Time
 	said  map[string]bool
 }
 
-// seldom logs a warning, unless it has lately logged one on that subject.
-func (w *warner) seldom(subject, msg string, args ...any) {
+// warnThrottled logs a warning, unless it has lately logged one on that subject.
+func (w *throttledLogger) warnThrottled(subject, msg string, args ...any) {
 	w.mu.Lock()
 	if time.Since(w.since) > warnEvery {
 		w.since, w.said = time.Now(), map[string]bool{}
@@ -35,11 +35,11 @@ func (w *warner) seldom(subject, msg string, args ...any) {
 // Write takes a line of memberlist's log. Its troubles with single packets
 // and connections are routine, and what matters is reported by this package,
 // except for traffic that no key opens.
-func (w *warner) Write(line []byte) (int, error) {
+func (w *throttledLogger) Write(line []byte) (int, error) {
 	_, text, _ := strings.Cut(strings.TrimSpace(string(line)), "] ")
 	switch {
 	case strings.Contains(text, "No installed keys"), strings.Contains(text, "no installed keys"):
-		w.seldom("key", "GOSSIP: a sender's gossip key is not this member's", "detail", text)
+		w.warnThrottled("key", "GOSSIP: a sender's gossip key is not this member's", "detail", text)
 	case strings.Contains(text, "without encryption"):
 		w.Warn("GOSSIP: advertising a public address without a --gossip-key-file")
 	default:

@@ -25,8 +25,8 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// poke wakes the reader of a channel of capacity 1, without waiting.
-func poke(ch chan<- struct{}) {
+// notify wakes the reader of a channel of capacity 1, without waiting.
+func notify(ch chan<- struct{}) {
 	select {
 	case ch <- struct{}{}:
 	default:
