@@ -89,6 +89,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		}
 		results.Versions = append(results.Versions, fmt.Sprintf("%s: %s", who, version))
 	}
+	s.programs[relaxed] = s.programs[millrace]
 	if err := os.MkdirAll(*out, 0o755); err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -44,6 +45,23 @@ func TestTurnsAlternate(t *testing.T) {
 	}
 }
 
+func TestEachModeHasItsRow(t *testing.T) {
+	w := workload{}.withRate("in", 7, 12, "").withRate("out", 18, 19, "")
+	rows := w.fill([contenders][][]report.Sample{
+		millrace: {{{Value: 1}, {Value: 2}}},
+		relaxed:  {{{Value: 3}, {Value: 4}}},
+		stockNSQ: {{{Value: 5}, {Value: 6}}},
+		bareDisk: {{{Value: 7}}},
+	}, "")
+	var got []string
+	for _, r := range rows {
+		got = append(got, fmt.Sprint(r.Name, ": ", r.MinRatio, r.Millrace[0].Value, r.NSQ[0].Value, len(r.Disk)))
+	}
+	if want := []string{"in: 7 1 5 1", "in, relaxed: 12 3 5 0", "out: 18 2 6 0", "out, relaxed: 19 4 6 0"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 // TestSmoke runs a sliver of the benchmark on the programs in MILLRACE_BIN. It judges no speed.
 func TestSmoke(t *testing.T) {
 	bin := os.Getenv("MILLRACE_BIN")
@@ -60,8 +78,8 @@ func TestSmoke(t *testing.T) {
 		t.Fatal(err)
 	}
 	var results report.Results
-	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 6 {
-		t.Fatalf("want 6 rows, got %v and:\n%s", err, data)
+	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 12 {
+		t.Fatalf("want 6 rows in each mode, got %v and:\n%s", err, data)
 	}
 	for _, row := range results.Workloads {
 		if len(row.Millrace) != 1 || row.Millrace[0].Value <= 0 || row.Millrace[0].Peak <= 0 {

@@ -26,6 +26,9 @@ type nsqd struct {
 func (t *trial) startNSQD(c launch.Config) (*nsqd, error) {
 	c.Path = t.programs[t.who]
 	c.Args = append([]string{"--data-path=" + t.dir}, c.Args...)
+	if t.who == relaxed {
+		c.Args = append(c.Args, "--sync-every=2500")
+	}
 	ctx, cancel := context.WithTimeout(t.ctx, startTimeout)
 	defer cancel()
 	daemon, err := launch.Start(ctx, c)

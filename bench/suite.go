@@ -11,17 +11,21 @@ import (
 	"github.com/millrace/millrace/bench/internal/report"
 )
 
-// A contender is one of the brokers compared.
+// A contender is one of the brokers compared, or the disk that limits them.
 type contender int
 
 const (
 	millrace contender = iota
 	stockNSQ
 	jetStream
+	relaxed // Millrace, answering before fsync
+	bareDisk
 	contenders // how many there are
 )
 
-func (c contender) String() string { return [...]string{"Millrace", "NSQ", "JetStream"}[c] }
+func (c contender) String() string {
+	return [...]string{"Millrace", "NSQ", "JetStream", "Millrace, relaxed", "the disk"}[c]
+}
 
 // A trial that outlasts its limit fails, as one that loses a message will.
 // The limits grow with a scale above 1.
@@ -65,6 +69,12 @@ func (s *suite) run(ctx context.Context, results *report.Results) error {
 // turns lists who runs w in a round. The order flips from each round to the next.
 func (s *suite) turns(w workload, round int) []contender {
 	turns := []contender{millrace}
+	if w.diskLimit != nil {
+		turns = []contender{bareDisk, millrace}
+	}
+	if len(w.relaxed) > 0 {
+		turns = append(turns, relaxed)
+	}
 	for _, peer := range w.peers {
 		if s.programs[peer] != "" && (peer != jetStream || round <= s.jetStreamRounds) {
 			turns = append(turns, peer)
@@ -77,30 +87,52 @@ func (s *suite) turns(w workload, round int) []contender {
 }
 
 func (s *suite) runWorkload(ctx context.Context, w workload) ([]report.Row, error) {
-	rows := slices.Clone(w.rows)
+	var samples [contenders][][]report.Sample
 	for round := 1; round <= s.rounds; round++ {
 		for _, who := range s.turns(w, round) {
-			began := time.Now()
-			samples, err := attempt(ctx, s, who, workloadTimeout, w.run)
-			if err != nil {
-				err = fmt.Errorf("%s on %s, round %d: %w", rows[0].Name, who, round, err)
-				for i := range rows {
-					rows[i].Error = err.Error()
-				}
-				fmt.Fprintln(s.progress, "FAILED:", err)
-				return rows, err
+			began, run := time.Now(), w.run
+			if who == bareDisk {
+				run = w.diskLimit
 			}
-			for i, sample := range samples {
-				row := &rows[i]
-				series := [...]*[]report.Sample{&row.Millrace, &row.NSQ, &row.JetStream}[who]
-				*series = append(*series, sample)
-				fmt.Fprintf(s.progress, "%-10s round %d/%d  %-10s %9s  %8s CPU/message  %8s peak  (%.1f s)\n",
-					row.Name, round, s.rounds, who, row.Unit.Format(sample.Value),
+			got, err := attempt(ctx, s, who, workloadTimeout, run)
+			if err != nil {
+				err = fmt.Errorf("%s on %s, round %d: %w", w.rows[0].Name, who, round, err)
+				fmt.Fprintln(s.progress, "FAILED:", err)
+				return w.fill(samples, err.Error()), err
+			}
+			samples[who] = append(samples[who], got)
+			for i, sample := range got {
+				fmt.Fprintf(s.progress, "%-10s round %d/%d  %-17s %9s  %8s CPU/message  %8s peak  (%.1f s)\n",
+					w.rows[i].Name, round, s.rounds, who, w.rows[i].Unit.Format(sample.Value),
 					report.Seconds.Format(sample.CPU), report.Bytes.Format(sample.Peak), time.Since(began).Seconds())
 			}
 		}
 	}
-	return rows, nil
+	return w.fill(samples, ""), nil
+}
+
+// fill returns w's rows with their samples, which are by contender, round and
+// row. A relaxed row follows its twin, and is compared with the same runs of the peers.
+func (w workload) fill(samples [contenders][][]report.Sample, failure string) (rows []report.Row) {
+	for i := range w.rows {
+		of := func(who contender) (series []report.Sample) {
+			for _, round := range samples[who] {
+				if i < len(round) {
+					series = append(series, round[i])
+				}
+			}
+			return series
+		}
+		add := func(row report.Row, ours, disk []report.Sample) {
+			row.Millrace, row.NSQ, row.JetStream, row.Disk, row.Error = ours, of(stockNSQ), of(jetStream), disk, failure
+			rows = append(rows, row)
+		}
+		add(w.rows[i], of(millrace), of(bareDisk))
+		if len(w.relaxed) > 0 {
+			add(w.relaxed[i], of(relaxed), nil)
+		}
+	}
+	return rows
 }
 
 func (s *suite) runCase(ctx context.Context, c scaleCase) ([]report.Check, error) {

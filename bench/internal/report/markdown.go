@@ -14,7 +14,7 @@ func (r *Results) Markdown() string {
 			return []string{median(w.Millrace, figure, u), median(w.NSQ, figure, u), median(w.JetStream, figure, u)}
 		}
 		speed = append(speed, slices.Concat([]string{w.Name, w.Work}, medians(value, w.Unit),
-			[]string{ratio(w.overNSQ()), ratio(w.overJetStream()), w.target(), stress(w.verdict())}))
+			[]string{ratio(w.overNSQ()), ratio(w.overJetStream()), diskShare(w), w.target(), stress(w.verdict())}))
 		cost = append(cost, slices.Concat([]string{w.Name}, medians(cpu, Seconds), medians(peak, Bytes)))
 		if w.Error != "" {
 			failures = append(failures, []string{w.Name, w.Error})
@@ -34,7 +34,7 @@ func (r *Results) Markdown() string {
 		fmt.Fprintf(&b, "- %s\n", v)
 	}
 	table(&b, "Workloads\n\nFigures are medians. A ratio is the median of the rounds' ratios, with their range; above 1, Millrace is the better.",
-		[]string{"Workload", "Work", "Millrace", "NSQ", "JetStream", "Against NSQ", "Against JetStream", "Target", "Verdict"}, speed)
+		[]string{"Workload", "Work", "Millrace", "NSQ", "JetStream", "Against NSQ", "Against JetStream", "Of the disk's limit", "Target", "Verdict"}, speed)
 	table(&b, "Broker CPU per message, and peak memory",
 		[]string{"Workload", "Millrace CPU", "NSQ CPU", "JetStream CPU", "Millrace memory", "NSQ memory", "JetStream memory"}, cost)
 	table(&b, "Scale", []string{"Case", "Measure", "Result", "Target", "Verdict"}, scale)
@@ -54,6 +54,14 @@ func ratio(s *Spread) string {
 		return ""
 	}
 	return fmt.Sprintf("**%s** (%s–%s)", Times.Format(s.Median), scaled(s.Min, ""), scaled(s.Max, ""))
+}
+
+func diskShare(r Row) string {
+	share := r.shareOfDisk()
+	if share == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.0f%% of %s", 100*share.Median, median(r.Disk, value, r.Unit))
 }
 
 func stress(v Verdict) string {

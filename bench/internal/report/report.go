@@ -46,7 +46,9 @@ type Row struct {
 	Millrace  []Sample `json:"millrace"`
 	NSQ       []Sample `json:"nsq,omitempty"`
 	JetStream []Sample `json:"jetstream,omitempty"`
-	Error     string   `json:"error,omitempty"`
+	// Disk is the rate at which the bare disk took the same messages.
+	Disk  []Sample `json:"disk,omitempty"`
+	Error string   `json:"error,omitempty"`
 }
 
 // A Verdict says how a figure stands to its target.
@@ -69,6 +71,7 @@ func judge(met bool) Verdict {
 
 func (r Row) overNSQ() *Spread       { return advantage(r.Millrace, r.NSQ, r.Unit) }
 func (r Row) overJetStream() *Spread { return advantage(r.Millrace, r.JetStream, r.Unit) }
+func (r Row) shareOfDisk() *Spread   { return advantage(r.Millrace, r.Disk, r.Unit) }
 
 func (r Row) verdict() Verdict {
 	switch {
@@ -91,8 +94,9 @@ func (r Row) MarshalJSON() ([]byte, error) {
 		samples
 		OverNSQ       *Spread `json:"ratio_to_nsq,omitempty"`
 		OverJetStream *Spread `json:"ratio_to_jetstream,omitempty"`
+		ShareOfDisk   *Spread `json:"share_of_disk,omitempty"`
 		Verdict       Verdict `json:"verdict,omitempty"`
-	}{samples(r), r.overNSQ(), r.overJetStream(), r.verdict()})
+	}{samples(r), r.overNSQ(), r.overJetStream(), r.shareOfDisk(), r.verdict()})
 }
 
 func value(s Sample) float64 { return s.Value }

@@ -72,7 +72,7 @@ func TestVerdicts(t *testing.T) {
 
 func TestWrite(t *testing.T) {
 	r := Results{Machine: "A <&> B", Rounds: 3, Scale: 0.5,
-		Workloads: []Row{{Name: "stream", Unit: PerSecond, MinRatio: 4, Millrace: samples(2e6, 3e6, 4e6), NSQ: samples(1e6, 1e6, 1e6)}},
+		Workloads: []Row{{Name: "stream", Unit: PerSecond, MinRatio: 4, Millrace: samples(2e6, 3e6, 4e6), NSQ: samples(1e6, 1e6, 1e6), Disk: samples(4e6, 6e6, 5e6)}},
 		Checks:    []Check{{Case: "backlog", Measure: "restart", Value: 0.5, Unit: Seconds, Max: 2}, {Case: "gossip", Error: "a|b\nc"}},
 	}
 	if got := r.Missed(); len(got) != 1 || got[0] != "stream" {
@@ -84,10 +84,10 @@ func TestWrite(t *testing.T) {
 	}
 	for name, wants := range map[string][]string{
 		"results.md": {
-			"Scaled to 0.5", "| stream | 3M/s | 1M/s | **3×** (2–4) | ≥ 4× | **missed** |", "| stream | 200 ns | 200 ns | 30 MB | 30 MB |",
+			"Scaled to 0.5", "| stream | 3M/s | 1M/s | **3×** (2–4) | 50% of 5M/s | ≥ 4× | **missed** |", "| stream | 200 ns | 200 ns | 30 MB | 30 MB |",
 			"| backlog | restart | 500 ms | ≤ 2 s | met |", `| gossip | a\|b c |`,
 		},
-		"results.json": {`"median": 3`, `"verdict": "missed"`, `"verdict": "failed"`},
+		"results.json": {`"median": 3`, `"share_of_disk"`, `"verdict": "missed"`, `"verdict": "failed"`},
 		"results.svg":  {">3M/s<", ">≥ 4× missed<"},
 	} {
 		data, err := os.ReadFile(filepath.Join(dir, name))
