@@ -44,7 +44,7 @@ func lossy[T any](f field[T]) field[T] {
 const none = `"none"`
 
 var topicFields = []field[Topic]{
-	define("sync", `"fsync"`, oneOf[Sync]("fsync", "write"), func(t *Topic, v Sync) { t.Sync = v }),
+	define("sync", none, oneOf[Sync]("fsync", "write", "none"), func(t *Topic, v Sync) { t.Sync = v }),
 	define("retention", `"0s"`, optionalDuration, func(t *Topic, v time.Duration) { t.Retention = v }),
 	define("segment_age", `"2h"`, positiveDuration, func(t *Topic, v time.Duration) { t.SegmentAge = v }),
 	lossy(define("max_age", none, optionalDuration, func(t *Topic, v time.Duration) { t.MaxAge = v })),

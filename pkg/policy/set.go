@@ -174,10 +174,7 @@ func (s *Set) orEmpty() *Set {
 // Topic returns a topic's effective settings. If the topic holds dead letters,
 // no glob may make it expire or drop them.
 func (s *Set) Topic(topic string, dead bool) Topic {
-	t, winners := s.topic(topic, dead)
-	if i := slices.IndexFunc(topicFields, func(f field[Topic]) bool { return f.name == "sync" }); winners[i] == &topicDefaults.values[i] {
-		t.Sync = SyncDefault
-	}
+	t, _ := s.topic(topic, dead)
 	return t
 }
 

@@ -102,6 +102,19 @@ func TestExplain(t *testing.T) {
 	}
 }
 
+// Any daemon explains a policy, and none knows the other nodes' --sync-every.
+func TestUnsetSyncIsLeftToTheNode(t *testing.T) {
+	s := NewSet([]Policy{must(t, "logs*", `{"sync":"write"}`), must(t, "logs.audit", `{"sync":"none"}`)}, nil)
+	for topic, want := range map[string]Source{"orders": FromDefault, "logs.audit": FromCluster} {
+		if got := s.Explain(topic, "", false)["sync"]; string(got.Value) != `"none"` || got.Source != want {
+			t.Errorf("%s is explained as %s, from %s", topic, got.Value, got.Source)
+		}
+		if got := s.Topic(topic, false).Sync; got != SyncDefault {
+			t.Errorf("%s has sync %d", topic, got)
+		}
+	}
+}
+
 func TestLoops(t *testing.T) {
 	for _, tc := range []struct{ name, forwards, loop string }{
 		{"chain", "a/f>b b/f>c", ""},

@@ -73,9 +73,9 @@ type Sync uint8
 
 // The values of the sync field.
 const (
-	SyncFsync Sync = iota // once on the disk
-	SyncWrite // once written to the operating system
-	SyncDefault // no policy says: fsync, unless the node's --sync-every relaxes it
+	SyncFsync   Sync = iota // once on the disk
+	SyncWrite               // once written to the operating system
+	SyncDefault             // as each node's --sync-every says
 )
 
 // OnFull says what a topic does at its size cap.

@@ -9,7 +9,7 @@ const list = (hint, example) => ({ hint, example, parse: value => value.split(',
 export const policyFields = {
   topic: {
     retention: text('Keeps finished messages this long, for replay', '24h'),
-    sync: choice('With fsync, a publish is answered once it is on disk', 'write', 'fsync'),
+    sync: choice('Whether OK waits for fsync. With none, each node’s --sync-every decides', 'none', 'fsync', 'write'),
     max_bytes: text('Caps its disk use on each node', '10GiB'),
     on_full: choice('What happens at that cap', 'reject', 'drop_oldest'),
     max_age: text('Drops even unfinished messages this old', '72h'),
