@@ -1,5 +1,6 @@
 // Package lookupd is nsqlookupd, the daemon that tells clients where topics
-// are, as a package that other programs can embed.
+// are, as a package that other programs can embed: [New] binds the ports, and
+// [Daemon.Run] serves. docs/embedding.md shows it in an application's tests.
 //
 // It learns of nodes by gossip and by NSQ's V1 registration, and passes on to
 // the cluster what it learns by V1. It stores nothing: after a restart, the

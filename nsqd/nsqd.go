@@ -1,9 +1,10 @@
 // Package nsqd is the message broker, for programs that embed it. The nsqd
-// command is this package plus flags and signals.
+// command is this package plus flags and signals. docs/embedding.md shows it in
+// an application's tests.
 //
 // [New] claims everything that can be refused, so that a bad option, a taken
 // port or a locked directory is reported before anything is changed. [Daemon.Run]
-// recovers the data, serves, and gives everything back.
+// recovers the data, serves, and then closes the ports and unlocks the directory.
 //
 // Invariant: the data directory is locked from New until Run returns, and no
 // client reaches the broker before it has recovered or after it has closed.
