@@ -1,7 +1,9 @@
 // Package job runs a node's background work. Nothing ticks: each piece of work
 // is a [Job] with one timer, which is set only while there is something to do.
 //
-// Invariant: at most [MaxDiskJobs] goroutines do background I/O at a time.
+// Invariant: disk jobs and the helpers of [Each] are together at most
+// [MaxDiskJobs]. Jobs that must run on time, such as saving a channel's
+// progress, do not count.
 package job
 
 import (
@@ -9,7 +11,7 @@ import (
 	"sync"
 )
 
-// MaxDiskJobs is the one limit on background I/O.
+// MaxDiskJobs caps the background I/O that can wait its turn.
 const MaxDiskJobs = 12
 
 // A Scheduler owns jobs. It runs none before Start or after Stop.

@@ -19,8 +19,8 @@ func keyOf(m *meta.Meta) queue.Key {
 	return queue.Key{Hash: maphash.String(keySeed, m.Keys[0]), Keyed: true}
 }
 
-// A keyReader gets a channel that is ordered by key the keys of its backlog.
-// Those of messages that it keeps up with come in with them.
+// A keyReader reads from the log the keys of a backlog, for a channel that is
+// ordered by key. While the channel keeps up, keys arrive with their messages.
 type keyReader struct {
 	channel *Channel
 	job     job.Job

@@ -38,8 +38,8 @@ type settings struct {
 	durable bool
 }
 
-// policies puts the node's policies in force on one topic. But for current, its
-// methods run under the topic's admin.
+// policies puts the node's policies in force on one topic. Its methods, except
+// current, run under the topic's admin.
 type policies struct {
 	topic    *Topic
 	settings atomic.Pointer[settings]

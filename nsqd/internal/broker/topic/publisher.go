@@ -47,7 +47,8 @@ func (m Mode) StopsAt(p *broker.Publish) bool {
 }
 
 // A publisher decides a topic's publishes: it checks them, numbers them and
-// proposes them, all under one lock that is never held over I/O.
+// proposes them, all under one lock. The only system call made under it is the
+// occasional measuring of free disk space.
 type publisher struct {
 	topic *Topic
 	// tokens lets one step at a time be decided for a given transaction.

@@ -16,7 +16,8 @@ import (
 
 // This file has what a sweeper does for a publish that does not fit.
 
-// A shortage is such a publish.
+// A shortage is a publish that does not fit: its size, and a test of whether
+// it fits by now.
 type shortage struct {
 	bytes int64
 	over  func() bool

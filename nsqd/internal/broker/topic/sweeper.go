@@ -150,7 +150,8 @@ func (s *sweeper) takenIn() uint64 {
 	return lowest
 }
 
-// horizon is takenIn for the channels to come too.
+// horizon is takenIn, but 0 while the cluster may yet name channels that need
+// the whole log.
 func (s *sweeper) horizon() uint64 {
 	if s.topic.flags().ProvisionalUntil != 0 {
 		return 0

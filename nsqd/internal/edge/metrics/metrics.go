@@ -31,7 +31,7 @@ type Metrics struct {
 func New() *Metrics {
 	return &Metrics{syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name:    "nsq_fsync_duration_seconds",
-		Help:    "Time taken by each fsync of a topic's log.",
+		Help:    "Time taken by each wait for an fsync of messages.",
 		Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10},
 	})}
 }

@@ -122,9 +122,9 @@ func (t *Topic) JournalEnd(channel string) (offset int64, ok bool) {
 	return file.Size(), !file.NeedsReplace()
 }
 
-// groundCursors makes durable what a journal's cursor rests on. Its sequence
-// means nothing without the log's identity, and would release a void that has
-// failed to be saved.
+// groundCursors runs before a channel's cursor is written. It syncs the log's
+// identity, without which the cursor means nothing, and any unsaved state: a
+// start releases all below the cursor, and must know which of that was emptied.
 func (t *Topic) groundCursors() error {
 	if t.stateIsStale(true) {
 		return t.saveState()
