@@ -31,6 +31,8 @@ var (
 	ErrOutOfRange       = errors.New("position out of range")
 	ErrInvalid          = errors.New("invalid request")
 
+	// ErrNoLeader means that a replicated topic's volume is not led here.
+	ErrNoLeader = volume.ErrNoLeader
 	// ErrUnknownOutcome means that a publish may or may not be delivered.
 	ErrUnknownOutcome = volume.ErrInDoubt
 )

@@ -28,7 +28,15 @@ type Scheduler struct {
 
 // NewScheduler returns a Scheduler that gives its jobs' errors to report.
 func NewScheduler(clock *Clock, report func(error)) *Scheduler {
-	s := &Scheduler{Clock: clock, report: report, slots: make(chan struct{}, MaxDiskJobs), started: make(chan struct{})}
+	return newScheduler(clock, report, make(chan struct{}, MaxDiskJobs))
+}
+
+// Fork returns a Scheduler that is started and stopped by itself, and shares
+// all else with s.
+func (s *Scheduler) Fork() *Scheduler { return newScheduler(s.Clock, s.report, s.slots) }
+
+func newScheduler(clock *Clock, report func(error), slots chan struct{}) *Scheduler {
+	s := &Scheduler{Clock: clock, report: report, slots: slots, started: make(chan struct{})}
 	s.start = sync.OnceFunc(func() { close(s.started) })
 	return s
 }

@@ -39,7 +39,7 @@ type Node struct {
 	opts     Options
 	jobs     *job.Scheduler
 	budget   ledger.Budget
-	volume   *volume.Volume
+	volume   *volume.Local
 	topics   *topic.Set
 	health   health
 	policies policies

@@ -12,11 +12,10 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
 
-// A Lane is the way by which one topic's ops reach the store. Publishes are
-// proposed, and go in that order. Other ops commute with them, and are applied
-// at once.
-type Lane struct {
-	volume *Volume
+// A localLane is the [Lane] of a [Local]. Ops other than publishes commute with
+// those, and are applied at once.
+type localLane struct {
+	volume *Local
 	topic  *store.Topic
 
 	flushJob, checkpointJob job.Job
@@ -37,26 +36,21 @@ type Lane struct {
 	logged *group
 
 	mu         sync.Mutex
-	head, tail *Proposal // those not yet written
+	head, tail *localProposal // those not yet written
 }
 
-func newLane(v *Volume, t *store.Topic) *Lane {
-	l := &Lane{volume: v, topic: t}
+func newLane(v *Local, t *store.Topic) *localLane {
+	l := &localLane{volume: v, topic: t}
 	l.flushJob.InitDisk(v.jobs(), l.flush)
 	l.checkpointJob.InitDisk(v.jobs(), l.checkpoint)
 	return l
 }
 
-// Topic returns what the lane's ops have made, for reading.
-func (l *Lane) Topic() *store.Topic { return l.topic }
+func (l *localLane) Topic() *store.Topic { return l.topic }
 
-// RepairWith has j run soon after any failure in the background. A channel's
-// journal may then need a snapshot, which only its owner can make.
-func (l *Lane) RepairWith(j *job.Job) { l.repairJob.Store(j) }
+func (l *localLane) RepairWith(j *job.Job) { l.repairJob.Store(j) }
 
-// Apply carries out an op that is not a publish. See package store for which
-// are durable when it returns; the others are within the SyncTimeout.
-func (l *Lane) Apply(o op.Op) error {
+func (l *localLane) Apply(o op.Op) error {
 	if _, frees := o.(op.Free); frees && l.volume.wal.has(l) {
 		// The log must know itself synced, or a start would put the messages back.
 		if err := l.Sync(); err != nil && !errors.Is(err, disk.ErrFull) {
@@ -67,22 +61,19 @@ func (l *Lane) Apply(o op.Op) error {
 	return l.report(l.topic.Apply(o))
 }
 
-// Sync makes the topic, and every publish written to it, durable.
-func (l *Lane) Sync() error {
+func (l *localLane) Sync() error {
 	if l.topic.Ephemeral() {
 		return nil
 	}
 	return l.report(l.volume.timed(l.topic.Sync))
 }
 
-// SyncJournal makes the Progress of a channel durable.
-func (l *Lane) SyncJournal(channel string) error { return l.report(l.topic.SyncJournal(channel)) }
+func (l *localLane) SyncJournal(channel string) error { return l.report(l.topic.SyncJournal(channel)) }
 
-// UnwrittenBytes returns the size of the proposals that the store has yet to get.
-func (l *Lane) UnwrittenBytes() int64 { return l.unwrittenBytes.Load() }
+func (l *localLane) UnwrittenBytes() int64 { return l.unwrittenBytes.Load() }
 
 // report tells the node of a failure, and sees to the topic's recovery.
-func (l *Lane) report(err error) error {
+func (l *localLane) report(err error) error {
 	if err == nil || errors.Is(err, store.ErrClosed) {
 		return err
 	}
@@ -93,24 +84,24 @@ func (l *Lane) report(err error) error {
 	return l.volume.cfg.Disk.Explain(err)
 }
 
-func (l *Lane) scheduleCheckpoint() { l.checkpointJob.Within(l.volume.syncDelay()) }
+func (l *localLane) scheduleCheckpoint() { l.checkpointJob.Within(l.volume.syncDelay()) }
 
 // countUnsynced has the log flushed once it has SyncEvery messages that nobody
 // waits for.
-func (l *Lane) countUnsynced(messages int64) {
+func (l *localLane) countUnsynced(messages int64) {
 	if l.unsynced.Add(messages) >= int64(l.volume.cfg.SyncEvery) && !l.topic.Ephemeral() {
 		l.flushJob.Within(0)
 	}
 }
 
-func (l *Lane) flush() error {
+func (l *localLane) flush() error {
 	l.unsynced.Store(0)
 	_ = l.Sync() // it has been reported, and the checkpoint tries again
 	return nil
 }
 
 // checkpoint recovers the topic if need be, and makes all of it durable.
-func (l *Lane) checkpoint() error {
+func (l *localLane) checkpoint() error {
 	l.checkpointing.Lock()
 	defer l.checkpointing.Unlock()
 	if l.closed {
@@ -135,7 +126,7 @@ func (l *Lane) checkpoint() error {
 }
 
 // close returns once no checkpoint runs, or ever will.
-func (l *Lane) close() {
+func (l *localLane) close() {
 	l.flushJob.End()
 	l.checkpointJob.End()
 	l.checkpointing.Lock()

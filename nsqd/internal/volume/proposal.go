@@ -9,25 +9,13 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
-// A Durability says when a publish counts as done.
-type Durability uint8
-
-const (
-	// Synced is once an Append is on disk, in whichever file.
-	Synced Durability = iota
-	// TopicSynced is once its topic's own logs are on disk. Transactions need it.
-	TopicSynced
-	// Written is once the operating system has it.
-	Written
-)
-
-// A Proposal is a publish on its way.
-type Proposal struct {
-	lane       *Lane
+// A localProposal is the [Proposal] of a [Local].
+type localProposal struct {
+	lane       *localLane
 	durability Durability
 	size       int64
-	recoveries uint64    // the topic's, when it was proposed
-	next       *Proposal // guarded by the lane's mu
+	recoveries uint64         // the topic's, when it was proposed
+	next       *localProposal // guarded by the lane's mu
 
 	// These are set by the write.
 	op      op.Publish // nil once it is written
@@ -41,13 +29,11 @@ type Proposal struct {
 	syncErr error
 }
 
-// Propose queues a publish behind those proposed before. It does no I/O, so a
-// lock may be held. The caller must go on to call Write, and then Wait.
-func (l *Lane) Propose(o op.Publish, d Durability) *Proposal {
+func (l *localLane) Propose(o op.Publish, d Durability) Proposal {
 	if l.topic.Ephemeral() {
 		d = Written
 	}
-	p := &Proposal{lane: l, op: o, durability: d, size: o.Size(), recoveries: l.topic.Recoveries()}
+	p := &localProposal{lane: l, op: o, durability: d, size: o.Size(), recoveries: l.topic.Recoveries()}
 	l.unwrittenBytes.Add(p.size)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -60,7 +46,7 @@ func (l *Lane) Propose(o op.Publish, d Durability) *Proposal {
 	return p
 }
 
-func (l *Lane) takeUnwritten() *Proposal {
+func (l *localLane) takeUnwritten() *localProposal {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	p := l.head
@@ -70,10 +56,8 @@ func (l *Lane) takeUnwritten() *Proposal {
 	return p
 }
 
-// Write hands the publish to the operating system, after any that are ahead of
-// it. The op's memory is then the caller's again. Unless an error is
-// [ErrInDoubt], nothing of the publish has been stored.
-func (p *Proposal) Write() error {
+// Write hands the publish to the operating system, after any that are ahead of it.
+func (p *localProposal) Write() error {
 	l := p.lane
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -86,7 +70,7 @@ func (p *Proposal) Write() error {
 	return p.err
 }
 
-func (p *Proposal) writeLocked() error {
+func (p *localProposal) writeLocked() error {
 	l := p.lane
 	if err := l.topic.Err(); err != nil {
 		return l.volume.cfg.Disk.Explain(err)
@@ -127,12 +111,12 @@ func (p *Proposal) writeLocked() error {
 }
 
 // hasCompany reports whether other topics are being waited for, or just were.
-func (l *Lane) hasCompany() bool {
+func (l *localLane) hasCompany() bool {
 	last := l.volume.lastWaiter.Load()
 	return last != nil && last != l || l.volume.waiting.Load() > l.waiting.Load()
 }
 
-func (l *Lane) countWaiting(n int64) {
+func (l *localLane) countWaiting(n int64) {
 	l.volume.waiting.Add(n)
 	l.waiting.Add(n)
 }
@@ -140,17 +124,14 @@ func (l *Lane) countWaiting(n int64) {
 // inDoubt flattens the cause, as no caller may take it for a refusal.
 func inDoubt(cause error) error { return fmt.Errorf("%w: %s", ErrInDoubt, cause.Error()) }
 
-// Waits reports, after Write, whether Wait has anything to wait for.
-func (p *Proposal) Waits() bool { return p.waits }
+func (p *localProposal) Waits() bool { return p.waits }
 
-// Wait returns once the publish is done, and readers of the store can see it.
-// It may be called by many, and at any time after Propose.
-func (p *Proposal) Wait() error {
+func (p *localProposal) Wait() error {
 	p.finish.Do(func() { p.syncErr = p.sync() })
 	return p.syncErr
 }
 
-func (p *Proposal) syncTopic() error {
+func (p *localProposal) syncTopic() error {
 	l := p.lane
 	if p.durability == TopicSynced {
 		return l.Sync()
@@ -158,7 +139,7 @@ func (p *Proposal) syncTopic() error {
 	return l.report(l.volume.timed(func() error { return l.topic.SyncTo(p.end) }))
 }
 
-func (p *Proposal) sync() error {
+func (p *localProposal) sync() error {
 	if err := p.Write(); err != nil || !p.waits {
 		return err
 	}

@@ -1,163 +1,90 @@
 // Package volume commits ops: it has a store apply each topic's in order, and
-// says when they are durable.
+// says when they are durable. [Local] is the volume of one copy that every node
+// has. Package replica has those of three.
 //
-// A publish goes straight to its topic's own segment, and whoever waits for it
-// runs the fsync, for all who wait with them. While several topics are waited
-// for, small publishes are also copied to a write-ahead log that they share, so
-// that one fsync serves them all. A checkpoint later syncs the topics and drops
-// the copies; a start puts back any that a power cut has taken from a segment.
-//
-// Invariant: when a publish is reported durable, so are all that were written
-// to its topic's log before it.
+// Invariant: when a publish is reported durable, so are all that were proposed
+// for its topic's log before it, but for those that were refused.
 package volume
 
 import (
 	"errors"
-	"fmt"
-	"path/filepath"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/op"
-	"github.com/millrace/millrace/nsqd/internal/storage/disk"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
 
-// ErrInDoubt means that a publish may or may not have been stored.
-var ErrInDoubt = errors.New("the disk failed while the message was being stored")
+var (
+	// ErrInDoubt means that a publish may or may not have been stored.
+	ErrInDoubt = errors.New("the message may or may not have been stored")
+	// ErrNoLeader means that this node does not lead a volume of three copies.
+	ErrNoLeader = errors.New("this node does not lead the volume")
+)
 
-// Config configures a volume.
-type Config struct {
-	store.Config
-	Disk *disk.Disk
-	// What nobody waits for is synced within SyncTimeout, or once SyncEvery
-	// messages of a topic are unsynced.
-	SyncEvery   int
-	SyncTimeout time.Duration
-	// OnSync, unless nil, is told how long each sync of messages took.
-	OnSync func(time.Duration)
+// A Volume is a folder of topics that are changed by ops. It is safe for
+// concurrent use. Once it can commit no more, its errors are [store.ErrClosed].
+type Volume interface {
+	// Lanes returns the lanes of the volume's topics, sorted by name.
+	Lanes() []Lane
+	// Lane returns the lane of a topic, if that exists.
+	Lane(topic string) (Lane, bool)
+	// CreateTopic makes a topic that the volume lacks. Its first sync makes it durable.
+	CreateTopic(topic string, o op.CreateTopic) (Lane, error)
+	// DeleteTopic durably deletes a topic, and closes its lane. After an error the
+	// topic may still be there, in a new lane.
+	DeleteTopic(topic string) error
+
+	// Room returns disk.ErrFull if n more bytes would leave too little free on
+	// the disks of other copies. It does no I/O.
+	Room(n int64) error
+	// AwaitRoom is Room, once those copies have had time to tell of what was
+	// just freed.
+	AwaitRoom(n int64) error
 }
 
-// A Volume is a store of one copy. It is safe for concurrent use.
-type Volume struct {
-	cfg   Config
-	store *store.Store
-	wal   wal
+// A Lane is the way by which one topic's ops reach the store.
+type Lane interface {
+	// Topic returns what the lane's ops have made, for reading.
+	Topic() *store.Topic
 
-	// These tell whether one topic is being waited for, or several.
-	waiting    atomic.Int64 // publishes that are written, and not yet durable
-	lastWaiter atomic.Pointer[Lane]
+	// Propose queues a publish behind those proposed before. It does no I/O, so
+	// a lock may be held. The caller must go on to call Write, and then Wait.
+	Propose(o op.Publish, d Durability) Proposal
+	// UnwrittenBytes returns the size of the proposals that the store has yet to get.
+	UnwrittenBytes() int64
+	// Sync makes the topic, and every publish written to it, durable.
+	Sync() error
 
-	mu    sync.Mutex
-	lanes map[string]*Lane
+	// Apply carries out an op that is not a publish. Package store says which
+	// are surely durable when it returns; the others soon are.
+	Apply(o op.Op) error
+	// SyncJournal makes the Progress of a channel durable.
+	SyncJournal(channel string) error
+	// RepairWith has j run soon after any failure in the background. A channel's
+	// journal may then need a snapshot, which only its owner can make.
+	RepairWith(j *job.Job)
 }
 
-// Open recovers a volume.
-func Open(cfg Config) (*Volume, error) {
-	s, err := store.Open(cfg.Config)
-	if err != nil {
-		return nil, err
-	}
-	v := &Volume{cfg: cfg, store: s, lanes: make(map[string]*Lane)}
-	for _, t := range s.Topics() {
-		// A process that was killed has left its last writes unsynced.
-		v.addLane(t).scheduleCheckpoint()
-	}
-	if err := v.wal.open(v, filepath.Join(cfg.Dir, WALName)); err != nil {
-		s.Discard()
-		return nil, fmt.Errorf("replay %s: %w", v.wal.dir, err)
-	}
-	return v, nil
+// A Proposal is a publish on its way.
+type Proposal interface {
+	// Write returns once the op's memory is the caller's again. Unless an error
+	// is [ErrInDoubt], nothing of the publish has been stored.
+	Write() error
+	// Waits reports, after Write, whether Wait has anything to wait for.
+	Waits() bool
+	// Wait returns once the publish is done, and readers of the store can see it.
+	// It may be called by many, and at any time after Propose.
+	Wait() error
 }
 
-// Lanes returns the lanes of the volume's topics, sorted by name.
-func (v *Volume) Lanes() (lanes []*Lane) {
-	for _, t := range v.store.Topics() {
-		lanes = append(lanes, v.Lane(t.Name()))
-	}
-	return lanes
-}
+// A Durability says when a publish counts as done, at the earliest.
+type Durability uint8
 
-// Lane returns the lane of a topic, or nil.
-func (v *Volume) Lane(topic string) *Lane {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.lanes[topic]
-}
-
-func (v *Volume) addLane(t *store.Topic) *Lane {
-	l := newLane(v, t)
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.lanes[t.Name()] = l
-	return l
-}
-
-// CreateTopic makes a topic that the volume lacks. Its first sync makes it durable.
-func (v *Volume) CreateTopic(topic string, o op.CreateTopic) (*Lane, error) {
-	if err := v.store.Apply(topic, o); err != nil {
-		return nil, err
-	}
-	return v.addLane(v.store.Topic(topic)), nil
-}
-
-// DeleteTopic durably deletes a topic, and closes its lane. After an error the
-// topic may still be there, in a new lane.
-func (v *Volume) DeleteTopic(topic string) error {
-	if l := v.Lane(topic); l != nil {
-		if v.wal.has(l) {
-			_ = l.Sync() // it matters only if the deletion fails, and is reported
-		}
-		l.close()
-	}
-	err := v.store.Apply(topic, op.DeleteTopic{})
-	if t := v.store.Topic(topic); t != nil {
-		v.addLane(t).scheduleCheckpoint()
-		return err
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	delete(v.lanes, topic)
-	return err
-}
-
-// MissingFiles returns the files that Open should have found, and did not.
-func (v *Volume) MissingFiles() []store.MissingFile { return v.store.MissingFiles() }
-
-// Close makes everything durable, and closes the files. The scheduler must
-// have stopped.
-func (v *Volume) Close() error {
-	err := v.wal.close()
-	v.closeLanes()
-	return errors.Join(err, v.store.Close())
-}
-
-// Discard closes the files without writing.
-func (v *Volume) Discard() {
-	v.closeLanes()
-	v.wal.discard()
-	v.store.Discard()
-}
-
-func (v *Volume) closeLanes() {
-	for _, l := range v.Lanes() {
-		l.close()
-	}
-}
-
-// syncDelay leaves an fsync the last quarter of SyncTimeout to finish in.
-func (v *Volume) syncDelay() time.Duration { return v.cfg.SyncTimeout / 4 * 3 }
-
-// timed runs a sync of messages.
-func (v *Volume) timed(sync func() error) error {
-	start := time.Now()
-	err := sync()
-	if v.cfg.OnSync != nil {
-		v.cfg.OnSync(time.Since(start))
-	}
-	return err
-}
-
-func (v *Volume) jobs() *job.Scheduler { return v.cfg.Jobs }
+const (
+	// Synced is once an Append is on disk, in whichever file.
+	Synced Durability = iota
+	// TopicSynced is once its topic's own logs are on disk. Transactions need it.
+	TopicSynced
+	// Written is once the operating system has it.
+	Written
+)

@@ -40,7 +40,7 @@ var errWALFailed = errors.New("the write-ahead log has failed")
 // only ever a short cut: whatever it refuses or fails to sync is synced in its
 // topic's own log instead.
 type wal struct {
-	volume        *Volume
+	volume        *Local
 	dir           string
 	cache         *diskqueue.Cache
 	checkpointJob job.Job
@@ -55,7 +55,7 @@ type wal struct {
 	bytes  int64
 	failed bool // until a checkpoint has made the log needless
 	// lanes has those with copies, and for each the last round in which it made one.
-	lanes map[*Lane]uint64
+	lanes map[*localLane]uint64
 	round uint64
 }
 
@@ -71,8 +71,8 @@ func (w *wal) takeTurn() { w.turn <- struct{}{} }
 func (w *wal) endTurn()  { <-w.turn }
 
 // open replays the log that a crash has left, if any.
-func (w *wal) open(v *Volume, dir string) error {
-	w.volume, w.dir, w.turn, w.lanes = v, dir, make(chan struct{}, 1), make(map[*Lane]uint64)
+func (w *wal) open(v *Local, dir string) error {
+	w.volume, w.dir, w.turn, w.lanes = v, dir, make(chan struct{}, 1), make(map[*localLane]uint64)
 	w.cache = diskqueue.NewCache(diskqueue.CacheOptions{Bytes: walCacheBytes, Logger: v.cfg.Logger})
 	w.checkpointJob.InitDisk(v.jobs(), w.checkpoint)
 	if _, err := v.cfg.FS.List(dir); errors.Is(err, fs.ErrNotExist) {
@@ -82,7 +82,7 @@ func (w *wal) open(v *Volume, dir string) error {
 		return err
 	}
 	err := w.read(func(topic string, o *op.Append) error {
-		l := v.Lane(topic)
+		l := v.lane(topic)
 		if l == nil || o.Log != l.topic.Log().IDBase() || o.End() <= l.topic.Log().Durable() {
 			return nil // it has been deleted or synced since, and maybe freed
 		}
@@ -136,7 +136,7 @@ func (w *wal) read(visit func(topic string, o *op.Append) error) error {
 }
 
 // add copies an op to the next group and returns that, or else nil.
-func (w *wal) add(l *Lane, o *op.Append) *group {
+func (w *wal) add(l *localLane, o *op.Append) *group {
 	if o.Size() > maxCopyBytes || !w.volume.cfg.Disk.HasSpare(maxWALBytes) {
 		return nil
 	}
@@ -155,7 +155,7 @@ func (w *wal) add(l *Lane, o *op.Append) *group {
 }
 
 // has reports whether the log may hold copies from a lane.
-func (w *wal) has(l *Lane) bool {
+func (w *wal) has(l *localLane) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	_, ok := w.lanes[l]
@@ -208,7 +208,7 @@ func (w *wal) write(ops []byte) error {
 }
 
 // copiesFor returns as many of a lane's batches as can be read.
-func (w *wal) copiesFor(l *Lane) (copies []diskqueue.Batch) {
+func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch) {
 	if !w.has(l) {
 		return nil
 	}
@@ -244,7 +244,7 @@ func (w *wal) checkpoint() error {
 	w.mu.Unlock()
 	w.endTurn()
 
-	if err := job.Each(w.volume.jobs(), lanes, (*Lane).checkpoint); err != nil && slices.ContainsFunc(lanes, (*Lane).inDoubt) {
+	if err := job.Each(w.volume.jobs(), lanes, (*localLane).checkpoint); err != nil && slices.ContainsFunc(lanes, (*localLane).inDoubt) {
 		return err
 	}
 	if err := w.drop(sealed, failed); err != nil {
@@ -252,7 +252,7 @@ func (w *wal) checkpoint() error {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	maps.DeleteFunc(w.lanes, func(_ *Lane, last uint64) bool { return last <= round })
+	maps.DeleteFunc(w.lanes, func(_ *localLane, last uint64) bool { return last <= round })
 	if w.bytes -= bytes; failed {
 		w.failed, w.next, w.bytes = false, nil, 0
 	}
@@ -263,7 +263,7 @@ func (w *wal) checkpoint() error {
 }
 
 // inDoubt reports whether a lane that has failed its checkpoint may still need its copies.
-func (l *Lane) inDoubt() bool {
+func (l *localLane) inDoubt() bool {
 	err := l.topic.Err()
 	return !errors.Is(err, store.ErrClosed) && (err != nil || l.topic.Sync() != nil)
 }

@@ -46,7 +46,7 @@ const (
 
 // A Source is what the channels of one topic share.
 type Source struct {
-	Lane   *volume.Lane
+	Lane   volume.Lane
 	Log    read.Log
 	Limits *broker.Limits
 	Jobs   *job.Scheduler

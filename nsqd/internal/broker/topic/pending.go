@@ -16,7 +16,7 @@ import (
 // A nil *Pending has nothing to wait for.
 type Pending struct {
 	publisher *publisher
-	proposal  *volume.Proposal
+	proposal  volume.Proposal
 	size      int64
 	// While it is pending, other publishes with its dedup ids or its token wait.
 	dedups []string

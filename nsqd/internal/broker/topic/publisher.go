@@ -148,7 +148,7 @@ func (t *Topic) makingRoom(mayDrop bool, publish func() (_ *Pending, size int64,
 		switch {
 		case err == nil || attempt == roomAttempts || errors.Is(err, errTooDeep) || errors.Is(err, move.ErrTooLarge):
 		case errors.Is(err, broker.ErrDiskFull):
-			again = t.set.cfg.Reclaimer.claim(size) == nil
+			again = t.set.cfg.Reclaimer.claim(size) == nil && t.set.cfg.Reclaimer.claimOnPeers(t.set, size) == nil
 		case errors.Is(err, broker.ErrTopicFull):
 			again = t.exclusively(func() error { return t.sweeper.shrinkFor(size, mayDrop) }) == nil
 		}
@@ -244,7 +244,10 @@ func (p *publisher) checkRoom(n, now int64, prepaid bool) error {
 	if t.Ephemeral() {
 		return nil
 	}
-	return t.set.cfg.Disk.Take(n, now)
+	if err := t.set.cfg.Disk.Take(n, now); err != nil {
+		return err
+	}
+	return t.set.cfg.Volume.Room(n)
 }
 
 // sealsLocked reports whether n more bytes should start a segment.

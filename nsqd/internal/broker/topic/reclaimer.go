@@ -77,7 +77,7 @@ func (r *Reclaimer) claim(n int64) error {
 	if !errors.Is(err, broker.ErrDiskFull) || r.jobs.Now() < job.Later(r.failedAt, reclaimEvery) {
 		return err
 	}
-	r.reclaim(shortage{n, func() bool { return take() == nil }})
+	r.reclaim(r.onDisk(), shortage{n, func() bool { return take() == nil }})
 	if err = take(); err == nil {
 		r.stuck.Store(0)
 		return nil
@@ -88,10 +88,28 @@ func (r *Reclaimer) claim(n int64) error {
 	return err
 }
 
+// claimOnPeers is claim for the disks of the other copies of a set's volume.
+func (r *Reclaimer) claimOnPeers(s *Set, n int64) error {
+	v := s.cfg.Volume
+	if v.Room(n) == nil {
+		return nil
+	}
+	r.turn.Lock()
+	defer r.turn.Unlock()
+	if err := v.Room(n); err == nil || r.jobs.Now() < job.Later(r.failedAt, reclaimEvery) {
+		return err
+	}
+	r.reclaim(s.All(), shortage{n, func() bool { return v.AwaitRoom(n) == nil }})
+	err := v.AwaitRoom(n)
+	if err != nil {
+		r.failedAt = r.jobs.Now()
+	}
+	return err
+}
+
 // reclaim frees space until the shortage is over: first what needs little
 // copying, and last what provisional topics keep for channels to come.
-func (r *Reclaimer) reclaim(short shortage) {
-	topics := r.onDisk()
+func (r *Reclaimer) reclaim(topics []*Topic, short shortage) {
 	for _, provisional := range []bool{false, true} {
 		for _, e := range []retention.Effort{retention.SparseSegments, retention.AllSegments} {
 			for _, t := range topics {

@@ -34,7 +34,7 @@ const (
 
 // Config is what the topics of a set share.
 type Config struct {
-	Volume    *volume.Volume
+	Volume    volume.Volume
 	Disk      *disk.Disk
 	Reclaimer *Reclaimer
 	Jobs      *job.Scheduler
@@ -74,7 +74,7 @@ func Open(cfg Config) (*Set, error) {
 	return s, nil
 }
 
-func (s *Set) restore(lane *volume.Lane) error {
+func (s *Set) restore(lane volume.Lane) error {
 	t := newTopic(s, lane)
 	if err := t.restore(); err != nil {
 		t.discard()
@@ -230,7 +230,7 @@ func (s *Set) deleteIf(name string, doomed func(*Topic) bool) error {
 	}
 	t.discard()
 	err = s.cfg.Volume.DeleteTopic(name)
-	if lane := s.cfg.Volume.Lane(name); lane != nil {
+	if lane, ok := s.cfg.Volume.Lane(name); ok {
 		// Its files are all still there, so it stays. If they can't be opened
 		// either, it stays closed, for the deletion to be repeated.
 		if lane.Topic().Err() == nil {

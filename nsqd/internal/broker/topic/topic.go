@@ -39,7 +39,7 @@ import (
 type Topic struct {
 	set    *Set
 	name   string
-	lane   *volume.Lane
+	lane   volume.Lane
 	store  *store.Topic
 	log    read.Log
 	jobs   *job.Scheduler
@@ -60,7 +60,7 @@ type Topic struct {
 }
 
 // newTopic returns a topic that has no channels, and takes no publish before updateFlow.
-func newTopic(s *Set, lane *volume.Lane) *Topic {
+func newTopic(s *Set, lane volume.Lane) *Topic {
 	stored := lane.Topic()
 	t := &Topic{
 		set: s, name: stored.Name(), lane: lane, store: stored, log: read.New(stored, s.cfg.Jobs.Clock),
