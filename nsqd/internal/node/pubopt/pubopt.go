@@ -23,8 +23,10 @@ import (
 )
 
 const (
-	// MaxQuery bounds the options of one publish, in bytes.
+	// MaxQuery bounds the options of one publish, in unescaped bytes.
 	MaxQuery = 4096
+	// maxEscaped is room for any options within MaxQuery, however they are escaped.
+	maxEscaped = 3 * (MaxQuery + 1)
 	// maxToken bounds a dedup id, a transaction token and a correlation id,
 	// which the broker keeps in memory.
 	maxToken = 256
@@ -75,7 +77,7 @@ func Decode(query string) (url.Values, error) {
 	size := -1 // the first pair has no separator
 	for pair := range strings.SplitSeq(query, "&") {
 		rawName, rawValue, _ := strings.Cut(pair, "=")
-		if size += 1 + len(pair); size > MaxQuery {
+		if size += 1 + len(pair); size > maxEscaped {
 			return nil, tooLong(rawName)
 		}
 		if pair == "" {

@@ -80,6 +80,18 @@ func TestFromValuesIsBounded(t *testing.T) {
 	}
 }
 
+// A message that HTTP takes must be able to go on over TCP.
+func TestEscapesDoNotCountTowardsTheLimit(t *testing.T) {
+	for over, wantErr := range []bool{false, true} {
+		values := url.Values{"h.a": {strings.Repeat("/", MaxQuery-len("h.a")+over)}}
+		_, plainErr := FromValues(values, limits)
+		_, escapedErr := Parse(values.Encode(), limits)
+		if (plainErr != nil) != wantErr || (escapedErr != nil) != wantErr {
+			t.Errorf("%d over the limit: plain gives %v, and escaped %v", over, plainErr, escapedErr)
+		}
+	}
+}
+
 func TestSplitAndKnown(t *testing.T) {
 	if topic, query := Split("t#ephemeral?to_re=a?"); topic != "t#ephemeral" || query != "to_re=a?" {
 		t.Errorf("Split = %q, %q", topic, query)
@@ -106,7 +118,7 @@ func FuzzParse(f *testing.F) {
 		if o == nil {
 			return
 		}
-		if len(query) > MaxQuery || o.Defer < 0 || o.Defer > limits.MaxDefer {
+		if len(query) > maxEscaped || o.Defer < 0 || o.Defer > limits.MaxDefer {
 			t.Fatalf("accepted %+v", o)
 		}
 		for name := range o.Headers {
