@@ -125,28 +125,62 @@ func appendRecordHeader(dst []byte, m *broker.Transfer, id protocol.ID) []byte {
 // errNoRecord means that the rest of a segment does not start with a record.
 var errNoRecord = errors.New("not a record")
 
-// readRecord reads a record from a segment that has so many bytes left. The
-// files have no checksums, so a doubtful record must also show a well-formed id.
-func readRecord(r *bufio.Reader, left int64, doubtful bool) (broker.Transfer, error) {
+// parseHeader returns the size of a whole record, and whether its id is well
+// formed. The files have no checksums, so nothing else tells a record from damage.
+func parseHeader(header []byte) (total int64, wellFormed bool) {
+	_, wellFormed = protocol.ParseID(header[14:])
+	return sizeLen + int64(int32(binary.BigEndian.Uint32(header))), wellFormed
+}
+
+// readRecord reads a record from a segment that has so many bytes left. A
+// doubtful record must be well formed.
+func readRecord(r *bufio.Reader, left int64, doubtful bool) (m broker.Transfer, wellFormed bool, err error) {
 	if left < recordHeaderLen {
-		return broker.Transfer{}, errNoRecord
+		return m, false, errNoRecord
 	}
 	header, err := r.Peek(recordHeaderLen)
 	if err != nil {
-		return broker.Transfer{}, err
+		return m, false, err
 	}
-	total := sizeLen + int64(int32(binary.BigEndian.Uint32(header)))
-	if _, wellFormed := protocol.ParseID(header[14:]); total < recordHeaderLen || total > left || doubtful && !wellFormed {
-		return broker.Transfer{}, errNoRecord
+	total, wellFormed := parseHeader(header)
+	if total < recordHeaderLen || total > left || doubtful && !wellFormed {
+		return m, false, errNoRecord
 	}
-	m := broker.Transfer{
+	m = broker.Transfer{
 		Timestamp: int64(binary.BigEndian.Uint64(header[4:])),
 		Attempts:  binary.BigEndian.Uint16(header[12:]),
 		Body:      make([]byte, total-recordHeaderLen),
 	}
 	_, _ = r.Discard(recordHeaderLen) // they were just peeked at
 	_, err = io.ReadFull(r, m.Body)
-	return m, err
+	return m, wellFormed, err
+}
+
+// findRecord returns the offset of the first record at or after from, or else
+// the segment's size. So that part of a body does not pass for one, it must be
+// well formed, and lead to another that is or to the segment's end.
+func findRecord(f io.ReaderAt, from, size int64) (int64, error) {
+	r := bufio.NewReaderSize(io.NewSectionReader(f, from, size-from), bufferBytes)
+	next := make([]byte, recordHeaderLen)
+	for at := from; at+recordHeaderLen <= size; at++ {
+		header, err := r.Peek(recordHeaderLen)
+		if err != nil {
+			return 0, err
+		}
+		if total, wellFormed := parseHeader(header); wellFormed && total >= recordHeaderLen && at+total <= size {
+			if size-(at+total) < recordHeaderLen {
+				return at, nil
+			}
+			if _, err := f.ReadAt(next, at+total); err != nil {
+				return 0, err
+			}
+			if _, wellFormed := parseHeader(next); wellFormed {
+				return at, nil
+			}
+		}
+		_, _ = r.Discard(1) // it was just peeked at
+	}
+	return size, nil
 }
 
 // segmentNumber reads the second group of queueFileName.

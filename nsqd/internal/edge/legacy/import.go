@@ -205,14 +205,26 @@ func (im *importer) copySegment(ctx context.Context, s *source, seg segment, off
 	defer f.Close()
 	r := bufio.NewReaderSize(io.NewSectionReader(f, offset, seg.size-offset), bufferBytes)
 	at := position{seg.number, offset}
+	// After damage, the search starts within the last well-formed record, whose
+	// size may be what is wrong.
+	searchFrom := offset + 1
 	for at.Offset < seg.size {
-		m, err := readRecord(r, seg.size-at.Offset, !at.before(s.meta.write))
+		m, wellFormed, err := readRecord(r, seg.size-at.Offset, !at.before(s.meta.write))
 		if errors.Is(err, errNoRecord) {
-			im.log.Warn("the rest of a segment is torn or damaged, and is not imported", "file", seg.file, "offset", at.Offset, "bytes", seg.size-at.Offset)
-			im.done += seg.size - at.Offset
-			break
+			next, err := findRecord(f, searchFrom, seg.size)
+			if err != nil {
+				return fmt.Errorf("read %s: %w", seg.file, err)
+			}
+			im.log.Warn("part of a segment is torn or damaged, and is not imported", "file", seg.file, "offset", at.Offset, "next_offset", next)
+			im.done += next - at.Offset
+			at.Offset = next
+			r.Reset(io.NewSectionReader(f, next, seg.size-next))
+			continue
 		} else if err != nil {
 			return fmt.Errorf("read %s: %w", seg.file, err)
+		}
+		if wellFormed {
+			searchFrom = at.Offset + recordHeaderLen
 		}
 		size := int64(recordHeaderLen + len(m.Body))
 		at.Offset += size
