@@ -19,8 +19,8 @@ import (
 const (
 	// sweepDelay spaces the sweeps of a busy topic.
 	sweepDelay = time.Second
-	// abandonedAfter is how long an ephemeral topic may go with no channel
-	// and no publish.
+	// abandonedAfter is how long an ephemeral topic may go with no channel,
+	// no message and no publish.
 	abandonedAfter = 10 * time.Minute
 )
 
@@ -59,6 +59,9 @@ func (s *sweeper) run() error {
 		return nil
 	}
 	s.job.Within(abandonedAfter)
+	if t.log.Backlog() > 0 || t.store.Ledger().Staged() > 0 {
+		return nil
+	}
 	return t.deleteIfUnused(t.jobs.Now() - int64(abandonedAfter))
 }
 
