@@ -162,6 +162,7 @@ func TestNotificationsGraphiteAndConfig(t *testing.T) {
 
 	other := rig.Millrace.Lookupd(t)
 	admin.Put(t, "/config/nsqlookupd_http_addresses", `["no port"]`).Fails(400, "INVALID_VALUE")
+	admin.WithHeader("X-Forwarded-For", "192.0.2.7").Get(t, "/config/notification_http_endpoint").Fails(403, "FORBIDDEN")
 	admin.WithHeader("X-Forwarded-For", "192.0.2.7").Put(t, "/config/nsqlookupd_http_addresses", `["`+other.HTTP+`"]`).Fails(403, "FORBIDDEN")
 	admin.Put(t, "/config/nsqlookupd_http_addresses", `["`+other.HTTP+`"]`).OK()
 	admin.Get(t, "/api/topics").JSON().Expect(t, rig.Object{"topics": rig.Set{}})

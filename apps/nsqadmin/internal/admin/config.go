@@ -52,9 +52,8 @@ func (s *Server) checkNetwork(r *httpapi.Request) error {
 	if !netip.MustParsePrefix(s.o.ConfigCIDR).Contains(peer.Addr().Unmap().WithZone("")) {
 		return forbidden("%v is outside --allow-config-from-cidr", peer.Addr())
 	}
-	// A proxy on this machine would bring all its users inside the network, and
-	// whoever sets the lookupds chooses where other users' tokens go.
-	if r.Method == http.MethodPut && peer.Addr().IsLoopback() {
+	// A proxy on this machine would bring all its users inside the network.
+	if peer.Addr().IsLoopback() {
 		_, err = s.guard.Check(r.Request, httpapi.Admin, "", "")
 	}
 	return err
