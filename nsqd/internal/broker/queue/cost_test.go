@@ -68,6 +68,28 @@ func TestSteadyStateDoesNotAllocate(t *testing.T) {
 	}
 }
 
+// Each sweep asks this of every segment.
+func TestFindingSpentMessagesVisitsNoLease(t *testing.T) {
+	const segment = 1000
+	for _, inFlight := range []int{10 * segment, 100 * segment} {
+		q, holders := filled(uint64(inFlight), Rules{AtMostOnce: true}), make([]Holder, 10)
+		first := q.Floor() + segment
+		for i := range inFlight {
+			q.Take(&holders[i%len(holders)], 1, int64(i), 1<<50, nil)
+		}
+		// With the leases gone, an answer that walked them would be wrong.
+		var bare Queue
+		bare.leases.spent = q.leases.spent
+		steps := 0
+		for range bare.Spent(first, first+segment) {
+			steps++
+		}
+		if n := bare.CountSpent(first, first+segment); n != segment || steps != 1 {
+			t.Errorf("with %d in flight, a segment has %d spent messages, found in %d steps", inFlight, n, steps)
+		}
+	}
+}
+
 func TestWatchNamesOnlyTheHoldersAffected(t *testing.T) {
 	const n = 1000
 	q, holders := filled(n, Rules{}), make([]Holder, n)
