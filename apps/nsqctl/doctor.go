@@ -104,7 +104,8 @@ func (d *diagnosis) checkGossip(seed string, c cluster, views fleet.Results[flee
 	gossiping := slices.DeleteFunc(views.OK(), func(r fleet.Result[fleet.Membership]) bool { return !r.Value.Gossip })
 	for _, r := range views.OK() {
 		if what := r.Value.WaitingFor; what != "" {
-			d.add(problem, "waiting", r.Node.Name, "its policies may be stale, so it expires and drops nothing; it waits for %s. "+
+			d.add(problem, "waiting", r.Node.Name, "its policies may be stale, so it expires, dead-letters and forwards nothing, "+
+				"and holds back channels with bind or at_most_once; it waits for %s. "+
 				"To end the wait without that, check its policies and POST /policy/confirm to it", what)
 		}
 		if blocked := r.Value.UDPBlocked; len(blocked) > 0 {

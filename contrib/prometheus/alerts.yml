@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has been draining for an hour"
 
+      - alert: NSQAwaitingPolicies
+        expr: nsq_awaiting_policies == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds back forwarding, dead letters and some channels; run nsqctl doctor"
+
       - alert: NSQClusterSplit
         expr: nsq_gossip_members{state="alive"} < scalar(count(nsq_gossip_settled))
         for: 5m

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -44,7 +45,12 @@ func TestMissingClusterStateWaitsForAnOperator(t *testing.T) {
 	node.Restart(t)
 	node.AwaitLog(t, "POST /policy/confirm")
 	awaitFinding(t, node, "waiting")
+	node.Await(t, "/stats?format=json", rig.Object{"awaiting_policies": true})
+	if metrics := node.Get(t, "/metrics").OK(); !strings.Contains(metrics, "\nnsq_awaiting_policies 1\n") {
+		t.Errorf("/metrics does not show the wait:\n%s", metrics)
+	}
 	node.Post(t, "/policy/confirm", "").OK()
+	node.Await(t, "/stats?format=json", rig.Object{"awaiting_policies": false})
 	node.Await(t, "/members", rig.Object{"waiting_for": ""})
 }
 

@@ -48,6 +48,13 @@ func (p *policies) logWaiting() error {
 	return nil
 }
 
+// AwaitingPolicies reports whether the node is putting off what its policies
+// decide, because they may be out of date.
+func (n *Node) AwaitingPolicies() bool {
+	_, waiting := n.policies.current()
+	return waiting
+}
+
 // SetPolicies puts a new set of policies in force on every topic.
 func (n *Node) SetPolicies(set *policy.Set) {
 	n.policies.set.Store(set)

@@ -53,6 +53,7 @@ func TestScrape(t *testing.T) {
 	text := scrape()
 	for _, want := range []string{
 		`nsq_healthy 1`,
+		`nsq_awaiting_policies 0`,
 		`nsq_topic_message_bytes_total{topic="orders"} 3`,
 		`nsq_channel_depth{channel="billing",topic="orders"} 1`,
 		`nsq_channel_e2e_processing_latency_seconds{channel="billing",quantile="0.99",topic="orders"} 0`,

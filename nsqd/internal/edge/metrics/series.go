@@ -6,6 +6,8 @@ func nodeFamily() *family[stats.Report] {
 	type node = stats.Report
 	f := &family[node]{prefix: "nsq_"}
 	f.gauge("healthy", "1 unless the disk is full or failing.", func(n *node) float64 { return bit(n.Health == stats.Health(nil)) })
+	f.gauge("awaiting_policies", "1 while the node's policies may be stale, and it holds back what they decide.",
+		func(n *node) float64 { return bit(n.AwaitingPolicies) })
 	f.gauge("draining", "1 while the node is draining.", func(n *node) float64 { return bit(n.Draining) })
 	f.gauge("topics", "Topics on this node.", func(n *node) float64 { return float64(len(n.Topics)) })
 	return f

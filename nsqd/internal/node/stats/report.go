@@ -16,9 +16,10 @@ type Report struct {
 	Memory    *Memory  `json:"memory,omitempty"`
 	Producers []Client `json:"producers"`
 
-	MillraceVersion string `json:"millrace_version"`
-	Draining        bool   `json:"draining"`
-	FreeBytes       int64  `json:"free_bytes"` // -1 if unknown
+	MillraceVersion  string `json:"millrace_version"`
+	Draining         bool   `json:"draining"`
+	AwaitingPolicies bool   `json:"awaiting_policies"`
+	FreeBytes        int64  `json:"free_bytes"` // -1 if unknown
 
 	started, taken time.Time
 }

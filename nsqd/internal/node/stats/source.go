@@ -38,14 +38,15 @@ type Filter struct {
 // Report describes the node as it is now.
 func (s *Source) Report(f Filter) *Report {
 	r := &Report{
-		Version:         version.NSQ,
-		Health:          Health(s.Broker.Health()),
-		StartTime:       s.Started.Unix(),
-		MillraceVersion: version.Millrace,
-		Draining:        errors.Is(s.Broker.Ready(), broker.ErrDraining),
-		FreeBytes:       -1,
-		started:         s.Started,
-		taken:           time.Now(),
+		Version:          version.NSQ,
+		Health:           Health(s.Broker.Health()),
+		StartTime:        s.Started.Unix(),
+		MillraceVersion:  version.Millrace,
+		AwaitingPolicies: s.Broker.AwaitingPolicies(),
+		Draining:         errors.Is(s.Broker.Ready(), broker.ErrDraining),
+		FreeBytes:        -1,
+		started:          s.Started,
+		taken:            time.Now(),
 	}
 	if free, err := s.Broker.FreeBytes(); err == nil {
 		r.FreeBytes = free
