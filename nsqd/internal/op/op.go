@@ -34,6 +34,7 @@ func EntrySize(e *diskqueue.Entry) int64 {
 }
 
 // CreateTopic makes a topic whose log has the identity Log, unless it exists.
+// It replaces one of that name with another identity.
 type CreateTopic struct{ Log uint64 }
 
 // DeleteTopic deletes a topic with all that it holds.
@@ -133,7 +134,9 @@ type Seal struct{}
 type Free struct{ Seqs *seqset.Set }
 
 // Expire forgets the dedup ids and tokens that have outlived these windows at
-// Time, and what is staged under those tokens.
+// Time, and what is staged under those tokens. The windows hold until the next
+// Expire or start: after a start, ids and ended tokens that were forgotten may
+// be known again until the next Expire.
 type Expire struct {
 	Time           int64
 	Dedup, Prepare time.Duration

@@ -42,6 +42,13 @@ func (l *Log) Put(b Batch) error {
 	if b.First >= l.End() {
 		return l.store(b, 0)
 	}
+	_, count, err := measure(b.Entries)
+	if err != nil || count == 0 {
+		return err
+	}
+	if !l.spans(run{b.First, b.First + count}) {
+		return l.storeInGap(b) // with one write, so that joined entries stay so
+	}
 	for i, e := range b.Entries {
 		seqs := run{b.First, b.First + uint64(e.Count)}
 		if !l.spans(seqs) {
@@ -69,14 +76,25 @@ func (l *Log) placeLocked(seq uint64) int {
 
 // storeInGap is store for a batch that may lie before other segments.
 func (l *Log) storeInGap(b Batch) error {
+	// The metadata must not vouch for it, or a torn write would be taken for damage.
+	if l.lowerDurable(b.First) {
+		if err := l.saveMeta(); err != nil {
+			return err
+		}
+	}
 	// A cached block claims to have all that the log holds within its range.
 	l.cache.forget(&l.cachedBlocks, nil, run{0, l.Next()}, 0)
 	err := l.store(b, 0)
 	l.cache.forget(&l.cachedBlocks, nil, run{0, l.Next()}, 0)
+	l.lowerDurable(b.First) // a Sync may have come between
+	return err
+}
+
+// lowerDurable reports whether Durable was above seq.
+func (l *Log) lowerDurable(seq uint64) bool {
 	l.takeTurn()
 	defer l.endTurn()
-	l.durable.Store(min(l.Durable(), b.First))
-	return err
+	return l.durable.Swap(min(l.Durable(), seq)) > seq
 }
 
 // store writes a batch that lies within no segment, with no time below

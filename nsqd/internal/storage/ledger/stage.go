@@ -120,8 +120,9 @@ func (l *Ledger) appendStage(k key, e diskqueue.Entry, note func(key, entry)) er
 	if err != nil {
 		return err
 	}
-	first, err := stage.Append([]diskqueue.Entry{e})
-	if err != nil {
+	// Append would raise the time of a record that is written again, and so its expiry.
+	first := stage.Next()
+	if err := stage.Put(diskqueue.Batch{First: first, IDBase: stage.NextIDBase(), Entries: []diskqueue.Entry{e}}); err != nil {
 		return err
 	}
 	l.mu.Lock()

@@ -108,7 +108,8 @@ func (c *catalog) add(topic string, files ...string) {
 func (c *catalog) remove(topic string, files ...string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.changeLocked(signRemove, topic, files) && !c.journal.NeedsReplace() {
+	// A process that was killed may have written this very removal, unsynced.
+	if !c.changeLocked(signRemove, topic, files) && !c.journal.NeedsReplace() && c.journal.Sync() == nil {
 		return nil
 	}
 	if len(c.files) > 0 && c.writeLocked(signRemove, topic, files) == nil && c.journal.Sync() == nil {

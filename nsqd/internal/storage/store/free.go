@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
@@ -17,7 +19,8 @@ func (t *Topic) free(seqs *seqset.Set) error {
 		return syncErr
 	}
 	segments := t.log.Segments()
-	if n := len(segments); n > 0 && !segments[n-1].Sealed && t.countIn(seqs, segments[n-1], seqset.Limit) > 0 {
+	// While ops are applied again, the active segment need not be the last.
+	if slices.ContainsFunc(segments, func(s diskqueue.Segment) bool { return !s.Sealed && t.countIn(seqs, s, seqset.Limit) > 0 }) {
 		if err := t.log.Roll(); err != nil {
 			return err
 		}

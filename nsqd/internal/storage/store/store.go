@@ -80,7 +80,8 @@ func (s *Store) load() error {
 	if err := fsys.Mkdir(dir); err != nil {
 		return err
 	}
-	if err := fsys.SyncDir(filepath.Dir(dir)); err != nil {
+	// A process that was killed may have left a topic's deletion unsynced.
+	if err := errors.Join(fsys.SyncDir(filepath.Dir(dir)), fsys.SyncDir(dir)); err != nil {
 		return err
 	}
 	files, err := fsys.List(dir)
@@ -160,8 +161,12 @@ func (s *Store) Apply(topic string, o op.Op) error {
 	t := s.Topic(topic)
 	switch o := o.(type) {
 	case op.CreateTopic:
-		if t != nil {
+		if t != nil && t.log.IDBase() == o.Log {
 			return nil
+		}
+		// A crash may have left the topic's files without their identity.
+		if err := s.Apply(topic, op.DeleteTopic{}); err != nil {
+			return err
 		}
 		return s.createTopic(topic, o.Log)
 	case op.DeleteTopic:
@@ -229,6 +234,12 @@ func (s *Store) forget(t *Topic) {
 	if s.topics[t.name] == t {
 		delete(s.topics, t.name)
 	}
+}
+
+// Checkpoint makes durable every op that has been applied, with no help from the
+// channels' cursors. After a crash, only later ones need be applied again.
+func (s *Store) Checkpoint() error {
+	return job.Each(s.cfg.Jobs, s.Topics(), (*Topic).checkpointWhole)
 }
 
 // Close makes everything durable, and closes the files.

@@ -42,6 +42,21 @@ func (t *Topic) Checkpoint() error {
 	return t.check(err)
 }
 
+// checkpointWhole is Checkpoint, and also saves the release mark and what a
+// killed process may have left unsynced. An op that finds its work done, when it
+// is applied again, does not sync that.
+func (t *Topic) checkpointWhole() error {
+	err := t.Checkpoint()
+	if err == nil && t.inherited.Load() {
+		err = t.check(errors.Join(t.state.file.Sync(), t.fs.SyncDir(t.dir)))
+		t.inherited.Store(err != nil)
+	}
+	if err == nil && t.stateIsStale(false) {
+		err = t.check(t.saveState())
+	}
+	return err
+}
+
 // syncNeeds makes durable all that can say of a message that it is not needed.
 func (t *Topic) syncNeeds() error {
 	t.syncing.Lock()

@@ -38,6 +38,8 @@ type Topic struct {
 
 	syncing sync.Mutex  // held by syncNeeds
 	rooted  atomic.Bool // the log has been synced at least once
+	// inherited says that an earlier process may have left changes unsynced.
+	inherited atomic.Bool
 	// failure is ErrClosed, or why the topic needs [Topic.Recover].
 	failure    atomic.Pointer[error]
 	recoveries atomic.Uint64
@@ -70,6 +72,7 @@ func (t *Topic) logger() *slog.Logger { return t.store.cfg.Logger.With("topic", 
 
 // load reads the files that the directory has. Lost are those that it should have too.
 func (t *Topic) load(files, lost []string) error {
+	t.inherited.Store(true)
 	for _, file := range slices.Concat(files, lost) {
 		if name, ok := channelFiles.name(file); ok {
 			t.channels.put(name, nil)
@@ -122,8 +125,8 @@ func (t *Topic) Apply(o op.Op) error {
 	}
 	if p, ok := o.(op.Publish); ok {
 		err := t.Write(p)
-		if o, ok := p.(*op.Append); ok && err == nil {
-			t.Confirm(min(o.End(), t.log.End()), o.Release)
+		if o, ok := p.(*op.Append); ok && err == nil && len(o.Entries) > 0 {
+			t.Confirm(o.End(), o.Release)
 		}
 		return err
 	}
