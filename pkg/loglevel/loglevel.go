@@ -1,4 +1,5 @@
-// Package loglevel maps NSQ's five log levels onto those of log/slog.
+// Package loglevel maps NSQ's five log levels onto those of log/slog. It is
+// not a public API.
 package loglevel
 
 import (

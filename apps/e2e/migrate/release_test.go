@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/rig"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 func TestTheReleasesDataOpensWhole(t *testing.T) {
@@ -133,7 +135,28 @@ func unfinished(t *testing.T, node *rig.Daemon) (lines []string) {
 
 func TestAClusterOfTheReleaseIsUpgradedOneProcessAtATime(t *testing.T) {
 	t.Parallel()
-	c := rig.Release.Cluster(t, 2, 3, "--max-bytes-per-file=16384")
+	t.Run("without a key", func(t *testing.T) { upgradeCluster(t) })
+	t.Run("with a key", func(t *testing.T) {
+		upgradeCluster(t,
+			"--gossip-key-file="+rig.File(t, "keys", base64.StdEncoding.EncodeToString(make([]byte, 32))),
+			"--token-file="+rig.File(t, "tokens", "ops admin "+adminToken+"\n"))
+	})
+}
+
+// adminToken is needed to write policies in a cluster with a gossip key.
+const adminToken = "0123456789abcdef0123456789abcdef"
+
+func upgradeCluster(t *testing.T, flags ...string) {
+	t.Parallel()
+	c := rig.Release.Cluster(t, 0, 0)
+	for range 2 {
+		c.AddLookupd(t, flags...)
+	}
+	for range 3 {
+		node := c.AddNode(t, launch.Config{Args: append(flags, "--max-bytes-per-file=16384")})
+		node.API = node.WithToken(adminToken)
+	}
+	c.Settle(t)
 	var waiting []string
 	for _, node := range c.Nodes {
 		node.Create(t, "orders", "busy", "idle")
@@ -148,6 +171,7 @@ func TestAClusterOfTheReleaseIsUpgradedOneProcessAtATime(t *testing.T) {
 		l.advance(t)
 		member.Stop(t)
 		member.Replace(t, rig.Millrace)
+		member.API = member.WithToken(adminToken)
 		c.Settle(t)
 
 		// Names and policies cross between the versions, in both directions.

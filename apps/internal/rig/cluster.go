@@ -45,9 +45,9 @@ func (k Kit) Cluster(t testing.TB, lookupds, nodes int, flags ...string) *Cluste
 }
 
 // AddLookupd starts another nsqlookupd.
-func (c *Cluster) AddLookupd(t testing.TB) *Daemon {
+func (c *Cluster) AddLookupd(t testing.TB, flags ...string) *Daemon {
 	t.Helper()
-	d := c.kit.startWith(t, c.processes.AddLookupd, "nsqlookupd", launch.Config{})
+	d := c.kit.startWith(t, c.processes.AddLookupd, "nsqlookupd", launch.Config{Args: flags})
 	c.Lookupds = append(c.Lookupds, d)
 	return d
 }
