@@ -23,7 +23,7 @@ var settings = []setting{
 	{"http-client-request-timeout", "5000000000", `"7s"`, "7000000000"},
 	{"mem-queue-size", "10000", "12", "12"},
 	{"max-bytes-per-file", "104857600", "10485760", "10485760"},
-	{"sync-every", "2500", "13", "13"},
+	{"sync-every", "", "13", "13"},
 	{"sync-timeout", "2000000000", `"1m30s"`, "90000000000"},
 	{"queue-scan-selection-count", "20", "14", "14"},
 	{"queue-scan-worker-pool-max", "4", "2", "2"},
@@ -73,6 +73,7 @@ func TestSettings(t *testing.T) {
 				expectConfig(t, plain(t, kit), s.key(), s.standard)
 			}
 		}
+		expectConfig(t, plain(t, kit), "sync_every", map[rig.Kit]string{rig.Millrace: "1", rig.Stock: "2500"}[kit])
 		for source, flags := range map[string][]string{"flags": flags, "file": {"--config=" + rig.File(t, "nsqd.cfg", toml)}} {
 			t.Run(source, func(t *testing.T) {
 				node := kit.NSQD(t, flags...)
