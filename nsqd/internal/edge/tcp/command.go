@@ -21,16 +21,15 @@ type workspace struct {
 	verbs     []*verb          // the command that each came by
 	fins      []protocol.ID
 	failed    []int
-	finished  int // FINs in this read
 	answers   answers
 }
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}
 
-// process is the connection's [processFunc].
-func (c *conn) process() (answered bool, err error) {
+// process carries out the commands in the inbox.
+func (c *conn) process() error {
 	if c.ctx.Err() != nil {
-		return false, context.Cause(c.ctx)
+		return context.Cause(c.ctx)
 	}
 	since := c.watchdog.endRead()
 	c.work = workspaces.Get().(*workspace)
@@ -38,25 +37,19 @@ func (c *conn) process() (answered bool, err error) {
 	if earlier := c.submit(); earlier != nil {
 		err = earlier
 	}
-	answered = c.flushReplies()
-	finished := c.work.finished
-	c.work.finished = 0
+	c.flushReplies()
 	workspaces.Put(c.work)
 	c.work = nil
 	c.inbox.consume(used, need)
 	if err != nil {
-		return false, err
+		return err
 	}
 
-	now := c.watchdog.now()
 	if used > 0 || since == 0 {
-		since = now
+		since = c.watchdog.now()
 	}
 	c.awaitCommand(since)
-	if finished > 0 && c.info.Published == nil && c.finPacer.pause(now, finished, c.spareReady) {
-		c.transport.gather()
-	}
-	return answered, nil
+	return nil
 }
 
 // awaitCommand starts the read timeout. A client without heartbeats may idle
@@ -187,29 +180,27 @@ func (c *conn) refuse(code, sentence string) {
 	c.work.answers.frames = protocol.AppendFrame(c.work.answers.frames, protocol.FrameError, code+" "+sentence)
 }
 
-// flushReplies writes the replies, or leaves them to the outbox if they must
-// wait. It reports whether there were any, and they were written.
-func (c *conn) flushReplies() bool {
+// flushReplies writes the replies, or leaves them to the outbox if they must wait.
+func (c *conn) flushReplies() {
 	a := &c.work.answers
 	if len(a.frames)+len(a.waits) == 0 {
-		return false
+		return
 	}
 	if len(a.waits) > 0 || !c.outbox.idle() {
 		if c.outbox == nil {
 			c.outbox = newOutbox(c)
 		}
 		c.outbox.add(a)
-		return false
+		return
 	}
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	return c.flushRepliesLocked()
+	c.flushRepliesLocked()
 }
 
-func (c *conn) flushRepliesLocked() bool {
-	err := c.writeLocked(c.work.answers.frames, nil)
+func (c *conn) flushRepliesLocked() {
+	_ = c.writeLocked(c.work.answers.frames, nil) // the reader goes on to the end of what the client sent
 	c.work.answers.frames = c.work.answers.frames[:0]
-	return err == nil
 }
 
 // arguments yields the words of a command line, split on single spaces.

@@ -52,12 +52,11 @@ type conn struct {
 	settings settings
 	secret   string
 	grant    *auth.Grant
-	finPacer pacer
 
-	// writeMu keeps frames whole. Only the reading goroutine replaces the
+	// writeMu keeps frames whole. Only the reading goroutine adds layers to the
 	// transport, so it needs no lock to receive.
 	writeMu   sync.Mutex
-	transport transport
+	transport *transport
 	writeErr  error // the first, after which nothing more is written
 
 	// Only the reading goroutine changes these, so it needs no lock to read

@@ -123,7 +123,6 @@ func (c *conn) submitFins() {
 			c.flushReplies()
 		}
 	}
-	w.finished += len(w.fins)
 	w.fins = w.fins[:0]
 }
 

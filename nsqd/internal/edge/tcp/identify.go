@@ -232,19 +232,14 @@ func (c *conn) upgrade() error {
 	if err := c.respondLocked(reply.String()); err != nil {
 		return err
 	}
-	s, ok := c.transport.(*stream)
-	if !ok {
-		s = newStream(c.socket)
-		c.transport = s
-	}
 	if reply.TLS {
-		if err := c.startTLSLocked(s, early); err != nil {
+		if err := c.startTLSLocked(early); err != nil {
 			return err
 		}
 		early = nil
 	}
 	if reply.Snappy || reply.Deflate {
-		if err := c.startCompressionLocked(s, reply, early); err != nil {
+		if err := c.startCompressionLocked(reply, early); err != nil {
 			return err
 		}
 	}
@@ -252,24 +247,24 @@ func (c *conn) upgrade() error {
 	return nil
 }
 
-func (c *conn) startTLSLocked(s *stream, early []byte) error {
+func (c *conn) startTLSLocked(early []byte) error {
 	ctx, cancel := context.WithTimeout(c.ctx, handshakeTimeout)
 	defer cancel()
-	if err := s.startTLS(ctx, c.server.cfg.TLS, early); err != nil {
+	if err := c.transport.startTLS(ctx, c.server.cfg.TLS, early); err != nil {
 		return fail(protocol.CodeIdentifyFailed, "IDENTIFY failed %v", err)
 	}
-	state := s.tls.ConnectionState()
+	state := c.transport.tls.ConnectionState()
 	c.mu.Lock()
 	c.info.TLS = &state
 	c.mu.Unlock()
 	return c.respondLocked(protocol.OK)
 }
 
-func (c *conn) startCompressionLocked(s *stream, reply *identifyReply, early []byte) error {
-	r := io.MultiReader(bytes.NewReader(early), s.r)
+func (c *conn) startCompressionLocked(reply *identifyReply, early []byte) error {
+	r := io.MultiReader(bytes.NewReader(early), c.transport.r)
 	if reply.Snappy {
-		s.startSnappy(r)
-	} else if err := s.startDeflate(r, reply.DeflateLevel); err != nil {
+		c.transport.startSnappy(r)
+	} else if err := c.transport.startDeflate(r, reply.DeflateLevel); err != nil {
 		return fail(protocol.CodeIdentifyFailed, "IDENTIFY failed %v", err)
 	}
 	c.mu.Lock()

@@ -17,7 +17,7 @@ const (
 	roomFactor = 4
 )
 
-// A pacer decides when to pause, so that a fast trickle of messages or FINs
+// A pacer decides when to pause, so that a fast trickle of messages
 // shares system calls and wake-ups. It never delays a lone message. Where a
 // pause gathers little, because the traffic waits on itself as request and
 // reply do, it tries ever more rarely.

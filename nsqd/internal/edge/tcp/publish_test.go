@@ -92,20 +92,19 @@ func TestProducers(t *testing.T) {
 	eventually(t, "the producer is gone", func() bool { return len(n.Producers()) == 0 })
 }
 
-// A sink is a transport that discards what it is sent.
+// A sink is a socket that discards what it is sent.
 type sink struct {
-	transport
+	net.Conn
 	writes int
 }
 
-func (s *sink) send(_, _ []byte) error { s.writes++; return nil }
+func (s *sink) Write(p []byte) (int, error) { s.writes++; return len(p), nil }
 
 // feed has c process input as if one read had brought it.
 func feed(t testing.TB, c *conn, input []byte) {
 	c.inbox.received, c.inbox.usual = 1<<30, len(input)
 	c.inbox.add(copy(c.inbox.space(), input))
-	_, err := c.process()
-	check(t, err)
+	check(t, c.process())
 }
 
 // The hot path may allocate for a batch, but not for a message. The bound
@@ -114,8 +113,8 @@ func TestBatchCostsOneWriteAndNoAllocationPerMessage(t *testing.T) {
 	const messages = 2000
 	n := newNode(t, nil)
 	socket, _ := net.Pipe()
-	c, out := newConn(n.Server, socket), &sink{transport: newStream(socket)}
-	c.transport = out
+	out := &sink{Conn: socket}
+	c := newConn(n.Server, out)
 	defer c.close(errStopping)
 	feed(t, c, []byte(protocol.MagicV2+sub+"RDY 2500\n"))
 	c.pump.stop() // the test delivers in its place

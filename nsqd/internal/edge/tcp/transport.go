@@ -22,28 +22,9 @@ const (
 	corkSize = 64 << 10
 )
 
-// A transport carries a connection's bytes. One goroutine may receive while
-// another sends.
-type transport interface {
-	// receive reads into in and calls process, again and again, until either
-	// fails. While in is empty it waits without a buffer.
-	receive(in *inbox, process processFunc) error
-	// gather, called from process, lets input pile up for a moment.
-	gather()
-	// send writes head and then body, and holds nothing back.
-	send(head, body []byte) error
-	// finish tells the client that no more will be sent, where closing the
-	// socket would not be enough.
-	finish()
-}
-
-// A processFunc carries out the commands in an inbox. It reports whether it
-// wrote an answer successfully.
-type processFunc func() (answered bool, err error)
-
-// A stream is the transport that works on any [net.Conn], and the one on which
-// TLS and compression are layered.
-type stream struct {
+// A transport carries a connection's bytes, through TLS and compression if the
+// client has asked for them. One goroutine may receive while another sends.
+type transport struct {
 	wire       wire
 	tls        *tls.Conn  // nil without TLS
 	compressor compressor // nil without compression
@@ -57,29 +38,27 @@ type compressor interface {
 	Flush() error
 }
 
-func newStream(socket net.Conn) *stream {
-	s := &stream{wire: wire{Conn: socket}}
-	s.r, s.w = &s.wire, &s.wire
-	return s
+func newTransport(socket net.Conn) *transport {
+	t := &transport{wire: wire{Conn: socket}}
+	t.r, t.w = &t.wire, &t.wire
+	return t
 }
 
-// gather does nothing: a layer may hold more input already, which a pause
-// would only delay.
-func (*stream) gather() {}
-
-func (s *stream) receive(in *inbox, process processFunc) error {
+// receive reads into in and calls process, again and again, until either fails.
+// While in is empty it waits without a buffer.
+func (t *transport) receive(in *inbox, process func() error) error {
 	for {
 		var n int
 		var readErr error
 		if in.empty() {
-			n, readErr = s.r.Read(s.first[:])
-			copy(in.space(), s.first[:n])
+			n, readErr = t.r.Read(t.first[:])
+			copy(in.space(), t.first[:n])
 		} else {
-			n, readErr = s.r.Read(in.space())
+			n, readErr = t.r.Read(in.space())
 		}
 		in.add(n)
 		if n > 0 {
-			if _, err := process(); err != nil {
+			if err := process(); err != nil {
 				return err
 			}
 		}
@@ -89,60 +68,63 @@ func (s *stream) receive(in *inbox, process processFunc) error {
 	}
 }
 
-func (s *stream) send(head, body []byte) error {
-	if s.tls == nil && s.compressor == nil {
+// send writes head and then body, and holds nothing back.
+func (t *transport) send(head, body []byte) error {
+	if t.tls == nil && t.compressor == nil {
 		if len(body) == 0 {
-			_, err := s.w.Write(head)
+			_, err := t.w.Write(head)
 			return err
 		}
-		_, err := (&net.Buffers{head, body}).WriteTo(s.wire.Conn)
+		_, err := (&net.Buffers{head, body}).WriteTo(t.wire.Conn)
 		return err
 	}
-	s.wire.cork()
-	_, err := s.w.Write(head)
+	t.wire.cork()
+	_, err := t.w.Write(head)
 	if err == nil && len(body) > 0 {
-		_, err = s.w.Write(body)
+		_, err = t.w.Write(body)
 	}
-	if err == nil && s.compressor != nil {
-		err = s.compressor.Flush()
+	if err == nil && t.compressor != nil {
+		err = t.compressor.Flush()
 	}
-	if flushErr := s.wire.uncork(); err == nil {
+	if flushErr := t.wire.uncork(); err == nil {
 		err = flushErr
 	}
 	return err
 }
 
-func (s *stream) finish() {
-	if s.tls != nil {
-		_ = s.tls.CloseWrite() // a courtesy: the socket is closed next
+// finish tells the client that no more will be sent, where closing the socket
+// would not be enough.
+func (t *transport) finish() {
+	if t.tls != nil {
+		_ = t.tls.CloseWrite() // a courtesy: the socket is closed next
 	}
 }
 
 // startTLS shakes hands. early is what the client sent ahead of its turn.
-func (s *stream) startTLS(ctx context.Context, config *tls.Config, early []byte) error {
-	s.wire.early = early
-	secure := tls.Server(&s.wire, config)
+func (t *transport) startTLS(ctx context.Context, config *tls.Config, early []byte) error {
+	t.wire.early = early
+	secure := tls.Server(&t.wire, config)
 	if err := secure.HandshakeContext(ctx); err != nil {
 		return err
 	}
-	s.tls, s.r, s.w = secure, secure, secure
+	t.tls, t.r, t.w = secure, secure, secure
 	return nil
 }
 
 // startSnappy compresses both directions. r stands in for the current reader.
-func (s *stream) startSnappy(r io.Reader) {
-	s.compressor = s2.NewWriter(s.w, s2.WriterSnappyCompat(), s2.WriterConcurrency(1))
-	s.r = s2.NewReader(bufio.NewReader(r), s2.ReaderMaxBlockSize(snappyChunk), s2.ReaderAllocBlock(1<<10))
-	s.w = s.compressor
+func (t *transport) startSnappy(r io.Reader) {
+	t.compressor = s2.NewWriter(t.w, s2.WriterSnappyCompat(), s2.WriterConcurrency(1))
+	t.r = s2.NewReader(bufio.NewReader(r), s2.ReaderMaxBlockSize(snappyChunk), s2.ReaderAllocBlock(1<<10))
+	t.w = t.compressor
 }
 
 // startDeflate is like startSnappy.
-func (s *stream) startDeflate(r io.Reader, level int) error {
-	w, err := flate.NewWriter(s.w, level)
+func (t *transport) startDeflate(r io.Reader, level int) error {
+	w, err := flate.NewWriter(t.w, level)
 	if err != nil {
 		return err
 	}
-	s.compressor, s.r, s.w = w, flate.NewReader(r), w
+	t.compressor, t.r, t.w = w, flate.NewReader(r), w
 	return nil
 }
 
