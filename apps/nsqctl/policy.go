@@ -28,7 +28,7 @@ var policyCommand = command{
   nsqctl policy delete 'orders*'                       remove the policy
 
 Topic fields: sync, retention, segment_age, max_age, max_bytes, on_full,
-dedup_window, prepare_ttl, paused.
+dedup_window, prepare_ttl, paused, replicas.
 Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
 retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
 forward_to.

@@ -53,6 +53,7 @@ var topicFields = []field[Topic]{
 	define("dedup_window", `"2m"`, positiveDuration, func(t *Topic, v time.Duration) { t.DedupWindow = v }),
 	define("prepare_ttl", `"168h"`, positiveDuration, func(t *Topic, v time.Duration) { t.PrepareTTL = v }),
 	define("paused", `false`, boolean, func(t *Topic, v bool) { t.Paused = v }),
+	define("replicas", `1`, replicas, func(t *Topic, v int) { t.Replicas = v }),
 }
 
 var channelFields = []field[Channel]{
@@ -108,6 +109,16 @@ func boolean(raw json.RawMessage) (bool, error) {
 	return s == "true", nil
 }
 
+func replicas(raw json.RawMessage) (int, error) {
+	switch scalar(raw) {
+	case "1":
+		return 1, nil
+	case "3":
+		return 3, nil
+	}
+	return 0, errors.New("want 1 or 3")
+}
+
 func optionalDuration(raw json.RawMessage) (time.Duration, error) {
 	d, err := time.ParseDuration(limit(raw))
 	if err != nil || d < 0 || d > maxDuration {
@@ -145,10 +156,15 @@ func rate(raw json.RawMessage) (float64, error) {
 }
 
 func position(raw json.RawMessage) (Position, error) {
-	if s := scalar(raw); s != "none" {
-		return ParsePosition(s)
+	s := scalar(raw)
+	if s == "none" {
+		return Position{}, nil
 	}
-	return Position{}, nil
+	p, err := ParsePosition(s)
+	if p.Part != "" {
+		return Position{}, errors.New("a policy holds in every part of a topic: want a position that names none")
+	}
+	return p, err
 }
 
 // topicName also takes "", with which one rule undoes a broader one.

@@ -62,6 +62,11 @@ func (p Policy) Merge(patch []byte) (Policy, error) {
 		return Policy{}, err
 	}
 	p.Fields = merged
+	if changes.Fields["replicas"] != nil || changes.Fields["sync"] != nil {
+		if err := p.checkReplicas(); err != nil {
+			return Policy{}, err
+		}
+	}
 	if err := p.checkSize(); err != nil {
 		return Policy{}, err
 	}
@@ -83,7 +88,28 @@ func (p Policy) Validate() error {
 			return &FieldError{name, err}
 		}
 	}
+	if err := p.checkReplicas(); err != nil {
+		return err
+	}
 	return p.checkSize()
+}
+
+// Replicates reports whether p asks for several copies.
+func (p Policy) Replicates() bool {
+	n, _ := replicas(p.Fields["replicas"]) // a bad value asks for none
+	return p.Channel == "" && n > 1
+}
+
+func (p Policy) checkReplicas() error {
+	switch {
+	case !p.Replicates():
+		return nil
+	case protocol.IsEphemeral(p.Topic):
+		return &FieldError{"replicas", errors.New("an ephemeral topic lives in one node's memory: want 1, or a durable topic")}
+	case scalar(p.Fields["sync"]) == "write":
+		return &FieldError{"replicas", errors.New(`a replicated topic answers only once two disks have the message: want 1, or a sync other than "write"`)}
+	}
+	return nil
 }
 
 func (p Policy) checkField(name string) error {

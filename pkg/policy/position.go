@@ -14,6 +14,7 @@ import (
 type Position struct {
 	Kind PositionKind
 	Seq  uint64
+	Part string // whose sequence Seq is, where a node has a topic in several volumes
 	ID   protocol.ID
 	Time time.Time
 	Ago  time.Duration // how far back from now; never negative
@@ -27,7 +28,7 @@ const (
 	Unset  PositionKind = iota
 	Oldest              // the oldest message held
 	Newest              // just past the last message
-	AtSeq               // seq:N
+	AtSeq               // seq:N, or seq:N@PART
 	AtID                // id:HEX
 	AtTime              // time:2026-01-02T15:04:05Z
 	Ago                 // time:-2h
@@ -47,8 +48,9 @@ func ParsePosition(s string) (Position, error) {
 	}
 	switch kind, value, _ := strings.Cut(s, ":"); kind {
 	case "seq":
-		if seq, err := strconv.ParseUint(value, 10, 64); err == nil {
-			return Position{Kind: AtSeq, Seq: seq}, nil
+		number, part, named := strings.Cut(value, "@")
+		if seq, err := strconv.ParseUint(number, 10, 64); err == nil && (!named || protocol.ValidName(part)) {
+			return Position{Kind: AtSeq, Seq: seq, Part: part}, nil
 		}
 	case "id":
 		if id, ok := protocol.ParseID([]byte(strings.ToLower(value))); ok {
@@ -88,6 +90,9 @@ func (p Position) String() string {
 	case Newest:
 		return "newest"
 	case AtSeq:
+		if p.Part != "" {
+			return "seq:" + strconv.FormatUint(p.Seq, 10) + "@" + p.Part
+		}
 		return "seq:" + strconv.FormatUint(p.Seq, 10)
 	case AtID:
 		return "id:" + p.ID.String()

@@ -20,6 +20,7 @@ type Set struct {
 	channels rules[Channel]
 	forwards map[string][]string // for each forward_to target, the topics that it forwards to
 	circuits map[string]int      // the same for two targets if each forwards to the other in the end
+	shared   *Set                // the cluster's policies alone, if there are local ones too
 }
 
 // A Source says where an effective value came from.
@@ -81,8 +82,14 @@ func NewSet(cluster, local []Policy) *Set {
 	}
 	s := &Set{topics: indexRules(topics), channels: indexRules(channels)}
 	s.linkForwards(ranked)
+	if len(local) > 0 {
+		s.shared = NewSet(cluster, nil)
+	}
 	return s
 }
+
+// Shared returns the set without this node's own policies.
+func (s *Set) Shared() *Set { return cmp.Or(s.orEmpty().shared, s) }
 
 // indexRules takes rules in order of precedence.
 func indexRules[T any](list []rule[T]) rules[T] {
@@ -172,9 +179,16 @@ func (s *Set) orEmpty() *Set {
 }
 
 // Topic returns a topic's effective settings. If the topic holds dead letters,
-// no glob may make it expire or drop them.
+// no glob may make it expire or drop them. An ephemeral topic is never
+// replicated, and a replicated one never relaxed.
 func (s *Set) Topic(topic string, dead bool) Topic {
 	t, _ := s.topic(topic, dead)
+	if protocol.IsEphemeral(topic) {
+		t.Replicas = 1
+	}
+	if t.Replicated() && t.Sync == SyncWrite {
+		t.Sync = SyncFsync
+	}
 	return t
 }
 
@@ -213,8 +227,15 @@ func (s *Set) Channels(topic string) []string {
 // is named, with where the value came from.
 func (s *Set) Explain(topic, channel string, dead bool) map[string]Value {
 	if channel == "" {
-		_, winners := s.topic(topic, dead)
-		return explain(topicFields, winners)
+		written, winners := s.topic(topic, dead)
+		values, effective := explain(topicFields, winners), s.Topic(topic, dead)
+		if effective.Replicas != written.Replicas {
+			values["replicas"] = Value{Value: json.RawMessage(`1`), Source: FromDefault}
+		}
+		if effective.Sync != written.Sync {
+			values["sync"] = Value{Value: json.RawMessage(`"fsync"`), Source: FromDefault}
+		}
+		return values
 	}
 	written, winners := s.channel(topic, channel, dead)
 	values := explain(channelFields, winners)

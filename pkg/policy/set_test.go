@@ -12,7 +12,7 @@ import (
 
 func TestNilSetGivesDefaults(t *testing.T) {
 	var s *Set
-	if got := s.Topic("t", false); got != (Topic{Sync: SyncDefault, SegmentAge: 2 * time.Hour, DedupWindow: 2 * time.Minute, PrepareTTL: 168 * time.Hour}) {
+	if got := s.Topic("t", false); got != (Topic{Replicas: 1, Sync: SyncDefault, SegmentAge: 2 * time.Hour, DedupWindow: 2 * time.Minute, PrepareTTL: 168 * time.Hour}) {
 		t.Errorf("topic: %+v", got)
 	}
 	if got := s.Channel("t", "c", false); !reflect.DeepEqual(got, Channel{DeadTopic: "t.c.dead"}) {

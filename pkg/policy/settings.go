@@ -27,7 +27,11 @@ type Topic struct {
 	DedupWindow time.Duration // how long dedup ids are kept
 	PrepareTTL  time.Duration // how long staged messages are kept
 	Paused      bool
+	Replicas    int // copies of each new message: 1 or 3
 }
+
+// Replicated reports whether new messages are kept on several nodes.
+func (t Topic) Replicated() bool { return t.Replicas > 1 }
 
 // Channel holds a channel's effective settings. A zero limit means none.
 type Channel struct {

@@ -28,4 +28,7 @@ type Directory interface {
 	// changes of that topic wait for them: they must not block or call back.
 	Added(topic, channel string)
 	Removed(topic, channel string)
+	// Withdrawn is Removed for a name that nobody has deleted: the last volume
+	// that had it is no longer served here.
+	Withdrawn(topic, channel string)
 }

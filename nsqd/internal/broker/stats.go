@@ -21,6 +21,9 @@ type TopicStats struct {
 	Paused, Dead bool
 	// Depth counts the messages that no channel has been given yet.
 	Depth int64
+	// UnreplicatedDepth counts what waits in a single copy, in the topic or in
+	// its channels, although the topic's policy asks for three.
+	UnreplicatedDepth int64
 
 	Messages, MessageBytes, Dropped, Damaged uint64
 	// Unrouted counts the messages that no channel binds.
@@ -31,6 +34,21 @@ type TopicStats struct {
 	DiskBytes         int64
 	Segments, Staged  int
 	Channels          []ChannelStats
+	// Parts is empty if all of the topic is in the node's local volume.
+	Parts []PartStats
+}
+
+// LocalVolume names the volume of one copy that every node has.
+const LocalVolume = "local"
+
+// PartStats describes what one volume holds of a topic.
+type PartStats struct {
+	// Volume is the volume's id, or [LocalVolume].
+	Volume string
+	// Depth counts unfinished messages: the topic's own, and those of the
+	// channel that has most.
+	Depth             int64
+	FirstSeq, LastSeq uint64
 }
 
 // ChannelStats describes a channel.

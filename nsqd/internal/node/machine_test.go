@@ -182,6 +182,8 @@ func (c *cluster) Removed(topic, channel string) {
 	}
 }
 
+func (c *cluster) Withdrawn(topic, channel string) { c.Removed(topic, channel) }
+
 type logBuffer struct {
 	mu  sync.Mutex
 	buf bytes.Buffer

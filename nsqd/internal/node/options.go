@@ -22,6 +22,15 @@ type Options struct {
 	// still current: after a freeze, a sweep may come before [Node.Unsettle].
 	// It must not block. If it says no, [Node.Settle] must follow in the end.
 	Current func() bool
+	// PoliciesKnown, unless nil, is false while a node that joins a cluster has
+	// never had its policies. It can't tell how many copies a publish needs, so
+	// it takes none. It must not block.
+	PoliciesKnown func() bool
+	// ReplaceAfter is how long a copy's node may be away before another takes its place.
+	ReplaceAfter time.Duration
+	// OnVolumes, unless nil, is called when the replicated volumes have changed in
+	// more than their figures. It must not block.
+	OnVolumes func()
 	// Now reads the wall clock, which stamps messages and may step.
 	Now func() time.Time
 	// Offline runs no background work: nothing expires, comes due or is freed.
@@ -61,6 +70,7 @@ func DefaultOptions() Options {
 			MaxMsgTimeout: 15 * time.Minute,
 			MaxReqTimeout: time.Hour,
 		},
+		ReplaceAfter:     5 * time.Minute,
 		MaxLedgerEntries: 2_000_000,
 		SegmentBytes:     100 << 20,
 		MinFreeBytes:     32 << 20,
@@ -75,3 +85,4 @@ type alone struct{}
 func (alone) Channels(string) ([]string, bool) { return nil, true }
 func (alone) Added(string, string)             {}
 func (alone) Removed(string, string)           {}
+func (alone) Withdrawn(string, string)         {}

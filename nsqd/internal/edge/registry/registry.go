@@ -171,6 +171,17 @@ func (r *Registry) Removed(topic, channel string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.member.Remove(topic, channel)
+	r.unregisterLocked(topic, channel)
+}
+
+// Withdrawn is Removed for a name that nobody has deleted.
+func (r *Registry) Withdrawn(topic, channel string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.unregisterLocked(topic, channel)
+}
+
+func (r *Registry) unregisterLocked(topic, channel string) {
 	if channel == "" {
 		for _, c := range slices.Sorted(maps.Keys(r.held[topic])) {
 			r.enqueue(command{unregister: true, topic: topic, channel: c})

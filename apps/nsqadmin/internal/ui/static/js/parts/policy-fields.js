@@ -17,6 +17,7 @@ export const policyFields = {
     dedup_window: text('How long dedup ids are kept', '2m'),
     prepare_ttl: text('How long staged messages are kept', '168h'),
     paused: flag('Pauses it on every node'),
+    replicas: text('Copies of each new message: 1 or 3', '1'),
   },
   channel: {
     max_attempts: number('Deliveries before a message is a dead letter', '5'),
