@@ -128,6 +128,23 @@ func TestOperatorEndsTheWaitForGood(t *testing.T) {
 	}
 }
 
+func TestNobodyWaitsForADrainedNode(t *testing.T) {
+	t.Parallel()
+	all := nodes(t, "a", "drained")
+	a, drained := all[0], all[1]
+	drained.SetDraining(true)
+	a.awaitHTTP(t, "GET", "/members", "", `"draining":true`)
+	drained.Leave()
+	drained.Close()
+	a.awaitState(t, drained, Left)
+	a.Close()
+
+	drained = restart(t, drained)
+	drained.expectWaiting(t, a.Addr().String())
+	drained.Close()
+	restart(t, a).awaitCurrent(t, time.Minute)
+}
+
 func TestLostStateIsWaitedOutByNoTimerOrRestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := Options{Role: NSQD, Node: testNode("a"), Lost: true}

@@ -72,7 +72,7 @@ func (m *Member) requestSaveLocked() {
 }
 
 // persist makes all calls to the daemon that the cluster's news gives rise to. It
-// isSavedIdentity policies and peers as they change, and names at most once a tick.
+// saves policies and peers as they change, and names at most once a tick.
 func (m *Member) persist() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()

@@ -444,6 +444,22 @@ func TestManyMembersConverge(t *testing.T) {
 	}
 }
 
+func TestSimultaneousPatchesOnOneNodeAllHold(t *testing.T) {
+	t.Parallel()
+	d := nodes(t, "a", "b")[0]
+	for i := range 20 {
+		target := fmt.Sprint("/policy?topic=t", i)
+		var wg sync.WaitGroup
+		for _, field := range []string{`{"paused":true}`, `{"retention":"1h"}`} {
+			wg.Go(func() { d.do("PATCH", target, field) })
+		}
+		wg.Wait()
+		if got := d.do("GET", target, ""); !strings.Contains(got, `{"paused":true,"retention":"1h"}`) {
+			t.Fatalf("a PATCH was lost: %s", got)
+		}
+	}
+}
+
 func TestUnknownPolicyFieldsSurviveAPatch(t *testing.T) {
 	d := start(t, Options{Role: NSQD, Node: testNode("a")})
 	e := view.PolicyEntry("t", "")

@@ -168,6 +168,7 @@ func (m *Member) removePeer(member string, state State) {
 		// A goodbye may be read after memberlist's news of the same departure.
 		if i := slices.IndexFunc(m.departed, func(d Peer) bool { return d.Name == member }); i >= 0 && state == Left {
 			m.departed[i].State = Left
+			m.forgetIfDrainedLocked(m.departed[i])
 		}
 		return
 	}
@@ -188,6 +189,17 @@ func (m *Member) removePeer(member string, state State) {
 		m.checkSplitLocked(d.Since)
 	} else {
 		m.log.Info("GOSSIP: member left", "member", member, "address", p.address)
+		m.forgetIfDrainedLocked(d)
+	}
+}
+
+// forgetIfDrainedLocked drops the contact of a node that has said goodbye while
+// draining, so that no later start waits for a node that was removed on purpose.
+// That takes a member which is current and stays, and so knows all that it knew.
+func (m *Member) forgetIfDrainedLocked(d Peer) {
+	if d.Draining && m.wait.basis != nil && !m.left {
+		delete(m.book.contacts, view.IdentityOf(d.Name))
+		m.requestSaveLocked()
 	}
 }
 
