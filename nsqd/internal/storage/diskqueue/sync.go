@@ -3,6 +3,7 @@ package diskqueue
 import (
 	"fmt"
 	"path/filepath"
+	"runtime"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
@@ -15,6 +16,7 @@ func (l *Log) Sync() error { return l.SyncTo(l.End()) }
 // SyncTo is Sync for the sequences below target, which is at most End.
 func (l *Log) SyncTo(target uint64) error {
 	l.mu.Lock()
+	contended := l.syncing
 	for l.syncing && l.err == nil && !l.syncedLocked(target) {
 		l.progress.Wait()
 	}
@@ -26,6 +28,11 @@ func (l *Log) SyncTo(target uint64) error {
 	l.mu.Unlock()
 	defer l.endTurn()
 
+	if contended {
+		// Writers that are ready to run go first, and so share this fsync. It would
+		// otherwise keep their processor from them until the runtime took it back.
+		runtime.Gosched()
+	}
 	if err := l.flush(false); err != nil {
 		return err
 	}
