@@ -133,7 +133,6 @@ func TestNobodyWaitsForADrainedNode(t *testing.T) {
 	all := nodes(t, "a", "drained")
 	a, drained := all[0], all[1]
 	drained.SetDraining(true)
-	a.awaitHTTP(t, "GET", "/members", "", `"draining":true`)
 	drained.Leave()
 	drained.Close()
 	a.awaitState(t, drained, Left)

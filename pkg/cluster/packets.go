@@ -37,7 +37,8 @@ type packet struct {
 	Digest  *view.Digest  `json:"digest,omitempty"`
 	Address string        `json:"address,omitempty"` // with Digest: where the sender gossips
 	Bye     bool          `json:"bye,omitempty"`
-	Ping    bool          `json:"ping,omitempty"` // the sender wants a packet back
+	Drained bool          `json:"drained,omitempty"` // with Bye: it was draining
+	Ping    bool          `json:"ping,omitempty"`    // the sender wants a packet back
 	Cluster view.Lineage  `json:"cluster,omitzero"`
 }
 
@@ -127,6 +128,9 @@ func (m *Member) receivePacket(b []byte) {
 	var p packet
 	if json.Unmarshal(b, &p) != nil || uint64(len(p.Changes)) > p.Version {
 		return
+	}
+	if p.Drained {
+		defer m.forgetDrained(p.Member) // once it is no longer a peer
 	}
 	if p.Bye {
 		defer m.removePeer(p.Member, Left) // after its last changes

@@ -93,13 +93,14 @@ func (m *Member) Leave() { m.goodbye.Do(m.leave) }
 func (m *Member) leave() {
 	m.lock()
 	m.left = true
+	draining := m.describeLocked(m.view.Member(), "").Draining
 	m.unlock()
 	if m.list == nil {
 		return
 	}
 	m.edit((*view.View).Reassert)
 	last := m.takeChanges()
-	last.Bye = true
+	last.Bye, last.Drained = true, draining
 	m.broadcast(last)
 	_ = m.list.Leave(leaveTimeout) // whoever missed it will find out by probing
 }
@@ -168,7 +169,6 @@ func (m *Member) removePeer(member string, state State) {
 		// A goodbye may be read after memberlist's news of the same departure.
 		if i := slices.IndexFunc(m.departed, func(d Peer) bool { return d.Name == member }); i >= 0 && state == Left {
 			m.departed[i].State = Left
-			m.forgetIfDrainedLocked(m.departed[i])
 		}
 		return
 	}
@@ -189,16 +189,17 @@ func (m *Member) removePeer(member string, state State) {
 		m.checkSplitLocked(d.Since)
 	} else {
 		m.log.Info("GOSSIP: member left", "member", member, "address", p.address)
-		m.forgetIfDrainedLocked(d)
 	}
 }
 
-// forgetIfDrainedLocked drops the contact of a node that has said goodbye while
+// forgetDrained drops the contact of a node that has said goodbye while
 // draining, so that no later start waits for a node that was removed on purpose.
 // That takes a member which is current and stays, and so knows all that it knew.
-func (m *Member) forgetIfDrainedLocked(d Peer) {
-	if d.Draining && m.wait.basis != nil && !m.left {
-		delete(m.book.contacts, view.IdentityOf(d.Name))
+func (m *Member) forgetDrained(member string) {
+	m.lock()
+	defer m.unlock()
+	if m.wait.basis != nil && !m.left {
+		delete(m.book.contacts, view.IdentityOf(member))
 		m.requestSaveLocked()
 	}
 }
