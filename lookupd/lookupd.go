@@ -22,6 +22,7 @@ import (
 	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/replication"
 	"github.com/millrace/millrace/pkg/version"
 )
 
@@ -82,12 +83,13 @@ func (d *Daemon) open() (err error) {
 		Version: version.NSQ, MillraceVersion: version.Millrace,
 	}
 	d.member, err = cluster.New(cluster.Options{
-		Role:       cluster.Lookupd,
-		Node:       cluster.Node{BroadcastAddress: self.BroadcastAddress, TCPPort: self.TCPPort, HTTPPort: self.HTTPPort},
-		Gossip:     o.Gossip,
-		TCPAddress: o.TCPAddress,
-		RequireKey: o.TokenFile != "",
-		Logger:     o.Logger,
+		Role:         cluster.Lookupd,
+		Node:         cluster.Node{BroadcastAddress: self.BroadcastAddress, TCPPort: self.TCPPort, HTTPPort: self.HTTPPort},
+		Capabilities: []string{replication.Capability},
+		Gossip:       o.Gossip,
+		TCPAddress:   o.TCPAddress,
+		RequireKey:   o.TokenFile != "",
+		Logger:       o.Logger,
 	})
 	d.v1 = newV1Server(d.member, self, o.InactiveProducerTimeout, o.Logger)
 	return err

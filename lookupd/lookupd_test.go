@@ -186,7 +186,7 @@ func TestEveryRouteUnderEveryAccessMode(t *testing.T) {
 	const read, change, policy = 0, 1, 2
 	classes := map[string]int{
 		"GET /ping": read, "GET /ready": read, "GET /info": read, "GET /metrics": read, "GET /debug": read,
-		"GET /lookup": read, "GET /topics": read, "GET /channels": read, "GET /nodes": read, "GET /members": read, "GET /policy": read,
+		"GET /lookup": read, "GET /topics": read, "GET /channels": read, "GET /nodes": read, "GET /members": read, "GET /volumes": read, "GET /policy": read,
 		"POST /topic/create": change, "POST /topic/delete": change, "POST /topic/tombstone": change,
 		"POST /channel/create": change, "POST /channel/delete": change,
 		"GET /debug/pprof": change, "POST /debug/pprof/symbol": change,

@@ -50,6 +50,7 @@ type wait struct {
 	unheard   map[string]string // the addresses of nodes that may know better, by identity
 	savedIDs  []string          // of the founded cluster in the saved state
 	lost      bool              // the saved state was lost, and nothing has replaced it
+	first     bool              // the daemon has seeds, and has yet to be given current policies for the first time
 	seedless  bool              // no seed leads to another member
 	placed    bool              // it has reached a seed, or needs none to find its cluster
 	basis     []string          // set once the wait is over
@@ -229,6 +230,10 @@ func (m *Member) announceCurrent() {
 	current := over && w.since.Equal(since)
 	changed := current != w.applied || current != w.announced
 	w.applied, w.announced = current, current
+	if current && w.first {
+		w.first = false
+		m.requestSaveLocked()
+	}
 	if current && w.logged {
 		w.logged = false
 		m.log.Info("GOSSIP: the policies are current")

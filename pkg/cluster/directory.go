@@ -1,8 +1,6 @@
 package cluster
 
 import (
-	"bytes"
-	"fmt"
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
@@ -11,19 +9,6 @@ import (
 // SetDraining announces whether this daemon is draining.
 func (m *Member) SetDraining(draining bool) {
 	m.editProfile(view.SelfSlot, func(p *view.Profile) { p.Node.Draining = draining })
-}
-
-// MaxPayloadBytes is the most that [Member.SetPayload] takes.
-const MaxPayloadBytes = 16 << 10
-
-// SetPayload announces bytes of the daemon's choosing, which other members see
-// as [Peer.Payload]. It is not saved.
-func (m *Member) SetPayload(payload []byte) error {
-	if len(payload) > MaxPayloadBytes {
-		return fmt.Errorf("a member's payload of %d bytes is over the limit of %d", len(payload), MaxPayloadBytes)
-	}
-	m.editProfile(view.SelfSlot, func(p *view.Profile) { p.Payload = bytes.Clone(payload) })
-	return nil
 }
 
 func (m *Member) editProfile(slot uint64, edit func(*view.Profile)) {

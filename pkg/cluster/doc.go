@@ -17,8 +17,8 @@
 //     and fetched over a stream.
 //   - Nothing is taken from a member of another cluster, as told by lineage.
 //   - Policies are called current on evidence, never because time has passed.
-//   - What a publish calls (Add, Remove, Channels, HasLookupd and Current) does
-//     not queue behind readers of the view.
+//   - What a publish calls (Add, Remove, Withdraw, Channels, HasLookupd, Hosts,
+//     PoliciesKnown and Current) does not queue behind readers of the view.
 //
 // With gossip off a [Member] opens no socket and is a whole cluster by itself.
 package cluster

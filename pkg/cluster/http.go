@@ -7,13 +7,14 @@ import (
 )
 
 // Mount registers the routes that every daemon serves: /lookup, /topics,
-// /channels, /nodes, /members and /policy.
+// /channels, /nodes, /members, /volumes and /policy.
 func (m *Member) Mount(rt *httpapi.Router) {
 	rt.Handle(http.MethodGet, "/lookup", httpapi.Open, m.getLookup)
 	rt.Handle(http.MethodGet, "/topics", httpapi.Open, m.getTopics)
 	rt.Handle(http.MethodGet, "/channels", httpapi.Open, m.getChannels)
 	rt.Handle(http.MethodGet, "/nodes", httpapi.Open, m.getNodes)
 	rt.Handle(http.MethodGet, "/members", httpapi.Open, m.getMembers)
+	rt.Handle(http.MethodGet, "/volumes", httpapi.Open, m.getVolumes)
 	rt.Handle(http.MethodGet, "/policy", httpapi.Open, m.getPolicy)
 	for _, method := range []string{http.MethodPut, http.MethodPatch, http.MethodDelete} {
 		rt.Handle(method, "/policy", httpapi.PolicyAdmin, m.writePolicy)
@@ -26,6 +27,7 @@ func (m *Member) getLookup(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
+	m.holdLookup(r.Context(), topic)
 	channels, producers, found := m.lookupWildcard(topic)
 	if !found {
 		return &httpapi.Error{Status: http.StatusNotFound, Code: "TOPIC_NOT_FOUND"}

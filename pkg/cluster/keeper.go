@@ -28,6 +28,7 @@ type state struct {
 	Cluster  view.Lineage `json:"cluster,omitzero"`
 	Seeds    string       `json:"seeds,omitempty"` // see [Member.reachedSeed]
 	Lost     bool         `json:"lost,omitempty"`  // an earlier state was lost, and the policies are not back
+	New      bool         `json:"new,omitempty"`   // the member has never had the cluster's policies
 }
 
 func decodeState(saved []byte) (s state, err error) {
@@ -57,6 +58,7 @@ func (m *Member) restore(s state, now time.Time) {
 	m.wasHeld, m.firstSeeds = s.Held, s.Seeds
 	seedless := len(m.opts.Gossip.Join) == 0
 	m.wait = wait{unheard: map[string]string{}, lost: s.Lost || m.opts.Lost, seedless: seedless, placed: seedless || len(s.Peers) > 0}
+	m.wait.first = !seedless && (s.Identity == "" || s.New || m.wait.lost)
 	for _, c := range s.Peers {
 		m.awaitLocked(c.Identity, c.Address)
 	}
@@ -156,6 +158,7 @@ func (m *Member) save() error {
 		Peers:    m.book.all(),
 		Seeds:    m.firstSeeds,
 		Lost:     m.wait.lost,
+		New:      m.wait.first,
 	}
 	// With gossip off, a node is a cluster of its own once it has policies
 	// that it would force on any other.

@@ -61,8 +61,9 @@ type Member struct {
 	keeper      keeper
 	advertising sync.Mutex
 
-	publish    *publishState
-	reportFull sync.Once
+	publish     *publishState
+	reportFull  sync.Once
+	heldLookups chan struct{} // holds a token for each
 
 	// mu guards the rest, and is taken with lock and unlock.
 	// memberlist's callbacks take it, so it is never held
@@ -84,6 +85,9 @@ type Member struct {
 	compared     bool        // all entries have been compared with some peer's
 	started      bool
 	left         bool
+
+	replicating     replicating
+	profilesChanged chan struct{} // closed and replaced when any does
 }
 
 // New returns a member that has loaded its saved state and bound its gossip
@@ -122,6 +126,9 @@ func New(o Options) (*Member, error) {
 		lineage: view.NewLineage(),
 		peers:   map[string]*peer{},
 		book:    newAddressBook(),
+
+		heldLookups:     make(chan struct{}, maxHeldLookups),
+		profilesChanged: make(chan struct{}),
 	}
 	m.settle = sync.OnceFunc(func() {
 		close(m.settled)
@@ -238,6 +245,7 @@ func (m *Member) housekeep() {
 			m.checkFreezeLocked(now)
 			m.pollLocked()
 			m.reportWaitLocked(now)
+			m.reportIncapableLocked()
 			v.Reassert(now)
 			v.RecheckChannels()
 			if now.Sub(swept) >= sweepEvery {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // Gossip holds the daemons' gossip flags. Gossip is on if Address or Join is set.
@@ -41,6 +42,8 @@ type Options struct {
 	Node Node
 	// Capabilities name what the daemon can do, for [Peer.Can] on other members.
 	Capabilities []string
+	// Copies, if set, describes the daemon's copies of replicated volumes.
+	Copies func() []replication.Copy
 	// Gossip says where the member listens, and whom it joins.
 	Gossip Gossip
 	// TCPAddress is the daemon's TCP address as configured. Without a gossip

@@ -51,9 +51,8 @@ type Peer struct {
 	// LastSeen is when a packet or a sync last came from it, or when it joined.
 	// For a healthy member that is at most about 5 s ago.
 	LastSeen time.Time `json:"last_seen"`
-	// Capabilities and Payload are what its daemon has set. Do not change them.
+	// Capabilities are what its daemon has set. Do not change them.
 	Capabilities []string `json:"capabilities,omitempty"`
-	Payload      []byte   `json:"-"`
 	Node
 }
 

@@ -126,7 +126,7 @@ func (m *Member) describeLocked(member, address string) Peer {
 	p := Peer{
 		Name: member, Role: about.Role, State: Alive, Since: m.view.JoinedAt(member),
 		GossipAddress: address, Self: member == m.view.Member(), Node: about.Node,
-		LastSeen: time.Now(), Capabilities: about.Capabilities, Payload: about.Payload,
+		LastSeen: time.Now(), Capabilities: about.Capabilities,
 	}
 	if other := m.peers[member]; other != nil {
 		p.LastSeen = other.seenAt

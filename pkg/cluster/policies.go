@@ -90,6 +90,9 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	var e view.Entry
 	if err := m.try(func(v *view.View, now time.Time) (err error) {
 		if e, err = revise(v, r.Method, key, body, m.opts.LocalPolicies); err == nil {
+			err = m.checkReplicasLocked(e)
+		}
+		if err == nil {
 			e, err = v.Write(e, now)
 		}
 		return err

@@ -25,16 +25,18 @@ type publishState struct {
 	removing map[string]int             // by topic, the removals that channels does not show yet
 	channels map[string]map[string]bool // by topic, those listed and not ephemeral
 	lookupds map[string]bool            // the HTTP addresses of the live ones
-	current  bool                       // the daemon has policies that were found current
+	hosts    []Host
+	known    bool // the daemon has had the cluster's policies
+	current  bool // the daemon has policies that were found current
 	hasPeers bool
 	awakeAt  time.Time // when the member last ran
 }
 
-// An ownChange is a topic or channel that the daemon has made or deleted.
+// An ownChange is a topic or channel that the daemon has made, deleted or withdrawn.
 type ownChange struct {
-	topic, channel string
-	removed        bool
-	at             time.Time
+	topic, channel     string
+	removed, withdrawn bool
+	at                 time.Time
 }
 
 func newPublishState() *publishState {
@@ -98,7 +100,9 @@ func (m *Member) lock() {
 		return
 	}
 	for _, c := range changes {
-		if c.removed {
+		if c.withdrawn {
+			m.view.Withdraw(c.topic, c.channel, c.at)
+		} else if c.removed {
 			m.view.Release(view.SelfSlot, c.topic, c.channel, c.at)
 		} else if err := m.view.Hold(view.SelfSlot, c.topic, c.channel, c.at); err != nil {
 			m.reportFull.Do(func() {
@@ -127,8 +131,11 @@ func (m *Member) refreshLocked() {
 		s.setChannel(name[0], name[1], listed)
 	}
 	var lookupds map[string]bool
+	var hosts []Host
 	if news.Profiles {
-		lookupds = map[string]bool{}
+		close(m.profilesChanged)
+		m.profilesChanged = make(chan struct{})
+		hosts, lookupds = m.listHostsLocked(), map[string]bool{}
 		for name := range m.peers {
 			if p := m.view.Profile(name); p.Role == Lookupd {
 				lookupds[p.Node.HTTPAddress()] = true
@@ -137,9 +144,10 @@ func (m *Member) refreshLocked() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.known = !m.wait.first
 	s.current, s.hasPeers, s.awakeAt = m.wait.applied, len(m.peers) > 0, m.wait.awakeAt
 	if news.Profiles {
-		s.lookupds = lookupds
+		s.hosts, s.lookupds = hosts, lookupds
 	}
 }
 
@@ -159,6 +167,12 @@ func (m *Member) Add(topic, channel string) error {
 // holds them. It never waits.
 func (m *Member) Remove(topic, channel string) {
 	m.publish.enqueue(ownChange{topic: topic, channel: channel, removed: true, at: time.Now()})
+}
+
+// Withdraw is [Member.Remove] for a name that nobody has deleted, as when its
+// volume gets another leader. The cluster keeps the name.
+func (m *Member) Withdraw(topic, channel string) {
+	m.publish.enqueue(ownChange{topic: topic, channel: channel, withdrawn: true, at: time.Now()})
 }
 
 // Channels returns, sorted, the non-ephemeral channels that the cluster knows
@@ -187,6 +201,14 @@ func (m *Member) HasLookupd(address string) bool {
 	m.publish.mu.Lock()
 	defer m.publish.mu.Unlock()
 	return m.publish.lookupds[address]
+}
+
+// PoliciesKnown is false while a daemon that joins a cluster has never had its
+// policies, or has lost them with its saved state. It never waits.
+func (m *Member) PoliciesKnown() bool {
+	m.publish.mu.Lock()
+	defer m.publish.mu.Unlock()
+	return m.publish.known
 }
 
 // Current reports whether the policies last given to OnPolicies are known to

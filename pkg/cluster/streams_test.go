@@ -62,23 +62,15 @@ func TestOtherClusterGetsNoStream(t *testing.T) {
 	}
 }
 
-func TestCapabilitiesAndPayloadSpread(t *testing.T) {
+func TestCapabilitiesSpread(t *testing.T) {
 	t.Parallel()
 	began := time.Now()
 	l := start(t, gossip(t, Lookupd, "l"))
 	o := gossip(t, NSQD, "a", l)
 	o.Capabilities = []string{"x"}
 	a := start(t, o)
-	for _, payload := range []string{"first", "second"} {
-		if err := a.SetPayload([]byte(payload)); err != nil {
-			t.Fatal(err)
-		}
-		await(t, fmt.Sprint(a.ID(), " true false ", payload, " true"), func() string {
-			p := l.Members()[0]
-			return fmt.Sprintf("%s %v %v %s %v", p.ID(), p.Can("x"), p.Can("y"), p.Payload, p.LastSeen.After(began))
-		})
-	}
-	if a.SetPayload(make([]byte, MaxPayloadBytes+1)) == nil {
-		t.Error("a payload over the limit was taken")
-	}
+	await(t, fmt.Sprint(a.ID(), " true false true"), func() string {
+		p := l.Members()[0]
+		return fmt.Sprint(p.ID(), " ", p.Can("x"), p.Can("y"), p.LastSeen.After(began))
+	})
 }

@@ -29,6 +29,7 @@ var refusals = []struct {
 	{broker.ErrLimit, http.StatusTooManyRequests, "LIMIT_REACHED"},
 	{broker.ErrTooManyConsumers, http.StatusTooManyRequests, "LIMIT_REACHED"},
 	{broker.ErrUnknownOutcome, http.StatusInternalServerError, "INTERNAL_ERROR"},
+	{broker.ErrNoLeader, http.StatusServiceUnavailable, "NO_LEADER"},
 	{broker.ErrClosed, http.StatusServiceUnavailable, "EXITING"},
 	{broker.ErrDraining, http.StatusServiceUnavailable, "DRAINING"},
 	{broker.ErrTopicFull, http.StatusInsufficientStorage, "TOPIC_FULL"},

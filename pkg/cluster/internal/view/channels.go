@@ -22,6 +22,7 @@ func (v *View) TakeNews(now time.Time) News {
 	news := News{Profiles: v.profilesChanged}
 	if news.Profiles {
 		v.RecheckChannels()
+		v.trackLeads(now)
 	}
 	changed := append(v.changedChannels, v.table.changedNames...)
 	v.profilesChanged, v.changedChannels, v.table.changedNames = false, nil, nil

@@ -55,21 +55,25 @@ func (v *View) isGossipingNode(n uint64) bool {
 }
 
 // Release notes that a slot has given up a channel, or a topic with all its
-// channels. A V1 node leaves the topic's name behind, as in NSQ.
+// channels. A V1 node leaves the topic's name behind, as in NSQ. One that also
+// gossips leaves those that its slot did not write: V1 can't tell a deletion from
+// a withdrawal.
 func (v *View) Release(n uint64, topic, channel string, now time.Time) {
 	s := v.own.slots[n]
 	if s == nil {
 		return
 	}
-	gone := []*holding{{channel: channel}}
+	named, held := s.find(topic, channel)
+	gone := []*holding{{channel: channel, quiet: named.quiet}}
 	if channel == "" {
 		gone = append(gone, s.topics[topic]...)
 	}
-	if _, ok := s.find(topic, channel); ok {
+	if held {
 		v.commit(Change{Op: opRelease, Slot: n, Topic: topic, Channel: channel}, now)
 	}
+	echo := v.isGossipingNode(n)
 	for _, h := range gone {
-		if h.channel != "" || n == SelfSlot {
+		if n == SelfSlot || h.channel != "" && (!echo || !h.quiet) {
 			v.markDeleted(s, topic, h.channel, now)
 		}
 	}

@@ -48,6 +48,15 @@ func (n Node) HTTPAddress() string {
 	return net.JoinHostPort(n.BroadcastAddress, strconv.Itoa(n.HTTPPort))
 }
 
+// Place returns the address by which a volume's members are known: that of the
+// HTTP API, or the gossip address if the API has no port.
+func (n Node) Place() string {
+	if n.HTTPPort == 0 {
+		return n.RemoteAddress
+	}
+	return n.HTTPAddress()
+}
+
 // A Listing is an nsqd with all that it holds.
 type Listing struct {
 	Node

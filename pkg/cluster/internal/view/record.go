@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -35,7 +36,7 @@ type Change struct {
 	Topic   string   `json:"t,omitempty"`
 	Channel string   `json:"c,omitempty"`
 	Stamp   Stamp    `json:"at,omitempty"`
-	Quiet   bool     `json:"q,omitempty"` // the holding does not write its name
+	Quiet   bool     `json:"q,omitempty"` // the change says nothing of the name itself
 	Profile *Profile `json:"p,omitempty"`
 	Entry   *Entry   `json:"e,omitempty"`
 }
@@ -58,9 +59,9 @@ type Profile struct {
 	// Seeds is the key of the member's seed list, if it first started from that.
 	Seeds string `json:"seeds,omitempty"`
 
-	// Capabilities and Payload are set by the daemon, and never changed in place.
-	Capabilities []string `json:"capabilities,omitempty"`
-	Payload      []byte   `json:"payload,omitempty"`
+	// Capabilities and Copies are set by the daemon, and never changed in place.
+	Capabilities []string           `json:"capabilities,omitempty"`
+	Copies       []replication.Copy `json:"copies,omitempty"`
 }
 
 // A holding is a topic (with no channel) or a channel on one node.

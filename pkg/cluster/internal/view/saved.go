@@ -1,6 +1,7 @@
 package view
 
 import (
+	"maps"
 	"slices"
 	"time"
 )
@@ -11,8 +12,13 @@ type Name [2]string
 // Entries returns a copy of all entries, to be saved.
 func (v *View) Entries() []Entry { return slices.Collect(v.table.all()) }
 
-// Held returns the lasting names that the member itself holds, to be saved.
+// Held returns the lasting names that the member itself holds, to be saved
+// for [View.DeleteUnheld]. A member that has copies of volumes saves none, as
+// its names come and go with the lead.
 func (v *View) Held() (names []Name) {
+	if len(v.own.self().Copies) > 0 {
+		return nil
+	}
 	for topic, list := range v.own.slots[SelfSlot].topics {
 		for _, h := range list {
 			if !h.quiet {
@@ -45,6 +51,9 @@ func (v *View) Restore(entries []Entry, now time.Time) {
 // not hold now: a crash came between the deletion and the next save.
 func (v *View) DeleteUnheld(wasHeld []Name, now time.Time) {
 	self := v.own.slots[SelfSlot]
+	if len(self.Copies) > 0 {
+		return // it got the first of them after that save
+	}
 	for _, n := range wasHeld {
 		if _, ok := self.find(n[0], n[1]); !ok {
 			v.markDeleted(self, n[0], n[1], now)
@@ -53,4 +62,7 @@ func (v *View) DeleteUnheld(wasHeld []Name, now time.Time) {
 }
 
 // Sweep frees the entries that have expired.
-func (v *View) Sweep(now time.Time) { v.table.sweep(now) }
+func (v *View) Sweep(now time.Time) {
+	v.table.sweep(now)
+	maps.DeleteFunc(v.withdrawn, func(_ string, at time.Time) bool { return now.Sub(at) >= failoverLimit })
+}

@@ -45,6 +45,9 @@ type View struct {
 
 	restoredNames map[Name]restoredName // for topics that this member holds
 
+	leads     map[string]lead      // by volume
+	withdrawn map[string]time.Time // when some member last withdrew a topic
+
 	// These are for TakeNews.
 	changedChannels []Name
 	profilesChanged bool
@@ -61,6 +64,7 @@ func New(member string, self Profile, now time.Time) *View {
 	v := &View{
 		name:          member,
 		restoredNames: map[Name]restoredName{},
+		withdrawn:     map[string]time.Time{},
 		unnamed:       map[Name]bool{},
 		table:         table{byTopic: map[string][]*Entry{}},
 		records:       map[string]*record{},
@@ -210,6 +214,8 @@ func (v *View) applyChange(r *record, c Change, now time.Time) bool {
 	switch {
 	case c.Op == opProfile || c.Op == opClose:
 		v.noteProfiles()
+	case c.Op == opRelease && c.Quiet && c.Channel == "":
+		v.withdrawn[c.Topic] = now
 	case c.Op == opHold && !c.Quiet:
 		v.Merge(Entry{Kind: kindName, Topic: c.Topic, Sub: c.Channel, Stamp: c.Stamp}, now)
 	case c.Op == opHold && !c.Stamp.tooFarAhead(now):
