@@ -20,8 +20,8 @@ var doctorCommand = command{
 	name:    "doctor",
 	summary: "look for nodes and channels that need attention",
 	help: `Looks for nodes that are unreachable, unhealthy, stock NSQ or outside the gossip,
-for stuck channels, and for damage. A problem makes the exit status 1; a note,
-such as waiting dead letters, does not.`,
+for stuck channels, for volumes that lack a leader or a copy, and for damage. A
+problem makes the exit status 1; a note, such as waiting dead letters, does not.`,
 	define: func(f *flag.FlagSet) body {
 		d := new(diagnosis)
 		f.DurationVar(&d.stuckAfter, "stuck-after", 5*time.Minute, "age of its oldest unfinished message at which a channel is stuck")
@@ -39,7 +39,7 @@ const (
 type finding struct {
 	Severity severity `json:"severity"`
 	Check    string   `json:"check"`   // a stable word, for scripts
-	Subject  string   `json:"subject"` // a node, TOPIC or TOPIC/CHANNEL
+	Subject  string   `json:"subject"` // a node, a volume, TOPIC or TOPIC/CHANNEL
 	Detail   string   `json:"detail"`
 }
 
@@ -65,6 +65,7 @@ func (d *diagnosis) run(ctx context.Context, s *session, _ []string) error {
 	for _, r := range stats {
 		d.checkNode(r)
 	}
+	d.checkVolumes(s.address, c, s.censusOf(ctx, c))
 	topics := fleet.Sum(stats).Topics
 	for _, t := range topics {
 		d.checkTopic(t, stats)

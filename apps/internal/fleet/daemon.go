@@ -49,6 +49,7 @@ type Member struct {
 	Since         time.Time `json:"since"`
 	GossipAddress string    `json:"gossip_address"`
 	Self          bool      `json:"self"`
+	Capabilities  []string  `json:"capabilities"`
 	Profile
 }
 

@@ -44,6 +44,17 @@ type Topic struct {
 	Damaged   uint64 `json:"damaged_count"`
 	Unrouted  uint64 `json:"unrouted_count"`
 	Dead      bool   `json:"dead,omitempty"`
+
+	UnreplicatedDepth int64  `json:"unreplicated_depth"`
+	Parts             []Part `json:"parts,omitempty"`
+}
+
+// A Part is what one volume holds of a [Topic].
+type Part struct {
+	Volume   string `json:"volume"`
+	Depth    int64  `json:"depth"`
+	FirstSeq uint64 `json:"first_seq"`
+	LastSeq  uint64 `json:"last_seq"`
 }
 
 // A Channel is one channel of a [Topic].

@@ -98,6 +98,11 @@ func (s *Source) topic(t *broker.TopicStats, f Filter) Topic {
 		Damaged:      t.Damaged,
 		Unrouted:     t.Unrouted,
 		Dead:         t.Dead,
+
+		UnreplicatedDepth: t.UnreplicatedDepth,
+	}
+	for _, p := range t.Parts {
+		out.Parts = append(out.Parts, Part(p))
 	}
 	var all latency.Histogram
 	for i := range t.Channels {
