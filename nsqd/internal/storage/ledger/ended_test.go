@@ -62,6 +62,15 @@ func TestOldOutcomeDoesNotEndANewPrepare(t *testing.T) {
 	o.wantToken("aborted", "again")
 }
 
+func TestUnsavedCommitDoesNotEndANewPrepare(t *testing.T) {
+	o := newOwner(t)
+	o.commit("token")
+	o.now += int64(prepareTTL)
+	o.prepare("token", "again")
+	o.open(o.fs.Kill())
+	o.wantToken("token", "again")
+}
+
 func TestPowerCutLeavesACommitDoneOrStaged(t *testing.T) {
 	for calls, done := 0, false; !done; calls++ {
 		o := newOwner(t)
@@ -85,6 +94,7 @@ func (o *owner) neighbour() *owner {
 	n := newOwner(o.t)
 	n.cfg.Budget, n.now = o.budget, o.now
 	n.Ledger = New(n.cfg)
+	n.SetWindows(o.windows)
 	return n
 }
 

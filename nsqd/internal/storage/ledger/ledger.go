@@ -55,13 +55,12 @@ type Windows struct{ Dedup, Prepare time.Duration }
 
 // Config places a ledger beside its topic's log.
 type Config struct {
-	FS      vfs.FS
-	Dir     string
-	Log     *diskqueue.Log
-	Cache   *diskqueue.Cache
-	Budget  *Budget
-	Logger  *slog.Logger
-	Windows Windows
+	FS     vfs.FS
+	Dir    string
+	Log    *diskqueue.Log
+	Cache  *diskqueue.Cache
+	Budget *Budget
+	Logger *slog.Logger
 }
 
 // Stored says where a publish went: Count messages from sequence First.
@@ -105,12 +104,13 @@ type change struct {
 	prepare entry // the staged record that it ends, if any
 }
 
-// New returns the empty ledger of a new topic. It does no I/O.
+// New returns the empty ledger of a new topic. It does no I/O, and forgets
+// nothing until it is given windows.
 func New(cfg Config) *Ledger {
 	return &Ledger{
 		cfg:     cfg,
 		journal: journal.New(cfg.FS, filepath.Join(cfg.Dir, JournalName), journal.Topic),
-		windows: cfg.Windows,
+		windows: Windows{Dedup: math.MaxInt64 / 2, Prepare: math.MaxInt64 / 2},
 		ids:     table{used: &cfg.Budget.ids},
 		staged:  table{used: &cfg.Budget.tokens},
 		ended:   table{used: &cfg.Budget.tokens},

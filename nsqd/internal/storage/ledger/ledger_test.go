@@ -54,11 +54,11 @@ func (o *owner) open(fs *faultfs.FS) {
 	o.fs, o.log, o.budget = fs, log, &Budget{Max: math.MaxInt32}
 	o.Ledger = New(Config{
 		FS: fs, Dir: "topic", Log: log, Cache: cache, Budget: o.budget, Logger: logger,
-		Windows: Windows{Dedup: dedupWindow, Prepare: prepareTTL},
 	})
 	names, err := fs.List("topic")
 	o.must(err)
-	o.must(o.Load(names, o.now))
+	o.must(o.Load(names))
+	o.SetWindows(Windows{Dedup: dedupWindow, Prepare: prepareTTL})
 }
 
 func (o *owner) append(m meta.Meta) Stored {

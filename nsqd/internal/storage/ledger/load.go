@@ -12,26 +12,27 @@ import (
 )
 
 // Load reads what an earlier run left, given the names in the directory. It
-// comes before any other use of the ledger. Tokens that have expired are left
-// for the first Expire.
-func (l *Ledger) Load(names []string, now int64) error {
+// comes before any other use of the ledger. What has expired is left for the
+// first Expire.
+func (l *Ledger) Load(names []string) error {
 	if slices.Contains(names, StagedName) {
 		if _, err := l.openStage(); err != nil {
 			return err
 		}
 	}
 	if slices.Contains(names, JournalName) {
-		if err := l.loadJournal(now); err != nil {
+		if err := l.loadJournal(); err != nil {
 			return err
 		}
 	}
-	if err := l.loadStage(now); err != nil {
+	if err := l.loadStage(); err != nil {
 		return err
 	}
 	defer l.cfg.Budget.track(l)
 	return walk(l.cfg.Log, l.saved, func(m *meta.Meta, e entry) {
-		if m.Commit != "" {
-			if prepare, ok := l.staged.find(keyOf(m.Commit)); ok && l.reused(e, prepare, now) {
+		if m.Commit != "" && l.damaged {
+			// The whole log is read then, with the commits of tokens' earlier uses.
+			if prepare, ok := l.staged.find(keyOf(m.Commit)); ok && prepare.time > e.time {
 				m.Commit = ""
 			}
 		}
@@ -39,13 +40,7 @@ func (l *Ledger) Load(names []string, now int64) error {
 	})
 }
 
-// reused reports whether a prepare came after an outcome of its token had expired.
-func (l *Ledger) reused(outcome, prepare entry, now int64) bool {
-	// The prepare's time alone may be ahead because the clock stepped back.
-	return outcome.expired(min(prepare.time, now), l.windows.Prepare)
-}
-
-func (l *Ledger) loadJournal(now int64) error {
+func (l *Ledger) loadJournal() error {
 	path, stage := filepath.Join(l.cfg.Dir, JournalName), l.stageKey()
 	file, condition, err := journal.Open(l.cfg.FS, path, journal.Topic, func(b []byte) error {
 		f, err := decodeFrame(b)
@@ -53,10 +48,10 @@ func (l *Ledger) loadJournal(now int64) error {
 			switch {
 			case m.kind == releaseMark && m.key == stage:
 				l.released.Add(m.first, uint64(m.time))
-			case m.kind == dedupMark && !m.expired(now, l.windows.Dedup):
+			case m.kind == dedupMark:
 				l.ids.put(m.key, m.entry)
 			case m.kind == commitMark || m.kind == abortMark:
-				l.loadOutcome(m, now)
+				l.ended.put(m.key, m.entry)
 			}
 		}
 		if f.log == l.cfg.Log.IDBase() {
@@ -76,27 +71,15 @@ func (l *Ledger) loadJournal(now int64) error {
 	return nil
 }
 
-// loadOutcome keeps within the budget, as the journal still lists the tokens
-// that have been forgotten since its snapshot.
-func (l *Ledger) loadOutcome(m mark, now int64) {
-	l.mu.Lock() // another ledger may be making room
-	l.ended.put(m.key, m.entry)
-	l.mu.Unlock()
-	if b := l.cfg.Budget; b.tokens.Load() > b.Max {
-		b.track(l)
-		b.forgetOldest(now)
-	}
-}
-
 // loadStage replays the staged log's records that have not been released.
-func (l *Ledger) loadStage(now int64) error {
+func (l *Ledger) loadStage() error {
 	stage := l.stage.Load()
 	if stage == nil {
 		return nil
 	}
 	// An outcome is saved with the release of its records. So one whose token
 	// has a record left is of an earlier use, unless the journal is damaged or
-	// is of format 1, which had no releases.
+	// is of format 1, which had no releases. No outcome is older than its prepare.
 	complete := l.released.Len() > 0 && !l.damaged
 	err := walk(stage, 0, func(m *meta.Meta, e entry) {
 		if l.released.Has(e.first) {
@@ -107,7 +90,7 @@ func (l *Ledger) loadStage(now int64) error {
 		k := keyOf(m.Prepare + m.Abort)
 		outcome, ended := l.ended.find(k)
 		switch {
-		case ended && !complete && !l.reused(outcome, e, now):
+		case ended && !complete && e.time <= outcome.time:
 			l.unneeded.Add(e.first, e.end())
 		case m.Abort != "":
 			l.abortLocked(k, e)

@@ -109,7 +109,20 @@ func (l *Ledger) Known(token string, now int64) bool {
 
 // Prepare stores e unseen under a token, which its tags must name too.
 func (l *Ledger) Prepare(token string, e diskqueue.Entry) error {
+	// A start would take an unsaved commit of the token's earlier use for this one's.
+	if l.mayHaveForgottenUnsaved(e.Time) {
+		if err := l.Checkpoint(); err != nil {
+			return err
+		}
+	}
 	return l.appendStage(keyOf(token), e, l.holdLocked)
+}
+
+// mayHaveForgottenUnsaved is as a rule false: checkpoints come far sooner than windows end.
+func (l *Ledger) mayHaveForgottenUnsaved(now int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.unsaved) > 0 && l.forgettableFrom(l.unsaved[0].entry) <= now
 }
 
 // appendStage writes a record to the staged log, and then calls note with mu held.

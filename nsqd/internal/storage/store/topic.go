@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"math"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -60,10 +59,8 @@ func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 		return nil, err
 	}
 	t.state.init(journal.New(t.fs, filepath.Join(t.dir, stateName), journal.Topic), t.log)
-	// Nothing is forgotten before an op says so.
-	keepAll := ledger.Windows{Dedup: math.MaxInt64 / 2, Prepare: math.MaxInt64 / 2}
 	t.ledger = ledger.New(ledger.Config{
-		FS: t.fs, Dir: t.dir, Log: t.log, Cache: s.cfg.Cache, Budget: s.cfg.Budget, Logger: t.logger(), Windows: keepAll,
+		FS: t.fs, Dir: t.dir, Log: t.log, Cache: s.cfg.Cache, Budget: s.cfg.Budget, Logger: t.logger(),
 	})
 	return t, nil
 }
@@ -91,7 +88,7 @@ func (t *Topic) load(files, lost []string) error {
 	}); len(gone) > 0 {
 		_ = t.store.catalog.remove(t.name, gone...) // at worst, the loss is reported again
 	}
-	return t.ledger.Load(files, t.log.Newest())
+	return t.ledger.Load(files)
 }
 
 // Name returns the topic's name.
