@@ -6,7 +6,10 @@
 //   - EIO, ENOSPC or EMFILE at a file operation, once or for some seconds;
 //   - a flipped bit in a file, or the file zeroed, cut short or removed.
 //
-// Two more run it at a scale where only fake time gives exact answers.
+// Another has many producers publish to many topics at once, so that the shared
+// write-ahead log is used, and cuts the power again while that is replayed.
+//
+// Two more run a broker at a scale where only fake time gives exact answers.
 //
 // By default the first try an even sample of the operations and offsets. With
 // MILLRACE_EXHAUSTIVE=1 they try every operation, and many more offsets.

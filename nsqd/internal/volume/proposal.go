@@ -149,9 +149,11 @@ func (p *localProposal) sync() error {
 		if err := p.syncTopic(); err != nil {
 			return inDoubt(err)
 		}
-		if l.topic.Recoveries() != p.recoveries {
-			return inDoubt(diskqueue.ErrFailed)
-		}
+	} else if err := l.topic.Err(); errors.Is(err, diskqueue.ErrFailed) {
+		return inDoubt(err) // its recovery may have looked for the copy too early
+	}
+	if l.topic.Recoveries() != p.recoveries {
+		return inDoubt(diskqueue.ErrFailed)
 	}
 	l.topic.Confirm(p.end, p.release)
 	return nil

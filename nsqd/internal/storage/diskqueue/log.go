@@ -34,6 +34,8 @@ type Log struct {
 
 	// Written under mu.
 	next, end, durable, damaged atomic.Uint64
+	// unverified, unless 0, is where a failure may have begun to cost messages.
+	unverified atomic.Uint64
 
 	// Locks are taken in this order, with the turn to sync after appending.
 	tidying   sync.Mutex // held by Remove and Rewrite

@@ -1,6 +1,7 @@
 package diskqueue
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -12,6 +13,7 @@ func (l *Log) fail(s *segment, cause error) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.dirty = true
+	l.unverified.CompareAndSwap(0, l.Durable())
 	l.err = fmt.Errorf("%w: %w", ErrFailed, cause)
 	return l.err
 }
@@ -19,14 +21,38 @@ func (l *Log) fail(s *segment, cause error) error {
 // Recover ends an [ErrFailed]. It writes again all that was not known to be on
 // disk, cuts off what was never accepted, and syncs. The operating system may
 // have dropped some of those bytes. They are made anew from copies, which are
-// batches that were Put, in order; readers report the rest as damage.
-// Recover does nothing to a log that has not failed.
+// batches that were Put, in order; the rest is reported as damage, and is no
+// longer among [Log.Ranges]. Recover does nothing to a log that has not failed.
 func (l *Log) Recover(copies ...Batch) error {
 	l.appending.Lock()
-	defer l.appending.Unlock()
 	l.takeTurn()
-	defer l.endTurn()
-	return l.recover(copies)
+	err := l.recover(copies)
+	l.endTurn()
+	l.appending.Unlock()
+	if err != nil {
+		return err
+	}
+	return l.readUnverified()
+}
+
+// readUnverified finds out what a failed sync has cost, by reading it from the files.
+func (l *Log) readUnverified() error {
+	from, to := l.unverified.Load(), l.End()
+	if from == 0 {
+		return nil
+	}
+	l.cache.forget(&l.cachedBlocks, nil, run{from, to}, 0)
+	r := l.NewReader()
+	defer r.Release()
+	for first, end := range l.Ranges(from, to) {
+		for seq := first; seq < end; seq++ {
+			if _, err := r.Get(seq); err != nil && !errors.Is(err, ErrMissing) {
+				return err
+			}
+		}
+	}
+	l.unverified.Store(0)
+	return nil
 }
 
 func (l *Log) recover(copies []Batch) error {

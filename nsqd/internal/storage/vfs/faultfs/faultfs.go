@@ -9,6 +9,7 @@ package faultfs
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"math"
@@ -22,6 +23,10 @@ import (
 
 // ErrPowerCut is the result of every call once the power is off.
 var ErrPowerCut = errors.New("power cut")
+
+// ErrDropped is an EIO. A Sync that is made to fail with it also drops the
+// unsynced data from the cache, so that reads find what is on disk, or zeros.
+var ErrDropped = fmt.Errorf("%w, and the pages are dropped", syscall.EIO)
 
 // A Kind is a kind of call.
 type Kind string

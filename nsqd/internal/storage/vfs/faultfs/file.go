@@ -1,6 +1,7 @@
 package faultfs
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"syscall"
@@ -135,6 +136,8 @@ func (h *file) Sync() error {
 			for sector := range n.dirty {
 				n.flush(sector)
 			}
+		} else if errors.Is(injected, ErrDropped) {
+			clear(n.data[copy(n.data, n.syncedData):])
 		}
 		clear(n.dirty)
 		return injected
