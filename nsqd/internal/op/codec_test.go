@@ -1,0 +1,48 @@
+package op
+
+import (
+	"bytes"
+	"errors"
+	"reflect"
+	"testing"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+)
+
+var sample = &Append{Log: 1 << 62, Seal: true, Release: true, Batch: diskqueue.Batch{
+	First: 1 << 32, IDBase: 7, Entries: []diskqueue.Entry{
+		{Time: 5, Tags: []byte("tags"), Count: 1, Body: []byte("body"), Joined: true},
+		{Time: 6, Tags: []byte("more"), Count: 2, Bodies: []byte("\x00\x00\x00\x01a\x00\x00\x00\x01b")},
+	},
+}}
+
+func TestDecodeUndoesEncode(t *testing.T) {
+	encoded := Encode(nil, "topic", sample)
+	topic, o, rest, err := Decode(append(encoded, "rest"...))
+	if topic != "topic" || !reflect.DeepEqual(o, sample) || string(rest) != "rest" || err != nil {
+		t.Errorf("got %q, %+v, %q, %v", topic, o, rest, err)
+	}
+	for n := range encoded {
+		if _, _, _, err := Decode(encoded[:n]); !errors.Is(err, ErrMalformed) {
+			t.Errorf("the first %d bytes: %v", n, err)
+		}
+	}
+}
+
+func FuzzDecode(f *testing.F) {
+	f.Add(Encode(nil, "topic", sample))
+	f.Add(Encode(nil, "", new(Append)))
+	f.Fuzz(func(t *testing.T, src []byte) {
+		topic, o, rest, err := Decode(src)
+		if err != nil {
+			return
+		}
+		if len(rest) >= len(src) || !bytes.HasSuffix(src, rest) {
+			t.Fatalf("%q is left of %q", rest, src)
+		}
+		encoded := Encode(nil, topic, o)
+		if topic, o, rest, err = Decode(encoded); err != nil || len(rest) > 0 || !bytes.Equal(Encode(nil, topic, o), encoded) {
+			t.Fatalf("%q decodes to %q, %+v, %q, %v", encoded, topic, o, rest, err)
+		}
+	})
+}
