@@ -3,88 +3,221 @@ package op
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"math"
+	"slices"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // ErrMalformed means that bytes are not what Encode makes.
 var ErrMalformed = errors.New("malformed op")
 
-// docs/storage-format.md has the layout.
+// An op is its kind, its topic, and its fields. docs/storage-format.md has the layout.
 const (
-	kindAppend = 1
-
-	flagSeal    = 1 << 0
-	flagRelease = 1 << 1
-
-	flagJoined = 1 << 0
-	flagSingle = 1 << 1 // the entry has a Body, and no Bodies
+	kindAppend = iota + 1
+	kindCreateTopic
+	kindDeleteTopic
+	kindPrepare
+	kindAbort
+	kindRelease
+	kindVoid
+	kindSetFlags
+	kindSnapshot
+	kindProgress
+	kindDeleteChannel
+	kindSeal
+	kindFree
+	kindExpire
+	kindCompact
+	kindRestore
+	kindRestoreMarks
 )
 
+// maxSeq leaves any sum of sequences and counts far from overflowing.
+const maxSeq = 1 << 62
+
 // Encode appends an op, with the name of its topic, to dst.
-func Encode(dst []byte, topic string, o *Append) []byte {
-	dst = appendField(append(dst, kindAppend), topic)
-	dst = append(dst, flag(o.Seal, flagSeal)|flag(o.Release, flagRelease))
-	for _, n := range [...]uint64{o.Log, o.First, o.IDBase, uint64(len(o.Entries))} {
-		dst = binary.AppendUvarint(dst, n)
+func Encode(dst []byte, topic string, o Op) []byte {
+	start := func(kind byte) encoder { return encoder(append(dst, kind)).text(topic) }
+	switch o := o.(type) {
+	case *Append:
+		return start(kindAppend).flags(o.Seal, o.Release).number(o.Log).batch(&o.Batch)
+	case CreateTopic:
+		return start(kindCreateTopic).number(o.Log)
+	case DeleteTopic:
+		return start(kindDeleteTopic)
+	case Prepare:
+		return start(kindPrepare).text(o.Token).number(uint64(o.Keep)).entry(&o.Entry)
+	case Abort:
+		return start(kindAbort).text(o.Token).number(uint64(o.Keep)).number(uint64(o.Time))
+	case Release:
+		return start(kindRelease).number(o.Mark)
+	case Void:
+		return start(kindVoid).number(o.First).number(o.End)
+	case SetFlags:
+		e := start(kindSetFlags).flags(o.Paused, o.Dead).number(uint64(o.ProvisionalUntil))
+		for _, name := range o.Expected {
+			e = e.text(name)
+		}
+		return e.text("")
+	case Snapshot:
+		e := start(kindSnapshot).text(o.Channel)
+		for frame := range o.Frames {
+			e = e.flags(true, false).field(frame)
+		}
+		return e.flags(false, false)
+	case Progress:
+		return start(kindProgress).text(o.Channel).number(uint64(o.Offset)).field(o.Frame)
+	case DeleteChannel:
+		return start(kindDeleteChannel).text(o.Channel)
+	case Seal:
+		return start(kindSeal)
+	case Free:
+		return o.Seqs.Append(start(kindFree))
+	case Expire:
+		return start(kindExpire).number(uint64(o.Time)).number(uint64(o.Dedup)).number(uint64(o.Prepare))
+	case Compact:
+		return start(kindCompact)
+	case Restore:
+		return start(kindRestore).flags(o.Seal, false).number(o.Log).batch(&o.Batch)
+	case RestoreMarks:
+		return start(kindRestoreMarks).flags(o.Reset, false).field(o.Frame)
 	}
-	for i := range o.Entries {
-		dst = appendEntry(dst, &o.Entries[i])
-	}
-	return dst
+	panic(fmt.Sprintf("op: %T has no encoding", o))
 }
 
-func flag(set bool, bit byte) byte {
-	if set {
-		return bit
+// An encoder is the bytes so far.
+type encoder []byte
+
+func (e encoder) number(n uint64) encoder { return binary.AppendUvarint(e, n) }
+func (e encoder) field(b []byte) encoder  { return append(e.number(uint64(len(b))), b...) }
+func (e encoder) text(s string) encoder   { return append(e.number(uint64(len(s))), s...) }
+
+// flags appends a byte with two bits.
+func (e encoder) flags(low, high bool) encoder {
+	var b byte
+	if low {
+		b |= 1
 	}
-	return 0
+	if high {
+		b |= 2
+	}
+	return append(e, b)
 }
 
-func appendField[T string | []byte](dst []byte, field T) []byte {
-	return append(binary.AppendUvarint(dst, uint64(len(field))), field...)
+func (e encoder) batch(b *diskqueue.Batch) encoder {
+	e = e.number(b.First).number(b.IDBase).number(uint64(len(b.Entries)))
+	for i := range b.Entries {
+		e = e.entry(&b.Entries[i])
+	}
+	return e
 }
 
-func appendEntry(dst []byte, e *diskqueue.Entry) []byte {
-	single := len(e.Bodies) == 0
-	dst = append(dst, flag(e.Joined, flagJoined)|flag(single, flagSingle))
-	dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(e.Time)), uint64(e.Count))
-	dst = appendField(dst, e.Tags)
+func (e encoder) entry(entry *diskqueue.Entry) encoder {
+	single := len(entry.Bodies) == 0
+	e = e.flags(entry.Joined, single).number(uint64(entry.Time)).number(uint64(entry.Count)).field(entry.Tags)
 	if single {
-		return appendField(dst, e.Body)
+		return e.field(entry.Body)
 	}
-	return appendField(dst, e.Bodies)
+	return e.field(entry.Bodies)
 }
 
-// Decode parses the op at the start of src, and returns the bytes after it.
-// The op points into src.
-func Decode(src []byte) (topic string, o *Append, rest []byte, err error) {
+// Decode parses the op at the start of src, and returns the bytes after it. The
+// op points into src. Its names and its messages' sizes have been checked.
+func Decode(src []byte) (topic string, o Op, rest []byte, err error) {
 	d := decoder{rest: src}
-	d.bad = d.byte() != kindAppend
-	topic = string(d.field())
-	flags := d.byte()
-	o = &Append{Log: d.number(), Seal: flags&flagSeal != 0, Release: flags&flagRelease != 0}
-	o.First, o.IDBase = d.number(), d.number()
-	for n := d.number(); n > 0 && !d.bad; n-- {
-		o.Entries = append(o.Entries, d.entry())
-	}
-	if d.bad {
+	kind := d.byte()
+	topic = d.name()
+	if o = d.op(kind); d.bad || o == nil {
 		return "", nil, nil, ErrMalformed
 	}
 	return topic, o, d.rest, nil
 }
 
-// A decoder takes fields from the front of some bytes. Past their end it
-// returns zeros and sets bad.
+// Each gives visit the ops that src is made of, until the first error.
+func Each(src []byte, visit func(topic string, o Op) error) error {
+	for len(src) > 0 {
+		topic, o, rest, err := Decode(src)
+		if err == nil {
+			err = visit(topic, o)
+		}
+		if src = rest; err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// A decoder takes fields from the front of some bytes. Once those are wrong it
+// returns zeros, and is bad.
 type decoder struct {
 	rest []byte
 	bad  bool
 }
 
-func (d *decoder) take(n uint64) []byte {
-	if n > uint64(len(d.rest)) {
+func (d *decoder) op(kind byte) Op {
+	switch kind {
+	case kindAppend:
+		seal, release := d.flags()
+		return &Append{Seal: seal, Release: release, Log: d.number(), Batch: d.batch()}
+	case kindCreateTopic:
+		log := d.number()
+		d.require(log != 0)
+		return CreateTopic{log}
+	case kindDeleteTopic:
+		return DeleteTopic{}
+	case kindPrepare:
+		return Prepare{Token: string(d.field()), Keep: time.Duration(d.number()), Entry: d.entry()}
+	case kindAbort:
+		return Abort{Token: string(d.field()), Keep: time.Duration(d.number()), Time: int64(d.number())}
+	case kindRelease:
+		return Release{d.seq()}
+	case kindVoid:
+		o := Void{d.seq(), d.seq()}
+		d.require(o.First <= o.End)
+		return o
+	case kindSetFlags:
+		return SetFlags{d.topicFlags()}
+	case kindSnapshot:
+		return Snapshot{d.name(), slices.Values(d.frames())}
+	case kindProgress:
+		return Progress{d.name(), int64(d.number()), d.field()}
+	case kindDeleteChannel:
+		return DeleteChannel{d.name()}
+	case kindSeal:
+		return Seal{}
+	case kindFree:
+		o := Free{new(seqset.Set)}
+		rest, err := o.Seqs.Decode(d.rest)
+		d.rest = rest
+		d.require(err == nil)
+		return o
+	case kindExpire:
+		return Expire{int64(d.number()), time.Duration(d.number()), time.Duration(d.number())}
+	case kindCompact:
+		return Compact{}
+	case kindRestore:
+		seal, _ := d.flags()
+		return Restore{Seal: seal, Log: d.number(), Batch: d.batch()}
+	case kindRestoreMarks:
+		reset, _ := d.flags()
+		return RestoreMarks{Reset: reset, Frame: d.field()}
+	}
+	return nil
+}
+
+func (d *decoder) require(ok bool) {
+	if !ok {
 		d.rest, d.bad = nil, true
+	}
+}
+
+func (d *decoder) take(n uint64) []byte {
+	if d.require(n <= uint64(len(d.rest))); d.bad {
 		return nil
 	}
 	b := d.rest[:n:n]
@@ -99,26 +232,69 @@ func (d *decoder) byte() byte {
 	return 0
 }
 
+func (d *decoder) flags() (low, high bool) {
+	b := d.byte()
+	d.require(b < 4)
+	return b&1 != 0, b&2 != 0
+}
+
 func (d *decoder) number() uint64 {
 	v, n := binary.Uvarint(d.rest)
-	if n <= 0 || v > math.MaxInt64 {
-		d.rest, d.bad = nil, true
+	if d.require(n > 0 && v <= math.MaxInt64); d.bad {
 		return 0
 	}
 	d.rest = d.rest[n:]
 	return v
 }
 
+func (d *decoder) seq() uint64 {
+	seq := d.number()
+	d.require(seq < maxSeq)
+	return seq
+}
+
 func (d *decoder) field() []byte { return d.take(d.number()) }
 
-func (d *decoder) entry() diskqueue.Entry {
-	flags := d.byte()
-	e := diskqueue.Entry{Joined: flags&flagJoined != 0, Time: int64(d.number())}
-	e.Count, e.Tags = int(min(d.number(), math.MaxInt32)), d.field()
-	if flags&flagSingle != 0 {
+func (d *decoder) name() string {
+	name := string(d.field())
+	d.require(protocol.ValidName(name))
+	return name
+}
+
+func (d *decoder) topicFlags() (f Flags) {
+	f.Paused, f.Dead = d.flags()
+	f.ProvisionalUntil = int64(d.number())
+	for len(d.rest) > 0 && d.rest[0] != 0 {
+		f.Expected = append(f.Expected, d.name())
+	}
+	d.byte()
+	return f
+}
+
+func (d *decoder) frames() (frames [][]byte) {
+	for more, _ := d.flags(); more; more, _ = d.flags() {
+		frames = append(frames, d.field())
+	}
+	return frames
+}
+
+func (d *decoder) batch() diskqueue.Batch {
+	b := diskqueue.Batch{First: d.seq(), IDBase: d.number()}
+	d.require(b.First > 0)
+	for n := d.number(); n > 0 && !d.bad; n-- {
+		b.Entries = append(b.Entries, d.entry())
+	}
+	return b
+}
+
+func (d *decoder) entry() (e diskqueue.Entry) {
+	joined, single := d.flags()
+	e = diskqueue.Entry{Joined: joined, Time: int64(d.number()), Count: int(min(d.number(), math.MaxInt32)), Tags: d.field()}
+	if single {
 		e.Body = d.field()
 	} else {
 		e.Bodies = d.field()
 	}
+	d.require(e.Validate() == nil)
 	return e
 }

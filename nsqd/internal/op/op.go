@@ -73,6 +73,8 @@ func (o *Append) Size() (n int64) {
 type Prepare struct {
 	Token string
 	Entry diskqueue.Entry
+	// Keep is how long an ended token stays, however full the table is.
+	Keep time.Duration
 }
 
 // Size implements [Publish].
@@ -82,6 +84,7 @@ func (o Prepare) Size() int64 { return EntrySize(&o.Entry) }
 type Abort struct {
 	Token string
 	Time  int64
+	Keep  time.Duration // as in Prepare
 }
 
 // Size implements [Publish].
@@ -145,6 +148,22 @@ type Expire struct {
 // Compact gives back the space of ended transactions without delay.
 type Compact struct{}
 
+// Restore adds messages that another store has exported, with no effect on the
+// release mark or the ledger. See [diskqueue.Log.Restore].
+type Restore struct {
+	Log uint64
+	diskqueue.Batch
+	Seal bool
+}
+
+// RestoreMarks empties the ledger, or else adds a frame that another has exported.
+type RestoreMarks struct {
+	Reset bool
+	Frame []byte
+}
+
+func (Restore) isOp()       {}
+func (RestoreMarks) isOp()  {}
 func (CreateTopic) isOp()   {}
 func (DeleteTopic) isOp()   {}
 func (*Append) isOp()       {}

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"maps"
@@ -109,7 +110,7 @@ func (w *wal) openLog() (err error) {
 	return err
 }
 
-// read visits the log's ops in order. Each is valid only during its visit.
+// read visits the log's ops in order.
 func (w *wal) read(visit func(topic string, o *op.Append) error) error {
 	reader := w.log.NewReader()
 	defer reader.Release()
@@ -121,14 +122,13 @@ func (w *wal) read(visit func(topic string, o *op.Append) error) error {
 			} else if err != nil {
 				return err
 			}
-			for rest := m.Body; len(rest) > 0; {
-				topic, o, after, err := op.Decode(rest)
-				if err == nil {
-					err = visit(topic, o)
+			if err := op.Each(bytes.Clone(m.Body), func(topic string, o op.Op) error {
+				if o, ok := o.(*op.Append); ok {
+					return visit(topic, o)
 				}
-				if rest = after; err != nil {
-					return err
-				}
+				return op.ErrMalformed
+			}); err != nil {
+				return err
 			}
 		}
 	}
@@ -216,9 +216,7 @@ func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch) {
 	defer w.endTurn()
 	keep := func(topic string, o *op.Append) error {
 		if topic == l.topic.Name() && o.Log == l.topic.Log().IDBase() {
-			_, own, _, err := op.Decode(op.Encode(nil, topic, o))
-			copies = append(copies, own.Batch)
-			return err
+			copies = append(copies, o.Batch)
 		}
 		return nil
 	}

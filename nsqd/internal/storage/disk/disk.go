@@ -62,6 +62,16 @@ func New(cfg Config) *Disk { return &Disk{cfg: cfg} }
 // Free returns the volume's free space, or [vfs.Unlimited].
 func (d *Disk) Free() (int64, error) { return d.cfg.FS.Free(d.cfg.Dir) }
 
+// Spare returns the free space less MinFreeBytes, and whether half of even
+// that reserve is gone.
+func (d *Disk) Spare() (spare int64, critical bool, err error) {
+	free, err := d.Free()
+	if d.unchecked(d.cfg.Clock.Now()) && free == 0 {
+		return vfs.Unlimited, false, err // its figure may mean nothing
+	}
+	return free - d.cfg.MinFreeBytes, free < d.cfg.MinFreeBytes/2, err
+}
+
 // Take claims n bytes if they are spare, as a rule without a system call. Now
 // is on the steady clock.
 func (d *Disk) Take(n, now int64) error {

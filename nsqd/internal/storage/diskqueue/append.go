@@ -144,7 +144,7 @@ func (l *Log) store(b Batch, earliest int64) error {
 func measure(entries []Entry) (size int, count uint64, err error) {
 	for i := range entries {
 		e := &entries[i]
-		if err := e.validate(); err != nil {
+		if err := e.Validate(); err != nil {
 			return 0, 0, err
 		}
 		n := e.size()

@@ -88,20 +88,33 @@ func (l *Log) keepAside(d Damage) error {
 // that Recover can mend it.
 func (l *Log) lose(s *segment, g gap, end uint64) error {
 	l.mu.Lock()
-	if s.dirty && !s.doubtful && g.offset+g.length > s.synced && l.find(s.first) == s {
-		l.mu.Unlock()
+	current := l.find(s.first) == s
+	unsynced := current && s.dirty && !s.doubtful && g.offset+g.length > s.synced
+	rest := s.runs.from(g.first)
+	held := current && len(rest) > 0 && max(rest[0].first, g.first) < end
+	l.mu.Unlock()
+	if unsynced {
 		return l.fail(s, errors.New("bytes that were written are not there"))
+	} else if !held {
+		return nil
 	}
+
+	l.warnOfDamage()
 	var lost bool
-	if l.find(s.first) == s {
-		s.runs, lost = s.runs.remove(run{g.first, end})
-		s.staleRuns, l.needsUpkeep = s.staleRuns || lost, l.needsUpkeep || lost
-	}
+	l.mu.Lock()
+	s.runs, lost = s.runs.remove(run{g.first, end})
+	s.staleRuns, l.needsUpkeep = s.staleRuns || lost, l.needsUpkeep || lost
 	l.mu.Unlock()
 	if lost {
 		l.report(gapDamage(s, g, end))
 	}
 	return nil
+}
+
+func (l *Log) warnOfDamage() {
+	if l.onDamage != nil {
+		l.onDamage()
+	}
 }
 
 // checkVanished reports whether err means that somebody else has removed the
@@ -110,6 +123,7 @@ func (l *Log) checkVanished(s *segment, err error) bool {
 	if !errors.Is(err, fs.ErrNotExist) || s.retired() {
 		return false
 	}
+	l.warnOfDamage()
 	l.mu.Lock()
 	d := Damage{Problem: MissingMessages, File: fileName(s.first, segmentSuffix), First: s.first, End: s.end}
 	lost := len(s.runs) > 0

@@ -3,6 +3,7 @@ package diskqueue
 import (
 	"iter"
 	"path/filepath"
+	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
@@ -20,6 +21,9 @@ type Options struct {
 	SegmentBytes int64
 	// IDBase identifies the log if it is new. Zero draws one at random.
 	IDBase uint64
+	// OnDamage, unless nil, is called when damage is found, before any reader or
+	// file shows its effects. It must not use the log.
+	OnDamage func()
 }
 
 // A Log is one topic's messages.
@@ -28,6 +32,7 @@ type Log struct {
 	fs           vfs.FS
 	dir          string
 	segmentBytes int64
+	onDamage     func()
 	identity
 	epochs atomic.Pointer[epochs] // replaced under appending, never changed
 	idBase uint64                 // for the sequences that this Open hands out
@@ -105,6 +110,23 @@ func (l *Log) First() uint64 {
 		return r.first
 	}
 	return l.Next()
+}
+
+// HasTags reports whether any record may have tags. It reads no file.
+func (l *Log) HasTags() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.segments {
+		for i := range s.tail.len() {
+			if s.tail.at(i).tagged {
+				return true
+			}
+		}
+		if slices.ContainsFunc(s.pages, func(p page) bool { return p.head.tagged }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Bytes returns the size of the log's segments.

@@ -30,7 +30,7 @@ func (c *Cache) open(v *survey, o Options) (*Log, error) {
 	}
 	l := &Log{
 		cache: c, fs: v.fs, dir: v.dir, identity: v.identity, newest: v.newest,
-		segmentBytes: cmp.Or(o.SegmentBytes, DefaultSegmentBytes),
+		segmentBytes: cmp.Or(o.SegmentBytes, DefaultSegmentBytes), onDamage: o.OnDamage,
 	}
 	l.progress.L = &l.mu
 	if err := l.adopt(v); err != nil {
@@ -109,7 +109,10 @@ func (l *Log) reportAll(v *survey) (unkept map[string]bool) {
 	unkept = map[string]bool{}
 	for _, d := range v.damage {
 		known := (d.Problem == BadRecords || d.Problem == BadHeader) && v.has(d.asideName())
-		if !known && !l.report(d) {
+		if known {
+			continue
+		}
+		if l.warnOfDamage(); !l.report(d) {
 			unkept[d.File] = true
 		}
 	}

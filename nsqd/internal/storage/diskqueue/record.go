@@ -107,7 +107,8 @@ func (p *part) recordLen() int {
 	return recordHeaderLen + p.tagsLen() + len(p.Bodies)
 }
 
-func (e *Entry) validate() error {
+// Validate checks that e holds as many messages as it counts.
+func (e *Entry) Validate() error {
 	if e.single() || e.Count > 0 && len(e.Body) == 0 && framed(e.Bodies, uint64(e.Count)) {
 		return nil
 	}

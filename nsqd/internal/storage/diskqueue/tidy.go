@@ -103,20 +103,29 @@ func (l *Log) Rewrite(first uint64, keep func(seq uint64) bool) error {
 	if len(found) == 0 {
 		return err
 	}
-	old, temp := found[0], l.path(first, rewriteSuffix)
-	w := rewriter{log: l, path: temp, segment: newSegment(first, rand.Uint64())}
-	err = w.copy(run{old.first, old.end}, keep)
+	old := found[0]
+	return l.rewrite(old, func(w *rewriter) error { return w.copy(run{old.first, old.end}, keep) })
+}
+
+// rewrite replaces a sealed segment by what fill gives a rewriter. The caller
+// holds tidying.
+func (l *Log) rewrite(old *segment, fill func(*rewriter) error) error {
+	w := rewriter{log: l, path: l.path(old.first, rewriteSuffix), segment: newSegment(old.first, rand.Uint64())}
+	err := fill(&w)
+	if err == nil {
+		err = w.finish()
+	}
 	if w.file != nil {
 		err = errors.Join(err, w.file.Close())
 	} else if err == nil {
 		return l.remove(old)
 	}
 	if err == nil {
-		err = l.replace(old, w.segment, temp)
+		err = l.replace(old, w.segment, w.path)
 	}
 	if err != nil {
-		_ = l.fs.Remove(temp) // else the next Open does
-		return fmt.Errorf("diskqueue: rewrite segment %d: %w", first, err)
+		_ = l.fs.Remove(w.path) // else the next Open does
+		return fmt.Errorf("diskqueue: rewrite segment %d: %w", old.first, err)
 	}
 	return nil
 }
@@ -189,6 +198,11 @@ func (w *rewriter) copy(bounds run, keep func(seq uint64) bool) error {
 			seq = min(r.next, r.stop-1) // the last that keep was asked about
 		}
 	}
+	return nil
+}
+
+// finish makes the segment durable, if it has anything.
+func (w *rewriter) finish() error {
 	if w.segment.size == 0 {
 		return nil
 	}

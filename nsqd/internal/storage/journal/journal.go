@@ -28,6 +28,7 @@ type Kind uint16
 const (
 	Channel Kind = 1
 	Topic   Kind = 2
+	Replica Kind = 3
 )
 
 // DamagedSuffix ends the name of the copy that Open keeps of a damaged journal.

@@ -53,6 +53,22 @@ func Open(fsys vfs.FS, path string, kind Kind, replay func(frame []byte) error) 
 	return f, cond, nil
 }
 
+// Read is Open for a journal that is in use. It changes nothing.
+func Read(fsys vfs.FS, path string, kind Kind, replay func(frame []byte) error) (Condition, error) {
+	file, err := fsys.Open(path, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Absent, nil
+	} else if err != nil {
+		return Unreadable, err
+	}
+	defer file.Close()
+	s := scanner{file: file}
+	if s.size, err = file.Size(); err != nil {
+		return Unreadable, err
+	}
+	return s.scan(kind, replay)
+}
+
 func (f *File) load(replay func([]byte) error) (Condition, error) {
 	file, err := f.fs.Open(f.path, os.O_RDWR)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -21,7 +21,7 @@ func (l *Ledger) checkpointLocked() error {
 	l.unneeded, l.round = seqset.Set{}, round+1
 	l.mu.Unlock()
 	l.releasing.Union(&unneeded)
-	if l.closed || len(fresh) == 0 && l.releasing.Len() == 0 && noted == l.saved && !l.damaged {
+	if l.closed || len(fresh) == 0 && l.releasing.Len() == 0 && noted == l.saved && !l.damaged && !l.rewrite {
 		return nil
 	}
 	l.cfg.Budget.track(l)
@@ -34,7 +34,7 @@ func (l *Ledger) checkpointLocked() error {
 		released.Add(c.prepare.first, c.prepare.end())
 	}
 	var err error
-	if l.journal.NeedsReplace() {
+	if l.rewrite || l.journal.NeedsReplace() {
 		released.Union(&l.released)
 		err = l.journal.Replace(l.snapshot(round, released, noted))
 	} else {
@@ -45,7 +45,7 @@ func (l *Ledger) checkpointLocked() error {
 	}
 	l.released.Union(released)
 	l.releasing.Clear()
-	l.saved, l.damaged = noted, false
+	l.saved, l.damaged, l.rewrite = noted, false, false
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -61,6 +61,8 @@ type Config struct {
 	Cache  *diskqueue.Cache
 	Budget *Budget
 	Logger *slog.Logger
+	// OnDamage is as in [diskqueue.Options], and also covers the journal.
+	OnDamage func()
 }
 
 // Stored says where a publish went: Count messages from sequence First.
@@ -78,6 +80,7 @@ type Ledger struct {
 	// Locks are taken in this order, with the Budget's before mu.
 	saving    sync.Mutex // orders checkpoints, and guards the next group
 	journal   *journal.File
+	rewrite   bool       // the journal needs a snapshot
 	damaged   bool       // the journal is, and has yet to be replaced
 	saved     uint64     // tagged records below it are in the journal
 	released  seqset.Set // the staged log's sequences that may be freed

@@ -65,6 +65,9 @@ func (l *Ledger) loadJournal() error {
 	if condition == journal.Truncated || condition == journal.Unreadable {
 		// The marks that were read are true, but some are missing.
 		l.saved, l.damaged = 0, true
+		if l.cfg.OnDamage != nil {
+			l.cfg.OnDamage()
+		}
 		l.cfg.Logger.Error("the ledger is damaged: repeats of publishes whose segments are gone may be stored again", "file", path)
 	}
 	l.journal, l.noted = file, l.saved

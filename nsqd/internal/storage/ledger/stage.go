@@ -44,7 +44,7 @@ func (l *Ledger) openStage() (*diskqueue.Log, error) {
 	if err := l.cfg.FS.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	stage, err := l.cfg.Cache.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes})
+	stage, err := l.cfg.Cache.Open(l.cfg.FS, dir, diskqueue.Options{SegmentBytes: stageSegmentBytes, OnDamage: l.cfg.OnDamage})
 	l.stage.Store(stage)
 	return stage, err
 }

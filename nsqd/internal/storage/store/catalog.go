@@ -169,6 +169,7 @@ func (s *Store) MissingFiles() []MissingFile {
 // has the sorted files given, lacks.
 func (s *Store) reportMissing(topic string, files []string) (lost []string) {
 	report := func(file, cost string) {
+		s.noteDamage()
 		path := filepath.Join(s.topicDir(topic), file)
 		s.cfg.Logger.Error("a file is missing: "+cost, "topic", topic, "file", path)
 		s.mu.Lock()

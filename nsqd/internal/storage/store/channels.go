@@ -105,6 +105,9 @@ func (t *Topic) JournalPath(channel string) string {
 // [journal.Open] does.
 func (t *Topic) ReadJournal(channel string, replay func(frame []byte) error) (journal.Condition, error) {
 	file, condition, err := journal.Open(t.fs, t.JournalPath(channel), journal.Channel, replay)
+	if err == nil && condition != journal.Whole {
+		t.store.noteDamage()
+	}
 	if err == nil {
 		t.channels.put(channel, file)
 		t.channels.markUnsynced(channel) // a process that was killed may have left it so

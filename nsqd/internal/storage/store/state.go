@@ -101,6 +101,9 @@ func (t *Topic) loadState() error {
 	if err != nil {
 		return err
 	}
+	if condition != journal.Whole {
+		t.store.noteDamage()
+	}
 	switch condition {
 	case journal.Unreadable:
 		t.logger().Error("the topic's state is damaged: it is unpaused, and emptied messages may be back", "file", path)

@@ -50,6 +50,9 @@ type Config struct {
 	Logger       *slog.Logger
 	Cache        *diskqueue.Cache
 	Budget       *ledger.Budget
+	// OnDamage, unless nil, is called when anything is found damaged or missing,
+	// before that has any effect. It must not use the store.
+	OnDamage func()
 	// Jobs lends goroutines to work on many files.
 	Jobs *job.Scheduler
 }
@@ -134,6 +137,12 @@ func (s *Store) loadTopic(name string) error {
 	}
 	s.add(t)
 	return nil
+}
+
+func (s *Store) noteDamage() {
+	if s.cfg.OnDamage != nil {
+		s.cfg.OnDamage()
+	}
 }
 
 func (s *Store) add(t *Topic) {
@@ -239,7 +248,7 @@ func (s *Store) forget(t *Topic) {
 // Checkpoint makes durable every op that has been applied, with no help from the
 // channels' cursors. After a crash, only later ones need be applied again.
 func (s *Store) Checkpoint() error {
-	return job.Each(s.cfg.Jobs, s.Topics(), (*Topic).checkpointWhole)
+	return job.Each(s.cfg.Jobs, s.Topics(), (*Topic).CheckpointWhole)
 }
 
 // Close makes everything durable, and closes the files.

@@ -42,10 +42,10 @@ func (t *Topic) Checkpoint() error {
 	return t.check(err)
 }
 
-// checkpointWhole is Checkpoint, and also saves the release mark and what a
+// CheckpointWhole is Checkpoint, and also saves the release mark and what a
 // killed process may have left unsynced. An op that finds its work done, when it
 // is applied again, does not sync that.
-func (t *Topic) checkpointWhole() error {
+func (t *Topic) CheckpointWhole() error {
 	err := t.Checkpoint()
 	if err == nil && t.inherited.Load() {
 		err = t.check(errors.Join(t.state.file.Sync(), t.fs.SyncDir(t.dir)))

@@ -47,7 +47,7 @@ type Topic struct {
 // openTopic opens a topic's log. Its directory exists, unless it is ephemeral.
 func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 	t := &Topic{store: s, name: name, ephemeral: protocol.IsEphemeral(name), fs: s.cfg.FS, dir: s.topicDir(name)}
-	options := diskqueue.Options{SegmentBytes: s.cfg.SegmentBytes, IDBase: identity}
+	options := diskqueue.Options{SegmentBytes: s.cfg.SegmentBytes, IDBase: identity, OnDamage: s.cfg.OnDamage}
 	if t.ephemeral {
 		t.fs, t.dir, options.SegmentBytes = vfs.Memory(), "log", ephemeralSegmentBytes
 		if err := t.fs.Mkdir(t.dir); err != nil {
@@ -60,7 +60,7 @@ func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 	}
 	t.state.init(journal.New(t.fs, filepath.Join(t.dir, stateName), journal.Topic), t.log)
 	t.ledger = ledger.New(ledger.Config{
-		FS: t.fs, Dir: t.dir, Log: t.log, Cache: s.cfg.Cache, Budget: s.cfg.Budget, Logger: t.logger(),
+		FS: t.fs, Dir: t.dir, Log: t.log, Cache: s.cfg.Cache, Budget: s.cfg.Budget, Logger: t.logger(), OnDamage: s.cfg.OnDamage,
 	})
 	return t, nil
 }
@@ -155,6 +155,14 @@ func (t *Topic) apply(o op.Op) error {
 		t.ledger.SetWindows(ledger.Windows{Dedup: o.Dedup, Prepare: o.Prepare})
 		t.ledger.Expire(o.Time)
 		return nil
+	case op.Restore:
+		return t.restore(o)
+	case op.RestoreMarks:
+		if o.Reset {
+			t.ledger.Reset()
+			return nil
+		}
+		return t.ledger.Import(o.Frame)
 	case op.Compact:
 		return t.ledger.Compact()
 	}
@@ -169,8 +177,10 @@ func (t *Topic) Write(p op.Publish) error {
 	case *op.Append:
 		return t.check(t.append(p))
 	case op.Prepare:
+		defer t.ledger.ForgetExcess(p.Entry.Time, int64(p.Keep))
 		return t.check(t.ledger.Prepare(p.Token, p.Entry))
 	case op.Abort:
+		defer t.ledger.ForgetExcess(p.Time, int64(p.Keep))
 		return t.check(t.ledger.Abort(p.Token, p.Time))
 	}
 	return fmt.Errorf("a topic can't write %T", p)
