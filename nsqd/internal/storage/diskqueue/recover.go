@@ -52,6 +52,10 @@ func (l *Log) readUnverified() error {
 		}
 	}
 	l.unverified.Store(0)
+	if held := l.longestRun(run{from, to}); held != (run{from, to}) && from < to {
+		// A start could take the hole for a torn write, and cut off all behind it.
+		return l.Roll()
+	}
 	return nil
 }
 
