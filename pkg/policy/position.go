@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"strings"
@@ -9,8 +10,9 @@ import (
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
-// A Position names a place in a topic's log. Only the field that belongs to
-// its Kind is set.
+// A Position names a place in a topic's log. Only the fields that belong to
+// its Kind are set. A read that began at a time goes on with a sequence that keeps
+// that Time, for the parts that it has yet to come to.
 type Position struct {
 	Kind PositionKind
 	Seq  uint64
@@ -28,7 +30,7 @@ const (
 	Unset  PositionKind = iota
 	Oldest              // the oldest message held
 	Newest              // just past the last message
-	AtSeq               // seq:N, or seq:N@PART
+	AtSeq               // seq:N, seq:N@PART or seq:N@PART,TIME
 	AtID                // id:HEX
 	AtTime              // time:2026-01-02T15:04:05Z
 	Ago                 // time:-2h
@@ -48,10 +50,7 @@ func ParsePosition(s string) (Position, error) {
 	}
 	switch kind, value, _ := strings.Cut(s, ":"); kind {
 	case "seq":
-		number, part, named := strings.Cut(value, "@")
-		if seq, err := strconv.ParseUint(number, 10, 64); err == nil && (!named || protocol.ValidName(part)) {
-			return Position{Kind: AtSeq, Seq: seq, Part: part}, nil
-		}
+		return parseSeq(value)
 	case "id":
 		if id, ok := protocol.ParseID([]byte(strings.ToLower(value))); ok {
 			return Position{Kind: AtID, ID: id}, nil
@@ -60,6 +59,22 @@ func ParsePosition(s string) (Position, error) {
 		return parseTime(value)
 	}
 	return Position{}, errPosition
+}
+
+func parseSeq(s string) (Position, error) {
+	number, rest, named := strings.Cut(s, "@")
+	part, since, timed := strings.Cut(rest, ",")
+	seq, err := strconv.ParseUint(number, 10, 64)
+	if err != nil || named && !protocol.ValidName(part) {
+		return Position{}, errPosition
+	}
+	var at Position
+	if timed {
+		if at, err = parseTime(since); at.Kind != AtTime {
+			return Position{}, cmp.Or(err, errPosition)
+		}
+	}
+	return Position{Kind: AtSeq, Seq: seq, Part: part, Time: at.Time}, nil
 }
 
 func parseTime(s string) (Position, error) {
@@ -90,10 +105,13 @@ func (p Position) String() string {
 	case Newest:
 		return "newest"
 	case AtSeq:
+		s := "seq:" + strconv.FormatUint(p.Seq, 10)
 		if p.Part != "" {
-			return "seq:" + strconv.FormatUint(p.Seq, 10) + "@" + p.Part
+			if s += "@" + p.Part; !p.Time.IsZero() {
+				s += "," + p.Time.UTC().Format(time.RFC3339Nano)
+			}
 		}
-		return "seq:" + strconv.FormatUint(p.Seq, 10)
+		return s
 	case AtID:
 		return "id:" + p.ID.String()
 	case AtTime:

@@ -16,11 +16,12 @@ import (
 // policies come before local ones; then the more specific topic pattern wins,
 // then the more specific channel pattern, then the one that sorts first.
 type Set struct {
-	topics   rules[Topic]
-	channels rules[Channel]
-	forwards map[string][]string // for each forward_to target, the topics that it forwards to
-	circuits map[string]int      // the same for two targets if each forwards to the other in the end
-	shared   *Set                // the cluster's policies alone, if there are local ones too
+	topics     rules[Topic]
+	channels   rules[Channel]
+	forwards   map[string][]string // for each forward_to target, the topics that it forwards to
+	circuits   map[string]int      // the same for two targets if each forwards to the other in the end
+	replicates bool
+	shared     *Set // the cluster's policies alone, if there are local ones too
 }
 
 // A Source says where an effective value came from.
@@ -81,12 +82,16 @@ func NewSet(cluster, local []Policy) *Set {
 		}
 	}
 	s := &Set{topics: indexRules(topics), channels: indexRules(channels)}
+	s.replicates = slices.ContainsFunc(ranked, Policy.Replicates)
 	s.linkForwards(ranked)
 	if len(local) > 0 {
 		s.shared = NewSet(cluster, nil)
 	}
 	return s
 }
+
+// Replicates reports whether any of the policies asks for several copies.
+func (s *Set) Replicates() bool { return s != nil && s.replicates }
 
 // Shared returns the set without this node's own policies.
 func (s *Set) Shared() *Set { return cmp.Or(s.orEmpty().shared, s) }

@@ -9,7 +9,7 @@ import (
 
 // A Peer is the connection behind a consumer.
 type Peer interface {
-	// Wake says that messages wait for a call of Deliver. Like Evict, it is
+	// Wake says that messages may wait for a call of Deliver. Like Evict, it is
 	// called under a channel's lock: it must not block or call back.
 	Wake()
 	// Evict closes the connection.

@@ -19,6 +19,20 @@ type Fits func(size int) bool
 // Refuses reports whether m does not fit.
 func (f Fits) Refuses(m *Message) bool { return f != nil && !f(m.Size()) }
 
+// OneBatch returns a Fits by which several reads make one batch: it ends at
+// [MaxBatchBytes], and for good once f has refused.
+func (f Fits) OneBatch() Fits {
+	bytes := 0
+	return func(size int) bool {
+		if bytes >= MaxBatchBytes || f != nil && !f(size) {
+			bytes = MaxBatchBytes
+			return false
+		}
+		bytes += size
+		return true
+	}
+}
+
 // A Message is one message as a reader sees it.
 type Message struct {
 	ID  protocol.ID

@@ -38,6 +38,15 @@ type TopicStats struct {
 	Parts []PartStats
 }
 
+// AddCounters adds to s those figures of another part that only ever rise.
+func (s *TopicStats) AddCounters(part *TopicStats) {
+	s.Messages += part.Messages
+	s.MessageBytes += part.MessageBytes
+	s.Dropped += part.Dropped
+	s.Damaged += part.Damaged
+	s.Unrouted += part.Unrouted
+}
+
 // LocalVolume names the volume of one copy that every node has.
 const LocalVolume = "local"
 
@@ -73,6 +82,19 @@ type ChannelStats struct {
 	Latency     latency.Histogram
 }
 
+// AddCounters adds to s those figures of another part that only ever rise.
+func (s *ChannelStats) AddCounters(part *ChannelStats) {
+	s.Messages += part.Messages
+	s.Requeued += part.Requeued
+	s.TimedOut += part.TimedOut
+	s.Dead += part.Dead
+	s.Dropped += part.Dropped
+	s.Damaged += part.Damaged
+	s.ZoneLocal += part.ZoneLocal
+	s.RegionLocal += part.RegionLocal
+	s.Global += part.Global
+}
+
 // ClientStats describes a connection.
 type ClientStats struct {
 	ClientInfo
@@ -83,6 +105,13 @@ type ClientStats struct {
 type ConsumerCounts struct {
 	Ready, InFlight               int
 	Delivered, Finished, Requeued uint64
+}
+
+// AddCounters adds to c those figures of another part that only ever rise.
+func (c *ConsumerCounts) AddCounters(part ConsumerCounts) {
+	c.Delivered += part.Delivered
+	c.Finished += part.Finished
+	c.Requeued += part.Requeued
 }
 
 // ClientInfo is what a connection knows of itself.

@@ -85,9 +85,11 @@ func (j *Job) fire() {
 		s.takeSlot()
 		defer s.freeSlot()
 	}
-	s.running.RLock()
-	defer s.running.RUnlock()
-	if s.stopped || !j.begin() {
+	if !s.enter() {
+		return
+	}
+	defer s.running.Done()
+	if !j.begin() {
 		return
 	}
 	err := j.run()

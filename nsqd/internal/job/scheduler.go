@@ -22,7 +22,9 @@ type Scheduler struct {
 
 	started chan struct{}
 	start   func()
-	running sync.RWMutex // read-locked by each job while it runs
+	running sync.WaitGroup
+
+	mu      sync.RWMutex
 	stopped bool
 }
 
@@ -46,10 +48,21 @@ func (s *Scheduler) Start() { s.start() }
 
 // Stop waits for the running jobs. None runs once it has returned.
 func (s *Scheduler) Stop() {
-	s.running.Lock()
+	s.mu.Lock()
 	s.stopped = true
-	s.running.Unlock()
+	s.mu.Unlock()
 	s.start()
+	s.running.Wait()
+}
+
+// enter counts a job as running, unless the scheduler has stopped.
+func (s *Scheduler) enter() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if !s.stopped {
+		s.running.Add(1)
+	}
+	return !s.stopped
 }
 
 // Report takes an error that no caller is waiting for.

@@ -81,7 +81,7 @@ var commands = map[string]command{
 	}),
 	"seek": onChannel(func(s *script, c *node.Channel, a []string) string { // POSITION => previous now
 		previous, now, err := c.Seek(s.position(a[0]))
-		return result(err, previous, now)
+		return result(err, previous.Seq, now.Seq)
 	}),
 	"kick": onChannel(func(_ *script, c *node.Channel, a []string) string { return counted(c.Kick(a[0])) }), // CLIENT
 	"peek": onChannel((*script).peek),                                                                       // STATE

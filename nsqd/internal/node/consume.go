@@ -10,14 +10,14 @@ import (
 
 // A Consumer is a connection's subscription.
 type Consumer struct {
-	*delivery.Consumer
+	*delivery.Subscription
 	node    *Node
-	channel *topic.Channel
+	channel *topic.WholeChannel
 }
 
 // withChannel calls f on a channel. Topic and channel are made if need be.
-func (n *Node) withChannel(topicName, name string, f func(*topic.Channel) error) error {
-	return n.topics.With(topicName, func(t *topic.Topic) error {
+func (n *Node) withChannel(topicName, name string, f func(*topic.WholeChannel) error) error {
+	return n.index.With(topicName, func(t *topic.Whole) error {
 		c, err := t.CreateChannel(name)
 		if err != nil {
 			return err
@@ -29,9 +29,9 @@ func (n *Node) withChannel(topicName, name string, f func(*topic.Channel) error)
 // Subscribe adds a consumer to a channel. Topic and channel are made if need be.
 func (n *Node) Subscribe(topicName, channel string, o broker.ConsumerOptions) (*Consumer, error) {
 	k := &Consumer{node: n}
-	if err := n.withChannel(topicName, channel, func(c *topic.Channel) (err error) {
+	if err := n.withChannel(topicName, channel, func(c *topic.WholeChannel) (err error) {
 		k.channel = c
-		k.Consumer, err = c.Subscribe(o)
+		k.Subscription, err = c.Subscribe(o)
 		return err
 	}); err != nil {
 		return nil, err
@@ -43,7 +43,7 @@ func (n *Node) Subscribe(topicName, channel string, o broker.ConsumerOptions) (*
 // their timeouts, unless the channel's policy says otherwise. An ephemeral
 // channel goes with its last consumer.
 func (k *Consumer) Close() {
-	k.Consumer.Close(k.node.stopping.Load())
+	k.Subscription.Close(k.node.stopping.Load())
 	k.node.jobs.Report(k.channel.DeleteIfAbandoned())
 }
 
@@ -51,10 +51,10 @@ func (k *Consumer) Close() {
 // first, and returns none if that does not fit. Topic and channel are made if need be.
 func (n *Node) Pull(ctx context.Context, topicName, channel string, o broker.PullOptions) ([]broker.Pulled, error) {
 	var (
-		from *topic.Channel
+		from *topic.WholeChannel
 		pull *delivery.Pull
 	)
-	if err := n.withChannel(topicName, channel, func(c *topic.Channel) (err error) {
+	if err := n.withChannel(topicName, channel, func(c *topic.WholeChannel) (err error) {
 		from = c
 		pull, err = c.StartPull(o)
 		return err

@@ -24,14 +24,17 @@ import (
 // It belongs in a synctest bubble.
 type machine struct {
 	*node.Node
-	t        *testing.T
-	fs       *faultfs.FS
-	opts     node.Options
-	policies []policy.Policy
-	cluster  cluster
-	log      logBuffer
-	skew     atomic.Int64 // of the wall clock
-	frozen   atomic.Bool  // the process has stood still, and the broker has yet to be told
+	t          *testing.T
+	fs         *faultfs.FS
+	opts       node.Options
+	policies   []policy.Policy
+	configured []policy.Policy // in its config file
+	started    func()          // called after each start, unless nil
+	unknown    atomic.Bool     // it has never had the cluster's policies
+	cluster    cluster
+	log        logBuffer
+	skew       atomic.Int64 // of the wall clock
+	frozen     atomic.Bool  // the process has stood still, and the broker has yet to be told
 }
 
 // newMachine returns a node that has yet to be started.
@@ -41,6 +44,7 @@ func newMachine(t *testing.T) *machine {
 	n.opts.MinFreeBytes = 1 // 0 would turn the check off
 	n.opts.Directory = &n.cluster
 	n.opts.Current = func() bool { return !n.frozen.Load() }
+	n.opts.PoliciesKnown = func() bool { return !n.unknown.Load() }
 	n.opts.Logger = slog.New(slog.NewTextHandler(&n.log, nil))
 	n.opts.Now = func() time.Time { return time.Now().Add(time.Duration(n.skew.Load())) }
 	must(t, n.fs.Mkdir(n.opts.Dir))
@@ -64,10 +68,13 @@ func must(t testing.TB, err error) {
 }
 
 func (n *machine) start() (err error) {
-	n.opts.FS, n.opts.Policies = n.fs, policy.NewSet(n.policies, nil)
+	n.opts.FS, n.opts.Policies = n.fs, policy.NewSet(n.policies, n.configured)
 	n.Node, err = node.Open(n.opts)
 	if err == nil && !n.cluster.unsettled {
 		n.Settle()
+	}
+	if err == nil && n.started != nil {
+		n.started()
 	}
 	return err
 }
@@ -87,7 +94,7 @@ func (n *machine) setPolicy(topic, channel, fields string) {
 		return old.Topic == topic && old.Channel == channel
 	}), p)
 	if n.Node != nil {
-		n.SetPolicies(policy.NewSet(n.policies, nil))
+		n.SetPolicies(policy.NewSet(n.policies, n.configured))
 	}
 }
 
@@ -149,6 +156,7 @@ type cluster struct {
 	unsettled bool
 	channels  map[string][]string
 	listed    map[string]bool // "topic/" and "topic/channel"
+	deleted   []string
 }
 
 func (c *cluster) set(topic string, channels []string) {
@@ -173,6 +181,13 @@ func (c *cluster) Added(topic, channel string) {
 }
 
 func (c *cluster) Removed(topic, channel string) {
+	c.Withdrawn(topic, channel)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.deleted = append(c.deleted, topic+"/"+channel)
+}
+
+func (c *cluster) Withdrawn(topic, channel string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name := range c.listed {
@@ -181,8 +196,6 @@ func (c *cluster) Removed(topic, channel string) {
 		}
 	}
 }
-
-func (c *cluster) Withdrawn(topic, channel string) { c.Removed(topic, channel) }
 
 type logBuffer struct {
 	mu  sync.Mutex

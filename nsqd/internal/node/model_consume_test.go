@@ -240,12 +240,12 @@ func (m *model) seek() {
 		return
 	}
 	_, now, err := m.channelOf(r).Seek(to)
-	m.note("seek %s to %s: %d, %v", r.name, to, now, err)
+	m.note("seek %s to %s: %s, %v", r.name, to, now, err)
 	if errors.Is(err, broker.ErrOutOfRange) {
 		return
 	}
 	for id, g := range r.finished {
-		if err != nil || m.seqs[id] >= now {
+		if err != nil || m.seqs[id] >= now.Seq {
 			*g = unsure
 		}
 	}

@@ -28,7 +28,8 @@ func (m *model) identify(msg *message, id protocol.ID) {
 	}
 	m.byID[id] = msg
 	if m.seqs[id] == 0 {
-		_, m.seqs[id], _ = m.topic().Read(policy.Position{Kind: policy.AtID, ID: id}, 0, nil) // a read of nothing touches no file
+		_, at, _ := m.topic().Read(policy.Position{Kind: policy.AtID, ID: id}, 0, nil) // a read of nothing touches no file
+		m.seqs[id] = at.Seq
 	}
 }
 

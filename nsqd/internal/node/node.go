@@ -1,6 +1,10 @@
 // Package node is all that the edges call: one nsqd's topics by name, its
 // publishes, subscriptions and requests, its policies, figures and health. It
 // puts the layers below it together, and knows no protocol.
+//
+// A node serves several volumes: its local one, each replicated one that it
+// leads, and those that it has adopted. A topic has a part in one or more of them.
+// Publishes go to one part, which the topic's policy chooses; all else covers all.
 package node
 
 import (
@@ -40,7 +44,11 @@ type Node struct {
 	jobs     *job.Scheduler
 	budget   ledger.Budget
 	volume   *volume.Local
-	topics   *topic.Set
+	local    *topic.Set // the topics of that volume
+	index    *topic.Index
+	volumes  volumes
+	adopted  Adopted
+	replicas replicas
 	health   health
 	policies policies
 	inbox    inbox
@@ -60,7 +68,8 @@ func Open(o Options) (*Node, error) {
 	clock := job.NewClock(o.Now)
 	n.jobs = job.NewScheduler(clock, n.health.report)
 	d := disk.New(disk.Config{FS: fsys, Dir: o.Dir, MinFreeBytes: o.MinFreeBytes, Clock: clock, Logger: o.Logger})
-	reclaimer := topic.NewReclaimer(d, n.jobs, func() []*topic.Topic { return n.topics.All() })
+	n.index = topic.NewIndex(o.Directory, &n.opts.Limits, n.jobs)
+	reclaimer := topic.NewReclaimer(d, n.jobs, n.index.Parts)
 	n.health.init(d, reclaimer, clock, o.Logger)
 	n.policies.init(n, standalone)
 
@@ -68,22 +77,17 @@ func Open(o Options) (*Node, error) {
 	if !relaxed {
 		syncEvery = relaxedSyncEvery
 	}
-	var err error
-	n.volume, err = volume.Open(volume.Config{
+	n.volumes.init(topic.Config{
+		Index: n.index, Disk: d, Reclaimer: reclaimer, Jobs: n.jobs, Logger: o.Logger,
+		Limits: &n.opts.Limits, Policies: n.policies.current, Relaxed: relaxed,
+	})
+	err := n.openVolumes(volume.Config{
 		Config: store.Config{
 			FS: fsys, Dir: filepath.Join(o.Dir, TopicsDir), SegmentBytes: o.SegmentBytes, Logger: o.Logger, Jobs: n.jobs,
 			Cache: diskqueue.NewCache(diskqueue.CacheOptions{Bytes: cacheBytes, Logger: o.Logger}), Budget: &n.budget,
 		},
 		Disk: d, SyncEvery: syncEvery, SyncTimeout: o.SyncTimeout, OnSync: o.OnSync,
 	})
-	if err == nil {
-		if n.topics, err = topic.Open(topic.Config{
-			Volume: n.volume, Disk: d, Reclaimer: reclaimer, Jobs: n.jobs, Logger: o.Logger,
-			Limits: &n.opts.Limits, Directory: o.Directory, Policies: n.policies.current, Relaxed: relaxed,
-		}); err != nil {
-			n.volume.Discard()
-		}
-	}
 	if err != nil || o.Offline {
 		n.jobs.Stop()
 	}
@@ -94,15 +98,39 @@ func Open(o Options) (*Node, error) {
 	return n, nil
 }
 
+func (n *Node) openVolumes(stored volume.Config) (err error) {
+	if n.volume, err = volume.Open(stored); err != nil {
+		return err
+	}
+	cfg := n.volumes.base
+	cfg.ID, cfg.Volume = broker.LocalVolume, n.volume
+	if n.local, err = topic.Open(cfg); err != nil {
+		n.volume.Discard()
+		return err
+	}
+	if err = n.adopted.load(n, stored); err == nil {
+		err = n.replicas.open(n, stored)
+	}
+	if err != nil {
+		return errors.Join(err, n.closeVolumes())
+	}
+	return nil
+}
+
 // Close evicts the consumers and makes everything durable, so that the next
 // start repeats nothing that was finished.
 func (n *Node) Close() error {
 	if n.closed.Swap(true) {
 		return nil
 	}
+	return n.closeVolumes()
+}
+
+func (n *Node) closeVolumes() error {
+	err := n.replicas.close()
 	n.policies.logJob.End()
 	n.jobs.Stop()
-	return errors.Join(n.topics.Close(), n.volume.Close())
+	return errors.Join(err, n.adopted.close(), n.local.Close(), n.volume.Close())
 }
 
 // SetDraining says whether to refuse new messages. Commits, aborts and replies
@@ -118,15 +146,15 @@ func (n *Node) MissingFiles() []store.MissingFile { return n.volume.MissingFiles
 
 // Stats describes the topics and their channels, sorted by name.
 func (n *Node) Stats(filter broker.StatsFilter) []broker.TopicStats {
-	var topics []*topic.Topic
+	var topics []*topic.Whole
 	if filter.Topic == "" {
-		topics = n.topics.All()
-	} else if t, err := n.topics.Topic(filter.Topic); err == nil {
-		topics = []*topic.Topic{t}
+		topics = n.index.All()
+	} else if t, err := n.index.Topic(filter.Topic); err == nil {
+		topics = []*topic.Whole{t}
 	}
 	stats := make([]broker.TopicStats, 0, len(topics))
 	for _, t := range topics {
-		if s := t.Stats(filter); filter.Channel == "" || len(s.Channels) > 0 {
+		if s, ok := t.Stats(filter); ok && (filter.Channel == "" || len(s.Channels) > 0) {
 			stats = append(stats, s)
 		}
 	}
@@ -134,18 +162,18 @@ func (n *Node) Stats(filter broker.StatsFilter) []broker.TopicStats {
 }
 
 // Accept stores all of a shipment or none, and returns once it is durable.
-// Topic and channel are made if need be.
+// Topic and channel are made if need be, in the local volume.
 func (n *Node) Accept(s broker.Shipment) error {
 	if n.draining.Load() {
 		return broker.ErrDraining
 	}
-	return n.topics.Accept(s)
+	return n.local.Accept(s)
 }
 
 // Export shows visit every unfinished message that is not ephemeral: for each
 // topic, its channels' and then its own.
 func (n *Node) Export(visit func(broker.Shipment) error) error {
-	for _, t := range n.topics.All() {
+	for _, t := range n.index.Parts() {
 		if t.Ephemeral() {
 			continue
 		}
@@ -157,12 +185,12 @@ func (n *Node) Export(visit func(broker.Shipment) error) error {
 }
 
 // Handover makes one pass over all that waits on the node and is not
-// ephemeral, and lets go of each shipment for which send succeeds. It returns
+// ephemeral or replicated, and lets go of each shipment for which send succeeds. It returns
 // how many messages that was. A failure ends the pass of one topic's backlog
 // or one channel, and the first is returned.
 func (n *Node) Handover(ctx context.Context, send func(broker.Shipment) error) (moved int, err error) {
-	for _, t := range n.topics.All() {
-		if t.Ephemeral() {
+	for _, t := range n.index.Parts() {
+		if t.Ephemeral() || t.Replicated() {
 			continue
 		}
 		count, failure := t.Handover(ctx, send)

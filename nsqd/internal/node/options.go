@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -26,6 +27,8 @@ type Options struct {
 	// never had its policies. It can't tell how many copies a publish needs, so
 	// it takes none. It must not block.
 	PoliciesKnown func() bool
+	// Cluster is the nodes that may hold copies; nil for no replication.
+	Cluster replica.Cluster
 	// ReplaceAfter is how long a copy's node may be away before another takes its place.
 	ReplaceAfter time.Duration
 	// OnVolumes, unless nil, is called when the replicated volumes have changed in

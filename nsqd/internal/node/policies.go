@@ -58,7 +58,7 @@ func (n *Node) AwaitingPolicies() bool {
 // SetPolicies puts a new set of policies in force on every topic.
 func (n *Node) SetPolicies(set *policy.Set) {
 	n.policies.set.Store(set)
-	n.topics.Refresh()
+	n.refresh()
 }
 
 // Settle tells the node that its Directory has heard from the cluster, and that
@@ -66,13 +66,13 @@ func (n *Node) SetPolicies(set *policy.Set) {
 // step that a policy decides and that could not be undone.
 func (n *Node) Settle() {
 	n.policies.settled.Store(true)
-	n.topics.Refresh()
+	n.refresh()
 }
 
 // Unsettle undoes [Node.Settle]: the policies may be out of date again.
 func (n *Node) Unsettle() {
 	n.policies.settled.Store(false)
-	n.topics.Refresh()
+	n.refresh()
 	n.policies.logJob.Within(waitLogAfter)
 }
 
@@ -80,7 +80,7 @@ func (n *Node) Unsettle() {
 // unless the node no longer has the topic. If the topic has missed the channel
 // since it was made, the channel starts at its oldest message.
 func (n *Node) Revive(topic, channel string, missed bool) {
-	t, err := n.topics.Topic(topic)
+	t, err := n.index.Topic(topic)
 	if err == nil {
 		err = t.Revive(channel, missed)
 	}

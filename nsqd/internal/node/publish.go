@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -109,10 +110,12 @@ func (n *Node) submit(name string, batch []broker.Publish, mode topic.Mode, pend
 	if name == Inbox {
 		return n.inbox.deliver(batch)
 	}
-	return n.topics.With(name, func(t *topic.Topic) error {
-		next, err := t.Submit(batch, mode)
-		pending.add(next)
-		return err
+	return n.withHome(name, func(home *topic.Set) error {
+		return home.With(name, func(t *topic.Topic) error {
+			next, err := t.Submit(batch, mode)
+			pending.add(next)
+			return err
+		})
 	})
 }
 
@@ -141,21 +144,52 @@ func (n *Node) submitSpecial(name string, p *broker.Publish, pending *Pending) e
 	if o.Prepare != "" && n.draining.Load() {
 		return broker.ErrDraining
 	}
-	transact := func(t *topic.Topic) error {
+	return n.transact(name, p, pending)
+}
+
+// transact takes a step of a transaction, in the part that has had the others.
+func (n *Node) transact(name string, p *broker.Publish, pending *Pending) error {
+	o := p.Options
+	step := func(t *topic.Topic) error {
 		next, err := t.Transact(p)
 		pending.add(next)
 		return err
 	}
-	if o.Commit == "" {
-		return n.topics.With(name, transact)
-	}
-	t, err := n.topics.Topic(name)
-	if errors.Is(err, broker.ErrTopicNotFound) {
-		return fmt.Errorf("%w: this node has no topic %s", broker.ErrNoTransaction, name)
-	} else if err != nil {
+	parts, err := n.parts(name)
+	if err != nil {
 		return err
 	}
-	return transact(t)
+	for _, t := range parts {
+		if !t.KnowsToken(cmp.Or(o.Prepare, o.Commit, o.Abort)) {
+			continue
+		}
+		if err := step(t); !errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrUnknownOutcome) {
+			return err
+		}
+	}
+	return n.withHome(name, func(home *topic.Set) error {
+		if o.Commit == "" {
+			return home.With(name, step)
+		}
+		t, err := home.Topic(name)
+		if errors.Is(err, broker.ErrTopicNotFound) {
+			return fmt.Errorf("%w: nothing was prepared for topic %s on this node", broker.ErrNoTransaction, name)
+		} else if err != nil {
+			return err
+		}
+		return step(t)
+	})
+}
+
+// parts returns those of a topic, and none if the node lacks it.
+func (n *Node) parts(name string) ([]*topic.Topic, error) {
+	w, err := n.index.Topic(name)
+	if errors.Is(err, broker.ErrTopicNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return w.Parts(), nil
 }
 
 func checkTransaction(o *broker.PublishOptions) error {

@@ -91,12 +91,13 @@ func (n *Node) Request(ctx context.Context, topic string, body []byte, o *broker
 
 // submitReply sends p to the return address of the request that it names.
 func (n *Node) submitReply(name string, p *broker.Publish, pending *Pending) error {
-	t, err := n.topics.Topic(name)
-	if errors.Is(err, broker.ErrTopicNotFound) {
-		return fmt.Errorf("%w: this node has no topic %s", broker.ErrNoRequest, name)
-	} else if err != nil {
+	parts, err := n.parts(name)
+	if err != nil {
 		return err
+	} else if len(parts) == 0 {
+		return fmt.Errorf("%w: this node has no topic %s", broker.ErrNoRequest, name)
 	}
+	t := parts[owner(parts, *p.Options.Reply)]
 	seq := t.Log().Seq(*p.Options.Reply)
 	if !t.Unfinished(seq) {
 		return fmt.Errorf("%w: no channel of %s has message %s unfinished", broker.ErrNoRequest, name, *p.Options.Reply)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -44,6 +45,7 @@ func TestScripts(t *testing.T) {
 // A script is the state of one case.
 type script struct {
 	*machine
+	network  *network // nil for one node
 	clients  map[string]*client
 	ids      map[string]protocol.ID // by body
 	receipts map[string]string      // by body
@@ -67,7 +69,7 @@ func (s *script) run(steps string) {
 		if !ok {
 			t.Fatalf("step %d: no command %q", i+1, words[0])
 		}
-		if s.Node == nil && words[0] != "option" && words[0] != "unsettled" {
+		if s.Node == nil && !slices.Contains([]string{"option", "unsettled", "nodes"}, words[0]) && s.network == nil {
 			must(t, s.start())
 			synctest.Wait() // or the step would race the work that a start begins
 		}
@@ -89,7 +91,7 @@ var errorNames = []struct {
 	{"TopicFull", broker.ErrTopicFull}, {"Limit", broker.ErrLimit}, {"TooManyConsumers", broker.ErrTooManyConsumers},
 	{"NoRoute", broker.ErrNoRoute}, {"NoTransaction", broker.ErrNoTransaction}, {"NoRequest", broker.ErrNoRequest},
 	{"StaleReceipt", broker.ErrStaleReceipt}, {"BadReceipt", broker.ErrBadReceipt}, {"OutOfRange", broker.ErrOutOfRange},
-	{"Invalid", broker.ErrInvalid}, {"EIO", syscall.EIO}, {"EMFILE", syscall.EMFILE}, {"ENOSPC", syscall.ENOSPC},
+	{"NoLeader", broker.ErrNoLeader}, {"Invalid", broker.ErrInvalid}, {"EIO", syscall.EIO}, {"EMFILE", syscall.EMFILE}, {"ENOSPC", syscall.ENOSPC},
 }
 
 // result is the name of err, or if that is nil the values.
@@ -151,7 +153,7 @@ func (s *script) compare(of any, words []string) string {
 
 // expand replaces a trailing @body by that message's id.
 func (s *script) expand(text string) string {
-	if before, body, ok := strings.Cut(text, "@"); ok {
+	if before, body, ok := strings.Cut(text, "@"); ok && !strings.HasPrefix(text, "seq:") {
 		return before + s.ids[body].String()
 	}
 	return text

@@ -1,70 +1,115 @@
 package node
 
 import (
-	"math"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/pkg/policy"
 )
 
-// A Topic is what the node holds under one name.
+// A Topic is what the node holds under one name. Its methods cover every part.
 type Topic struct {
-	node *Node
-	part *topic.Topic
+	node  *Node
+	whole *topic.Whole
 }
 
 // Topic returns a topic that exists.
 func (n *Node) Topic(name string) (*Topic, error) {
-	part, err := n.topics.Topic(name)
+	w, err := n.index.Topic(name)
 	if err != nil {
 		return nil, err
 	}
-	return &Topic{n, part}, nil
+	return &Topic{n, w}, nil
 }
 
 // CreateTopic returns a topic, made if need be, whose existence is durable.
 func (n *Node) CreateTopic(name string) (t *Topic, err error) {
-	err = n.topics.With(name, func(part *topic.Topic) error {
-		t = &Topic{n, part}
-		return part.Sync()
+	err = n.index.With(name, func(w *topic.Whole) error {
+		t = &Topic{n, w}
+		return w.Hold(each((*topic.Topic).Sync))
 	})
 	return t, err
 }
 
 // DeleteTopic deletes a topic, its channels and its files.
-func (n *Node) DeleteTopic(name string) error { return n.topics.Delete(name) }
+func (n *Node) DeleteTopic(name string) error { return n.index.Delete(name) }
 
 // SetPaused stops or resumes the flow of messages to the channels.
-func (t *Topic) SetPaused(paused bool) error { return t.part.SetPaused(paused) }
-
-// Empty drops the messages that no channel has been given yet.
-func (t *Topic) Empty() error { return t.part.Empty() }
-
-// Trim deletes the finished messages before a position, and with force the
-// unfinished ones too.
-func (t *Topic) Trim(before policy.Position, force bool) (broker.Trimmed, error) {
-	return t.part.Trim(before, force)
+func (t *Topic) SetPaused(paused bool) error {
+	return t.whole.Hold(each(func(part *topic.Topic) error { return part.SetPaused(paused) }))
 }
 
-// Read returns up to limit messages of the log from a position on, and the
-// sequence to go on from.
-func (t *Topic) Read(from policy.Position, limit int, fits broker.Fits) (messages []broker.Message, next uint64, err error) {
-	log := t.part.Log()
-	if next, err = log.LocateWithin(from, 0); err != nil {
-		return nil, 0, err
+// Empty drops the messages that no channel has been given yet.
+func (t *Topic) Empty() error { return t.whole.Hold(each((*topic.Topic).Empty)) }
+
+// Trim deletes the finished messages before a position, and with force the
+// unfinished ones too. A sequence or an id trims its own part alone.
+func (t *Topic) Trim(before policy.Position, force bool) (total broker.Trimmed, err error) {
+	err = t.whole.Hold(func(parts []*topic.Topic) error {
+		first, end, err := span(parts, before)
+		if err != nil {
+			return err
+		}
+		return each(func(part *topic.Topic) error {
+			trimmed, err := part.Trim(before, force)
+			total = broker.Trimmed{First: trimmed.First, FreedBytes: total.FreedBytes + trimmed.FreedBytes, Dropped: total.Dropped + trimmed.Dropped}
+			return err
+		})(parts[first:end])
+	})
+	return total, err
+}
+
+// Read returns up to limit messages from a position on, and the position to go on
+// from. It reads the parts one after another, in the order in which they drain.
+func (t *Topic) Read(from policy.Position, limit int, fits broker.Fits) (messages []broker.Message, next policy.Position, err error) {
+	parts := t.whole.Parts()
+	if len(parts) == 0 {
+		return nil, next, broker.ErrClosed
 	}
-	return log.Copy(next, math.MaxUint64, limit, fits)
+	first, _, err := span(parts, from)
+	if err != nil {
+		return nil, next, err
+	}
+	since := from.Time // where the later parts start, unless that is at their oldest
+	switch from.Kind {
+	case policy.Newest:
+		first = len(parts) - 1
+	case policy.Ago:
+		since = time.Unix(0, t.node.jobs.Wall()).Add(-from.Ago)
+	}
+	fits = fits.OneBatch()
+	for i := first; ; i++ {
+		log := parts[i].Log()
+		seq, err := log.LocateWithin(from, 0)
+		if err != nil {
+			return nil, next, err
+		}
+		end := log.End()
+		batch, seq, err := log.Copy(seq, end, limit-len(messages), fits)
+		if err != nil {
+			return nil, next, err
+		}
+		if messages, next = append(messages, batch...), atSeq(parts, i, seq); i == len(parts)-1 {
+			return messages, next, nil
+		} else if seq < end {
+			next.Time = since
+			return messages, next, nil
+		}
+		if from = (policy.Position{Kind: policy.Oldest}); !since.IsZero() {
+			from = policy.Position{Kind: policy.AtTime, Time: since}
+		}
+	}
 }
 
 // Channel returns a channel that exists.
-func (t *Topic) Channel(name string) (*Channel, error) { return t.node.channel(t.part.Channel(name)) }
+func (t *Topic) Channel(name string) (*Channel, error) { return t.node.channel(t.whole.Channel(name)) }
 
 // CreateChannel returns a channel, made if need be, whose existence is durable.
 func (t *Topic) CreateChannel(name string) (*Channel, error) {
-	return t.node.channel(t.part.CreateChannel(name))
+	return t.node.channel(t.whole.CreateChannel(name))
 }
 
 // DeleteChannel deletes a channel and closes its consumers' connections. An
 // ephemeral topic goes with its last channel.
-func (t *Topic) DeleteChannel(name string) error { return t.part.DeleteChannel(name) }
+func (t *Topic) DeleteChannel(name string) error { return t.whole.DeleteChannel(name) }

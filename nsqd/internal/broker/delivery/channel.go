@@ -2,6 +2,9 @@
 // shares them among consumers, hears their answers, and saves its progress as
 // ops. The live queue is here; the store has only its journal.
 //
+// A node may have a channel in several volumes. A [Group] joins those parts, and
+// clients subscribe to that.
+//
 // It never sees its topic's locks, and calls nothing above it: it only sets
 // timers, and wakes peers.
 //
@@ -10,13 +13,13 @@
 //   - The journal names the bind under which all past its cursor is taken in,
 //     so a start that repeats the intake gets the same messages.
 //   - Channel.mu is never held over I/O. Intake.walking and then Journal.saving
-//     may be held when it is taken.
+//     may be held when it is taken, or Group.mu and then Subscription.mu. No
+//     goroutine holds that of two parts.
 package delivery
 
 import (
 	"fmt"
 	"log/slog"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -40,8 +43,6 @@ const (
 	rateBurst = 50 * time.Millisecond
 	// dropLogEvery spaces a channel's log lines about dropped messages.
 	dropLogEvery = 10 * time.Second
-	// pullGrace is how long an ephemeral channel outlives its last pull.
-	pullGrace = time.Minute
 )
 
 // A Source is what the channels of one topic share.
@@ -56,6 +57,8 @@ type Source struct {
 	// Sweep is asked for within SweepDelay of any progress.
 	Sweep      *job.Job
 	SweepDelay time.Duration
+
+	rank atomic.Int32
 }
 
 // A Channel is one reader of a topic's log, shared by its consumers.
@@ -71,20 +74,23 @@ type Channel struct {
 	wakeJob   job.Job
 	// deliveries counts by the consumer's locality.
 	deliveries [localities]atomic.Uint64
+	group      atomic.Pointer[Group] // nil before it joins one, and once it is closed
+	need       atomic.Int32          // changed under mu
 
 	// mu guards the rest, and what Intake, Journal and Consumer say that it does.
-	mu        sync.Mutex
-	queue     *queue.Queue
-	policy    policy.Channel
-	dyingJob  *job.Job // asked for while messages have no attempt left
-	closed    bool
-	held      bool  // nothing is delivered until the policy is known to be current
-	suspended int   // loans under way, during which nothing is delivered
-	stalled   int64 // nothing is delivered before this time, after a failed read
-	limiter   *rate.Limiter
-	consumers consumers
-	pulledAt  int64
-	counts    counts
+	mu          sync.Mutex
+	queue       *queue.Queue
+	policy      policy.Channel
+	dyingJob    *job.Job // asked for while messages have no attempt left
+	closed      bool
+	held        bool  // nothing is delivered until the policy is known to be current
+	suspended   int   // loans under way, during which nothing is delivered
+	stalled     int64 // nothing is delivered before this time, after a failed read
+	limiter     *rate.Limiter
+	consumers   consumers
+	siblings    bool // its group has other parts
+	surrendered bool // nothing more is delivered
+	counts      counts
 }
 
 // counts are a channel's figures since the start.
@@ -169,20 +175,24 @@ func (c *Channel) SetPolicy(p policy.Channel, held bool) error {
 	}
 	return c.update(func(int64) {
 		if p.Rate != c.policy.Rate {
-			c.limiter = nil
-			if p.Rate > 0 {
-				burst := min(math.Ceil(p.Rate*rateBurst.Seconds()), math.MaxInt32)
-				c.limiter = rate.NewLimiter(rate.Limit(p.Rate), int(burst))
-			}
+			c.limiter = c.group.Load().limiterFor(p.Rate)
 		}
 		c.policy, c.held = p, held
 		c.queue.SetRules(rules)
+		c.wakeSiblingsLocked() // its rank may have changed
 	})
 }
 
 // SetPaused stops or resumes deliveries.
 func (c *Channel) SetPaused(paused bool) error {
 	return c.update(func(int64) { c.queue.SetPaused(paused) })
+}
+
+// Paused reports what SetPaused has set, whatever the policy says.
+func (c *Channel) Paused() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.queue.Paused()
 }
 
 // Empty drops every unfinished message, those in flight and deferred too.
@@ -240,6 +250,12 @@ func (c *Channel) Unfinished(seq uint64) bool {
 	return ok
 }
 
+// Outstanding returns how many messages the channel has yet to finish, or to take in.
+func (c *Channel) Outstanding() int64 {
+	s, cursor, _ := c.countAll(nil, false)
+	return s.Depth + s.InFlight + s.Deferred + c.notTakenIn(cursor)
+}
+
 // CountNeeded returns how many messages in [first, end) the channel has taken
 // in and may yet read.
 func (c *Channel) CountNeeded(first, end uint64) int {
@@ -267,41 +283,35 @@ func (c *Channel) Closed() bool {
 	return c.closed
 }
 
-// Close ends deliveries and timers, and evicts the consumers. The journal can
-// still be synced.
+// StopGranting ends deliveries for good. Answers are still heard.
+func (c *Channel) StopGranting() {
+	_ = c.update(func(int64) { c.surrendered = true }) // a closed channel grants nothing
+}
+
+// Refund takes back all that is in flight, which spends no attempt.
+func (c *Channel) Refund() {
+	_ = c.update(func(now int64) { // a closed channel has been saved, or deleted
+		for _, k := range c.consumers.byID {
+			c.queue.Release(&k.holder, now, true)
+		}
+	})
+}
+
+// Close ends deliveries and timers, and takes the channel out of its group. The
+// journal can still be synced.
 func (c *Channel) Close() {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.closed = true
 	for _, j := range []*job.Job{&c.wakeJob, &c.Intake.job, &c.Journal.job, &c.keys.job} {
 		j.End()
 	}
 	for _, k := range c.consumers.byID {
-		if !k.left {
+		if k.kind == internal && !k.left {
 			k.leaveLocked()
-			k.peer.Evict()
 		}
 	}
-}
-
-// CloseIfAbandoned lets nobody subscribe to a channel that nobody is consuming,
-// and reports whether it is one. Those who pull come and go, so they are given
-// time to be back: then again, unless 0, is when to ask next.
-func (c *Channel) CloseIfAbandoned() (abandoned bool, again int64) {
-	now := c.now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.consumers.present[connection] > 0 {
-		return false, 0
+	c.mu.Unlock()
+	if g := c.group.Swap(nil); g != nil {
+		g.remove(c)
 	}
-	if c.pulledAt != 0 {
-		if c.queue.Counts().InFlight > 0 || c.consumers.present[pull] > 0 {
-			c.pulledAt = now
-		}
-		if back := job.Later(c.pulledAt, pullGrace); now < back {
-			return false, back
-		}
-	}
-	c.closed = true
-	return true, 0
 }

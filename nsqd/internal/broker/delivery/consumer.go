@@ -24,21 +24,24 @@ const (
 
 // A Consumer takes messages from a channel and answers for them.
 type Consumer struct {
-	channel    *Channel
-	kind       kind
-	peer       broker.Peer
-	address    string
-	msgTimeout time.Duration
-	sampleRate int
-	locality   broker.Locality
+	channel      *Channel
+	subscription *Subscription // nil if internal
+	kind         kind
+	peer         broker.Peer
+	address      string
+	msgTimeout   time.Duration
+	sampleRate   int
+	locality     broker.Locality
 
 	// The channel's mu guards this group.
 	holder             queue.Holder
 	ready              int
+	credit             *credit     // nil unless its subscription has other parts
+	counted            int         // what it has used of the credit
 	grant              []queue.Run // leased, but not yet handed to Deliver
 	doubtful           bool        // some of the grant may no longer be leased
 	grantLimit         int
-	busy               bool // it has a grant, or is sending one
+	busy               bool // it has a grant, is sending one, or has found no credit
 	asking             bool // it is in Deliver, and needs no waking
 	left               bool
 	inLine             bool
@@ -51,36 +54,38 @@ type Consumer struct {
 	seqs      []uint64 // Finish owns it
 }
 
-// Subscribe adds the consumer of a connection.
-func (c *Channel) Subscribe(o broker.ConsumerOptions) (*Consumer, error) {
-	return c.join(o, connection)
-}
-
 // Borrow adds a consumer through which the node itself takes messages. It
 // counts as no client, and can't be kicked.
-func (c *Channel) Borrow(o broker.ConsumerOptions) (*Consumer, error) { return c.join(o, internal) }
+func (c *Channel) Borrow(o broker.ConsumerOptions) (*Consumer, error) {
+	k := newConsumer(c, o, internal)
+	if err := k.join(); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
 
-func (c *Channel) join(o broker.ConsumerOptions, kind kind) (*Consumer, error) {
-	k := &Consumer{
+func newConsumer(c *Channel, o broker.ConsumerOptions, kind kind) *Consumer {
+	return &Consumer{
 		channel: c, kind: kind, peer: o.Peer, address: o.RemoteAddress,
 		msgTimeout: o.MsgTimeout, sampleRate: o.SampleRate, locality: o.Locality, grantLimit: firstGrant,
 	}
+}
+
+func (k *Consumer) join() error {
+	c := k.channel
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	cs := &c.consumers
 	if c.closed {
-		return nil, broker.ErrClosed
-	}
-	if limit := c.source.Limits.MaxChannelConsumers; kind == connection && limit > 0 && cs.present[connection] >= limit {
-		return nil, broker.ConsumerLimitError{Limit: limit}
+		return broker.ErrClosed
 	}
 	if cs.byID == nil {
 		cs.byID = make(map[uint64]*Consumer)
 	}
 	cs.lastID++
 	k.holder.ID, cs.byID[cs.lastID] = cs.lastID, k
-	cs.present[kind]++
-	return k, nil
+	cs.present[k.kind]++
+	return nil
 }
 
 // leaveLocked ends k's subscription. What it has been sent stays in flight.
@@ -103,7 +108,26 @@ func (k *Consumer) freeLocked() int {
 	if k.left || k.holder.Isolated() {
 		return 0
 	}
+	if k.credit != nil {
+		return max(k.ready-int(k.credit.used.Load()), 0)
+	}
 	return max(k.ready-k.holder.Held(), 0)
+}
+
+// takeLocked grants k up to n messages. It reports false if k has no room, as
+// another part has just taken that.
+func (k *Consumer) takeLocked(n int, now int64) (taken int, ok bool) {
+	if k.credit != nil {
+		k.credit.taking.Lock()
+		defer k.credit.taking.Unlock()
+		defer k.recountLocked()
+	}
+	if n = min(n, k.freeLocked(), k.grantLimit); n == 0 {
+		return 0, false
+	}
+	held := k.holder.Held()
+	k.grant = k.channel.queue.Take(&k.holder, n, now, int64(k.timeoutLocked()), k.grant)
+	return k.holder.Held() - held, true
 }
 
 // timeoutLocked returns the time that k has to finish a message.
@@ -263,9 +287,7 @@ func (k *Consumer) Close(stopping bool) {
 		return
 	}
 	k.leaveLocked()
-	if k.kind == pull {
-		c.pulledAt = now
-	} else if k.kind == connection && c.policy.RequeueOnDisconnect && !stopping {
+	if k.kind == connection && c.policy.RequeueOnDisconnect && !stopping {
 		c.queue.Release(&k.holder, now, false)
 	}
 }

@@ -11,6 +11,9 @@ import (
 const (
 	// timerSlack lets timers that are this close share a wake-up.
 	timerSlack = time.Millisecond
+	// rateYield is how much later than the others the part that last spent some of
+	// a shared rate sees it come back, so that it can't starve them.
+	rateYield = 2 * timerSlack
 	// stallFor is how long deliveries rest after a read has failed.
 	stallFor = 250 * time.Millisecond
 
@@ -30,6 +33,10 @@ type consumers struct {
 // sending stays out, so a consumer that stops reading holds up nobody. One
 // that has left is forgotten once it holds nothing.
 func (cs *consumers) review(k *Consumer) {
+	if k.credit != nil {
+		k.recountLocked()
+		k.busy = k.busy || k.freeLocked() == 0
+	}
 	switch waits := !k.busy && k.freeLocked() > 0; {
 	case waits && !k.inLine:
 		cs.lines[k.locality].push(k)
@@ -87,7 +94,7 @@ func (c *Channel) dispatchLocked(now int64) {
 	}
 	if now < c.stalled {
 		c.wakeJob.By(c.stalled)
-	} else if c.suspended == 0 && !c.held && !c.pausedLocked() {
+	} else if c.suspended == 0 && !c.held && !c.surrendered && !c.pausedLocked() && c.hasTurnLocked() {
 		for l := localities - 1; l >= 0 && c.serveLocked(&c.consumers.lines[l], now); l-- {
 		}
 		if c.keys.neededLocked(now) && !c.keys.reading {
@@ -99,6 +106,7 @@ func (c *Channel) dispatchLocked(now int64) {
 	if limit := c.policy.MaxDepth; limit > 0 && int64(counts.Ready) > limit {
 		c.countDropsLocked(c.queue.DropOldest(counts.Ready-int(limit)), now)
 	}
+	c.tellNeedLocked()
 	if counts.Dying > 0 && c.dyingJob != nil {
 		c.dyingJob.By(now)
 	}
@@ -120,10 +128,11 @@ func (c *Channel) serveLocked(l *line, now int64) bool {
 		if available == 0 {
 			return false
 		}
-		share := min((available+l.len-1)/l.len, k.freeLocked(), k.grantLimit)
-		held := k.holder.Held()
-		k.grant = c.queue.Take(&k.holder, share, now, int64(k.timeoutLocked()), k.grant)
-		taken := k.holder.Held() - held
+		taken, ok := k.takeLocked((available+l.len-1)/l.len, now)
+		if !ok {
+			c.consumers.review(k)
+			continue
+		}
 		if taken == 0 && c.queue.Suspects() > 0 {
 			continue // k must first answer what it was sent
 		} else if taken == 0 {
@@ -131,6 +140,9 @@ func (c *Channel) serveLocked(l *line, now int64) bool {
 		}
 		if c.limiter != nil {
 			c.limiter.AllowN(time.Unix(0, now), taken)
+			if g := c.group.Load(); g != nil {
+				g.lastLimited.Store(c)
+			}
 		}
 		k.busy, k.doubtful = true, false
 		l.remove(k)
@@ -146,7 +158,11 @@ func (c *Channel) allowanceLocked(now int64) int {
 	if c.limiter == nil {
 		return math.MaxInt
 	}
-	tokens := c.limiter.TokensAt(time.Unix(0, now))
+	at := now
+	if g := c.group.Load(); c.siblings && g != nil && g.lastLimited.Load() == c {
+		at -= int64(rateYield)
+	}
+	tokens := c.limiter.TokensAt(time.Unix(0, at))
 	if tokens < 1 && c.queue.Counts().Ready > 0 {
 		wait := min((1-tokens)/c.policy.Rate, time.Hour.Seconds())
 		c.wakeJob.By(job.Later(now, max(time.Duration(wait*float64(time.Second)), timerSlack)))

@@ -3,7 +3,6 @@ package delivery
 import (
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/nsqd/internal/broker/queue"
@@ -50,7 +49,7 @@ type Intake struct {
 	channel *Channel
 	job     job.Job
 	// walking is held by whoever reads the log, or changes the filter.
-	walking sync.Mutex
+	walking job.Mutex
 	filter  atomic.Pointer[Filter] // replaced under the channel's mu
 	stopped bool                   // offers are refused; guarded by the channel's mu
 }

@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"encoding/json"
-	"sync"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -33,7 +32,7 @@ type Journal struct {
 	kept    bool // neither the channel nor its topic is ephemeral
 
 	// saving orders the ops, and guards ended.
-	saving sync.Mutex
+	saving job.Mutex
 	ended  bool
 
 	// The channel's mu guards these.

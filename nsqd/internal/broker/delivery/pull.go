@@ -11,45 +11,58 @@ import (
 // A waiter is the Peer of a pull.
 type waiter struct{ woken, evicted chan struct{} }
 
-func (w waiter) Wake() {
+func signal(c chan<- struct{}) {
 	select {
-	case w.woken <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
 
-func (w waiter) Evict()                  { close(w.evicted) }
+func (w waiter) Wake()                   { signal(w.woken) }
+func (w waiter) Evict()                  { signal(w.evicted) }
 func (w waiter) Info() broker.ClientInfo { return broker.ClientInfo{} }
 
-// A Pull is a consumer that takes one batch, and answers for it by receipts.
+// A Pull is a subscription that takes one batch, and answers for it by receipts.
 type Pull struct {
-	consumer *Consumer
-	waiter   waiter
-	options  broker.PullOptions
+	subscription *Subscription
+	waiter       waiter
+	options      broker.PullOptions
 }
 
-// StartPull adds the consumer of a pull. The caller must go on to call Take.
-func (c *Channel) StartPull(o broker.PullOptions) (*Pull, error) {
-	w := waiter{make(chan struct{}, 1), make(chan struct{})}
-	k, err := c.join(broker.ConsumerOptions{Peer: w, RemoteAddress: o.RemoteAddress}, pull)
+// StartPull adds the subscription of a pull. The caller must go on to call Take.
+func (g *Group) StartPull(o broker.PullOptions) (*Pull, error) {
+	w := waiter{make(chan struct{}, 1), make(chan struct{}, 1)}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	s, err := g.subscribeLocked(&Subscription{
+		options: broker.ConsumerOptions{Peer: w, RemoteAddress: o.RemoteAddress}, kind: pull, grantLimit: o.Max,
+	})
 	if err != nil {
 		return nil, err
 	}
-	now := k.lock()
-	defer k.unlock(now)
-	k.ready, k.grantLimit, c.pulledAt = o.Max, o.Max, now
-	return &Pull{k, w, o}, nil
+	list := s.consumers()
+	g.pulls, g.pulledAt = g.pulls+1, list[0].channel.now()
+	s.turn = g.pulls % len(list) // each pull begins with another part
+	for _, k := range list {
+		now := k.lock()
+		k.busy = true // it stands in line only once Take has come to it
+		k.unlock(now)
+	}
+	s.SetReady(o.Max)
+	return &Pull{s, w, o}, nil
 }
 
 // Take waits for the first message, and returns none if that does not fit.
 func (p *Pull) Take(ctx context.Context) ([]broker.Pulled, error) {
-	defer p.consumer.Close(false)
+	defer p.subscription.Close(false)
 	timeout := time.NewTimer(p.options.Wait)
 	defer timeout.Stop()
 	for ctx.Err() == nil {
-		pulled, again, full := p.copyGrant()
+		pulled, again, full := p.copyGrants()
 		if len(pulled) > 0 && ctx.Err() != nil {
-			p.consumer.channel.Receipts().putBack(pulled, true)
+			for _, k := range p.subscription.consumers() {
+				k.channel.Receipts().putBack(pulled, true)
+			}
 		} else if len(pulled) > 0 || full {
 			return pulled, nil
 		} else if !again {
@@ -66,16 +79,22 @@ func (p *Pull) Take(ctx context.Context) ([]broker.Pulled, error) {
 	return nil, ctx.Err()
 }
 
-func (p *Pull) copyGrant() (pulled []broker.Pulled, again, full bool) {
-	k, bytes := p.consumer, 0
-	again, err := k.Deliver(func(m *broker.Message) error { // the only error is ours
-		if bytes >= broker.MaxBatchBytes || p.options.Fits.Refuses(m) {
-			return read.ErrFull
+// copyGrants takes what each part has for the pull.
+func (p *Pull) copyGrants() (pulled []broker.Pulled, again, full bool) {
+	list, fits := p.subscription.consumers(), p.options.Fits.OneBatch()
+	for i := range list {
+		k := list[(p.subscription.turn+i)%len(list)]
+		more, err := k.Deliver(func(m *broker.Message) error { // the only error is ours
+			if fits.Refuses(m) {
+				return read.ErrFull
+			}
+			pulled = append(pulled, broker.Pulled{Message: m.Clone(), Receipt: receipt{k.holder.ID, m.ID}.String()})
+			return nil
+		})
+		k.sender.nextLimit = 0
+		if again = again || more; err != nil {
+			return pulled, again, true
 		}
-		bytes += m.Size()
-		pulled = append(pulled, broker.Pulled{Message: m.Clone(), Receipt: receipt{k.holder.ID, m.ID}.String()})
-		return nil
-	})
-	k.sender.nextLimit = 0
-	return pulled, again, err != nil
+	}
+	return pulled, again, false
 }

@@ -37,6 +37,15 @@ func parseReceipts(texts []string) ([]receipt, error) {
 	return receipts, nil
 }
 
+// ReceiptID returns the id of the message that a receipt is for.
+func ReceiptID(text string) (protocol.ID, error) {
+	receipts, err := parseReceipts([]string{text})
+	if err != nil {
+		return 0, err
+	}
+	return receipts[0].id, nil
+}
+
 // Receipts answers for a channel's messages without a connection: by the
 // receipts of pulls, or by id.
 type Receipts struct{ channel *Channel }
@@ -74,6 +83,11 @@ func (rs Receipts) each(texts []string, f func(k *Consumer, seq uint64, now int6
 	})
 }
 
+// Check returns an error if any of the deliveries is over.
+func (rs Receipts) Check(receipts []string) error {
+	return rs.each(receipts, func(*Consumer, uint64, int64) {})
+}
+
 // Requeue gives pulled messages back, to be delivered again after delay.
 func (rs Receipts) Requeue(receipts []string, delay time.Duration) error {
 	return rs.each(receipts, func(k *Consumer, seq uint64, now int64) { k.requeueLocked(seq, now, delay) })
@@ -105,30 +119,9 @@ func (rs Receipts) putBack(pulled []broker.Pulled, surelyUnsent bool) {
 // finished before. It neither replies nor saves.
 func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 	c := rs.channel
-	receipts, err := parseReceipts(o.Receipts)
-	if err != nil {
-		return 0, err
-	}
-	var end uint64
-	if o.UpTo.Kind != policy.Unset {
-		if end, err = c.source.Log.LocateWithin(o.UpTo, 0); err != nil {
-			return 0, err
-		}
-		if o.UpTo.Kind == policy.AtSeq || o.UpTo.Kind == policy.AtID {
-			end++
-		}
-	}
-
 	var seqs []uint64
-	if err := c.change(func(int64) (err error) {
-		if seqs, err = rs.outstandingLocked(receipts, o); err != nil {
-			return err
-		}
-		if !o.Undelivered {
-			if err := rs.checkDeliveredLocked(end); err != nil {
-				return err
-			}
-		}
+	if err := rs.ifFinishable(o, func(named []uint64, end uint64) {
+		seqs = named
 		for _, seq := range seqs {
 			if item, _ := c.queue.Lookup(seq); item.Holder != nil && c.consumers.byID[item.Holder.ID] != nil {
 				c.consumers.byID[item.Holder.ID].countConfirmedLocked(seq)
@@ -136,7 +129,6 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 			finished += c.queue.Drop(seq, seq+1)
 		}
 		finished += c.queue.Drop(0, end)
-		return nil
 	}); err != nil {
 		return 0, err
 	}
@@ -145,6 +137,40 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 	}
 	c.measure(seqs, nil)
 	return finished, nil
+}
+
+// CheckFinish returns the error that Finish would, and changes nothing.
+func (rs Receipts) CheckFinish(o broker.FinishOptions) error {
+	return rs.ifFinishable(o, func([]uint64, uint64) {})
+}
+
+// ifFinishable calls f under the channel's lock, unless o is refused. It passes the
+// unfinished messages that o names, and the sequence below which o covers all.
+func (rs Receipts) ifFinishable(o broker.FinishOptions, f func(seqs []uint64, end uint64)) error {
+	c := rs.channel
+	receipts, err := parseReceipts(o.Receipts)
+	if err != nil {
+		return err
+	}
+	var end uint64
+	if o.UpTo.Kind != policy.Unset {
+		if end, err = c.source.Log.LocateWithin(o.UpTo, 0); err != nil {
+			return err
+		}
+		if o.UpTo.Kind == policy.AtSeq || o.UpTo.Kind == policy.AtID {
+			end++
+		}
+	}
+	return c.change(func(int64) error {
+		seqs, err := rs.outstandingLocked(receipts, o)
+		if err == nil && !o.Undelivered {
+			err = rs.checkDeliveredLocked(end)
+		}
+		if err == nil {
+			f(seqs, end)
+		}
+		return err
+	})
 }
 
 // Outstanding returns the sequences of the messages that Finish would finish

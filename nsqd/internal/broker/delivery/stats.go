@@ -12,14 +12,43 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
-// Stats describes the channel, given its topic's segments.
-func (c *Channel) Stats(segments []diskqueue.Segment, withClients bool) broker.ChannelStats {
+// Stats describes the channel, given the segments of each part's topic. It
+// reports false if there is no part. Cursor is that of the last by rank.
+func (g *Group) Stats(segments func(*Source) []diskqueue.Segment, withClients bool) (total broker.ChannelStats, ok bool) {
+	m := g.load()
+	parts := m.parts
+	if len(parts) > 1 {
+		parts = m.ranked()
+	}
+	for i, c := range parts {
+		s := c.stats(segments(c.source), withClients && i == len(parts)-1)
+		s.AddCounters(&total)
+		s.Paused, s.OldestAge = s.Paused || total.Paused, max(s.OldestAge, total.OldestAge)
+		s.Depth += total.Depth
+		s.InFlight += total.InFlight
+		s.Deferred += total.Deferred
+		s.PinnedBytes += total.PinnedBytes
+		s.Latency.Merge(total.Latency)
+		total = s
+	}
+	if m.gone != nil {
+		total.AddCounters(m.gone)
+	}
+	return total, len(parts) > 0
+}
+
+// notTakenIn counts the released messages from the cursor on. Any may be the
+// channel's own, so it must not look empty.
+func (c *Channel) notTakenIn(cursor uint64) int64 {
+	return int64(c.source.Log.Count(cursor, c.source.Lane.Topic().Mark()))
+}
+
+func (c *Channel) stats(segments []diskqueue.Segment, withClients bool) broker.ChannelStats {
 	s, cursor, clients := c.countAll(segments, withClients)
-	// Any that it has yet to take in may be its own, so it must not look empty.
-	s.Depth += int64(c.source.Log.Count(cursor, c.source.Lane.Topic().Mark()))
+	s.Depth += c.notTakenIn(cursor)
 	slices.SortFunc(clients, func(x, y *Consumer) int { return cmp.Compare(x.holder.ID, y.holder.ID) })
 	for _, k := range clients {
-		s.Clients = append(s.Clients, broker.ClientStats{ClientInfo: k.peer.Info(), ConsumerCounts: k.Counts()})
+		s.Clients = append(s.Clients, broker.ClientStats{ClientInfo: k.peer.Info(), ConsumerCounts: k.subscription.Counts()})
 	}
 	if s.Cursor < cursor {
 		s.OldestAge = c.age(s.Cursor)

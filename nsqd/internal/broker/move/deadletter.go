@@ -96,21 +96,15 @@ func (m *Mover) storeDead(batch []broker.Publish) (stored int, err error) {
 // Redrive gives the channel's dead letters back to it alone, and returns how
 // many there were. Those that a consumer of the dead topic holds stay there.
 // So do those that the topic has no room for, and then the error is ErrTopicFull.
-func (m *Mover) Redrive(o broker.RedriveOptions) (int, error) {
+// Each stays in the volume that has it, whichever part of the channel m is for.
+func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
 	deadTopic := m.currentDeadTopic()
-	held, err := m.source.Topics.Mover(deadTopic, broker.HeldChannel)
-	if errors.Is(err, broker.ErrTopicNotFound) || errors.Is(err, broker.ErrChannelNotFound) {
-		return 0, nil
-	} else if err != nil {
-		return 0, err
-	}
-
 	named := make(map[string]bool, len(o.IDs))
 	for _, id := range o.IDs {
 		named[id.String()] = true
 	}
 	chosen := 0
-	p := pass{done: func() bool { return o.Limit > 0 && chosen >= o.Limit }, store: m.takeBack}
+	p := pass{done: func() bool { return o.Limit > 0 && chosen >= o.Limit }}
 	p.choose = func(letter *broker.Message) bool {
 		headers := letter.Meta().Headers
 		ok := broker.Header(headers, headerOriginTopic) == m.source.Topic &&
@@ -121,28 +115,35 @@ func (m *Mover) Redrive(o broker.RedriveOptions) (int, error) {
 		}
 		return ok
 	}
-	if o.Discard {
-		p.store = func(letters []delivery.Lent) (int, error) { return len(letters), nil }
+	for _, held := range m.source.Topics.Movers(deadTopic, broker.HeldChannel) {
+		p.store = func(letters []delivery.Lent) (int, error) {
+			if o.Discard {
+				return len(letters), nil
+			}
+			return held.sendBack(Target{Topic: m.source.Topic, Channel: m.channel.Name()}, letters)
+		}
+		n, err := held.moveOut(p)
+		if redriven += n; errors.Is(err, broker.ErrTopicFull) {
+			return redriven, fmt.Errorf("%d redriven, and the rest stay in %s: %w", redriven, deadTopic, err)
+		} else if err != nil {
+			return redriven, err
+		}
 	}
-	n, err := held.moveOut(p)
-	if errors.Is(err, broker.ErrTopicFull) {
-		err = fmt.Errorf("%d redriven, and the rest stay in %s: %w", n, deadTopic, err)
-	}
-	return n, err
+	return redriven, nil
 }
 
-// takeBack stores as many dead letters as the topic's cap lets in.
-func (m *Mover) takeBack(letters []delivery.Lent) (stored int, err error) {
+// sendBack stores as many of m's dead letters as their topic's cap lets in.
+func (m *Mover) sendBack(to Target, letters []delivery.Lent) (stored int, err error) {
 	batch := make([]broker.Publish, len(letters))
 	for i, letter := range letters {
 		tags := carried(&letter.Message)
 		maps.DeleteFunc(tags.Headers, func(name string, _ []string) bool { return slices.Contains(deadHeaders, name) })
-		tags.To = []string{m.channel.Name()}
+		tags.To = []string{to.Channel}
 		batch[i] = broker.Publish{Count: 1, Body: letter.Body, Moved: tags}
 	}
 	for stored < len(batch) && err == nil {
 		var n int
-		n, err = m.storeSome(Target{Topic: m.source.Topic, Channel: m.channel.Name()}, batch[stored:])
+		n, err = m.storeSome(to, batch[stored:])
 		stored += n
 	}
 	return stored, err

@@ -36,8 +36,8 @@ type Target struct {
 type Topics interface {
 	// StoreMoved stores all of a batch or none, and returns once it is durable.
 	StoreMoved(to Target, batch []broker.Publish) error
-	// Mover returns the mover of a channel that exists.
-	Mover(topic, channel string) (*Mover, error)
+	// Movers returns the movers of a channel, one for each volume that has it.
+	Movers(topic, channel string) []*Mover
 	// ChannelGone says that a channel has stored dead letters after its end.
 	ChannelGone(topic, channel string)
 }
@@ -57,7 +57,7 @@ type Mover struct {
 	job     job.Job
 
 	// passing lets one pass over the channel's waiting messages run at a time.
-	passing sync.Mutex
+	passing job.Mutex
 
 	mu        sync.Mutex
 	deadTopic string

@@ -5,6 +5,7 @@ package read
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -32,8 +33,14 @@ func (l Log) ID(seq uint64) protocol.ID { return protocol.ID(l.log.ID(seq)) }
 // Seq undoes ID. For an id of another log it returns the greatest sequence.
 func (l Log) Seq(id protocol.ID) uint64 { return l.log.Seq(uint64(id)) }
 
+// Has reports whether an id is one of this log's, even if its message is gone.
+func (l Log) Has(id protocol.ID) bool { return l.Seq(id) != math.MaxUint64 }
+
 // First returns the oldest sequence that the log holds, or else its end.
 func (l Log) First() uint64 { return min(l.log.First(), l.topic.End()) }
+
+// End returns the sequence that follows the last message.
+func (l Log) End() uint64 { return l.topic.End() }
 
 // Count returns how many messages the log holds in [first, end).
 func (l Log) Count(first, end uint64) (n uint64) {

@@ -1,12 +1,9 @@
 package topic
 
 import (
-	"errors"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/broker/move"
-	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/pkg/policy"
 )
 
@@ -19,17 +16,11 @@ type Channel struct {
 	topic   *Topic
 	place   int    // in the topic's list
 	ignored string // the fields of its policy that were last logged as ignored
-	// abandonJob deletes an ephemeral channel whose pulls have ceased. Others have none.
-	abandonJob *job.Job
 }
 
 func newChannel(t *Topic, d *delivery.Channel) *Channel {
 	c := &Channel{Channel: d, topic: t}
 	c.Mover.Init(&t.channels.moveSource, d)
-	if d.Ephemeral() {
-		c.abandonJob = new(job.Job)
-		c.abandonJob.Init(t.jobs, c.DeleteIfAbandoned)
-	}
 	return c
 }
 
@@ -40,31 +31,7 @@ func (c *Channel) Topic() *Topic { return c.topic }
 func (c *Channel) shut() {
 	c.Close()
 	c.Mover.Close()
-	if c.abandonJob != nil {
-		c.abandonJob.End()
-	}
 	c.topic.set.ChannelGone(c.topic.name, c.Name())
-}
-
-// DeleteIfAbandoned deletes an ephemeral channel that nobody is consuming.
-func (c *Channel) DeleteIfAbandoned() error {
-	if !c.Ephemeral() || c.Closed() {
-		return nil
-	}
-	err := c.topic.channels.deleteIf(c.Name(), func(found *Channel) bool {
-		if found != c {
-			return false
-		}
-		abandoned, again := c.CloseIfAbandoned()
-		if again != 0 {
-			c.abandonJob.By(again)
-		}
-		return abandoned
-	})
-	if errors.Is(err, broker.ErrChannelNotFound) || errors.Is(err, broker.ErrClosed) {
-		return nil
-	}
-	return err
 }
 
 // administer runs f under the topic's admin, and makes the result durable.

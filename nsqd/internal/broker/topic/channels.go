@@ -122,8 +122,11 @@ func (cs *channels) add(names []string, fromBeginning bool) error {
 		}
 	}
 	for _, c := range added {
-		cs.insert(c)
-		t.set.cfg.Directory.Added(t.name, c.Name())
+		if t.whole == nil {
+			cs.insert(c)
+		} else {
+			t.whole.addChannel(c)
+		}
 		t.logger.Info("channel created", "channel", c.Name())
 	}
 	// The channels are there, and catch up by themselves if this fails.
@@ -146,6 +149,11 @@ func (cs *channels) build(name string, fromBeginning bool) (*Channel, error) {
 		return nil, err
 	}
 	c := newChannel(t, delivery.New(&cs.source, name, start, t.policies.filter(p, delivery.Filter{})))
+	if t.pausedElsewhere(name) {
+		if err := c.Channel.SetPaused(true); err != nil {
+			return c, err
+		}
+	}
 	if err := t.withRoom(c.Journal.Sync); err != nil {
 		return c, err
 	}
@@ -169,44 +177,29 @@ func (cs *channels) startOf(position policy.Position) (uint64, error) {
 	return start, err
 }
 
-// deleteIf asks doomed while the channel can't be replaced by another.
-func (cs *channels) deleteIf(name string, doomed func(*Channel) bool) error {
+// delete deletes a channel, if the part has it. It takes admin itself.
+func (cs *channels) delete(name string) error {
 	t := cs.topic
-	deleted := false
-	err := t.administer(func() (err error) {
+	return t.administer(func() error {
 		c := cs.get(name)
 		if c == nil {
-			return broker.ErrChannelNotFound
-		} else if !doomed(c) {
 			return nil
 		}
 		if cs.count() == 1 {
 			t.publisher.setFlowing(false) // so that the mark which is saved is the last
 		}
-		if deleted, err = c.Journal.Delete(); deleted {
-			cs.remove(c)
+		deleted, err := c.Journal.Delete()
+		if deleted {
+			t.whole.removeChannel(c)
 			c.shut()
-			t.set.cfg.Directory.Removed(t.name, name)
 			t.logger.Info("channel deleted", "channel", name)
 		}
 		return errors.Join(err, t.updateFlow(delivery.Arrivals))
 	})
-	if err != nil || !deleted || !t.Ephemeral() {
-		return err
-	}
-	return t.deleteIfUnused(0)
 }
 
-// Channel returns a channel that exists.
-func (t *Topic) Channel(name string) (*Channel, error) {
-	if c := t.channels.get(name); c != nil {
-		return c, nil
-	}
-	return nil, broker.ErrChannelNotFound
-}
-
-// CreateChannel returns a channel, made if need be, whose existence is durable.
-func (t *Topic) CreateChannel(name string) (c *Channel, err error) {
+// createChannel returns a channel, made if need be, whose existence is durable.
+func (t *Topic) createChannel(name string) (c *Channel, err error) {
 	if c = t.channels.get(name); c != nil && !c.Closed() {
 		return c, nil
 	}
@@ -220,18 +213,6 @@ func (t *Topic) CreateChannel(name string) (c *Channel, err error) {
 		return err
 	})
 	return c, err
-}
-
-// Revive adds a channel whose name has come back to the cluster. If the topic
-// has missed it since it was made, it starts at the oldest message.
-func (t *Topic) Revive(channel string, missed bool) error {
-	return t.administer(func() error { return t.channels.add([]string{channel}, missed) })
-}
-
-// DeleteChannel deletes a channel and closes its consumers' connections. An
-// ephemeral topic goes with its last channel.
-func (t *Topic) DeleteChannel(name string) error {
-	return t.channels.deleteIf(name, func(*Channel) bool { return true })
 }
 
 // Unfinished reports whether any channel has yet to finish a message.

@@ -38,6 +38,8 @@ type draft struct {
 	// repeatsStored says that it repeats an earlier batch, which must be
 	// confirmed before the repeat is answered.
 	repeatsStored bool
+	// elsewhere has the originals that are in other parts, and are durable there.
+	elsewhere map[string]broker.Publish
 
 	messages         int
 	bytes, bodyBytes int64
@@ -150,6 +152,8 @@ func (p *publisher) isRepeat(d *draft, publish *broker.Publish) bool {
 	if at, ok := p.topic.store.Ledger().Seen(publish.Options.Dedup, d.wall); ok {
 		publish.ID, publish.Stored, publish.Duplicate = p.topic.log.ID(at.First), at.Count, true
 		d.repeatsStored = true
+	} else if original, ok := d.elsewhere[publish.Options.Dedup]; ok {
+		publish.ID, publish.Stored, publish.Duplicate = original.ID, original.Stored, true
 	} else if d.firstWith[publish.Options.Dedup] != nil {
 		publish.Duplicate = true
 		d.repeats = append(d.repeats, publish)

@@ -15,8 +15,11 @@ import (
 // A Set is the [move.Topics] of its own channels.
 
 // StoreMoved stores all of a batch or none, and returns once it is durable. It
-// drops nothing to make room.
+// drops nothing to make room. Ephemeral topics are only in the local volume.
 func (s *Set) StoreMoved(to move.Target, batch []broker.Publish) error {
+	if protocol.IsEphemeral(to.Topic) {
+		s = s.cfg.Index.local
+	}
 	return s.With(to.Topic, func(t *Topic) error {
 		if to.Dead {
 			if err := t.markDead(); err != nil {
@@ -24,7 +27,7 @@ func (s *Set) StoreMoved(to move.Target, batch []broker.Publish) error {
 			}
 		}
 		if to.Channel != "" {
-			if _, err := t.CreateChannel(to.Channel); err != nil {
+			if _, err := t.createChannel(to.Channel); err != nil {
 				return err
 			}
 		}
@@ -48,31 +51,30 @@ func (t *Topic) markDead() error {
 	})
 }
 
-// Mover returns the mover of a channel that exists.
-func (s *Set) Mover(topic, channel string) (*move.Mover, error) {
-	t, err := s.Topic(topic)
-	if err != nil {
-		return nil, err
+// Movers returns the movers of a channel, one for each volume that has it.
+func (s *Set) Movers(topic, channel string) (movers []*move.Mover) {
+	if w := s.cfg.Index.get(topic); w != nil {
+		for _, t := range w.Parts() {
+			if c := t.channels.get(channel); c != nil {
+				movers = append(movers, &c.Mover)
+			}
+		}
 	}
-	c, err := t.Channel(channel)
-	if err != nil {
-		return nil, err
-	}
-	return &c.Mover, nil
+	return movers
 }
 
 // ChannelGone has the dead topic of a channel deleted, if both live only in
 // memory. Any lock may be held.
 func (s *Set) ChannelGone(topic, channel string) {
 	if protocol.IsEphemeral(topic) || protocol.IsEphemeral(channel) {
-		s.deadTopics.add(topic, channel)
+		s.cfg.Index.deadTopics.add(topic, channel)
 	}
 }
 
 // A deadTopicRemover deletes the dead topics of ephemeral channels that are gone.
 type deadTopicRemover struct {
-	set *Set
-	job job.Job
+	index *Index
+	job   job.Job
 
 	mu   sync.Mutex
 	gone []channelName
@@ -80,9 +82,9 @@ type deadTopicRemover struct {
 
 type channelName struct{ topic, channel string }
 
-func (r *deadTopicRemover) init(s *Set) {
-	r.set = s
-	r.job.Init(s.cfg.Jobs, r.run)
+func (r *deadTopicRemover) init(x *Index) {
+	r.index = x
+	r.job.Init(x.jobs, r.run)
 }
 
 func (r *deadTopicRemover) add(topic, channel string) {
@@ -105,12 +107,12 @@ func (r *deadTopicRemover) run() (err error) {
 
 // remove leaves the dead topic to a new channel of the same name, if there is one.
 func (r *deadTopicRemover) remove(name channelName) error {
-	if t, err := r.set.Topic(name.topic); err == nil {
-		if successor := t.channels.get(name.channel); successor != nil && !successor.Closed() {
+	if w := r.index.get(name.topic); w != nil {
+		if successor, err := w.Channel(name.channel); err == nil && !successor.Ended() {
 			return nil
 		}
 	}
-	err := r.set.deleteIf(policy.DefaultDeadTopic(name.topic, name.channel), func(t *Topic) bool { return t.flags().Dead })
+	err := r.index.local.deleteIf(policy.DefaultDeadTopic(name.topic, name.channel), func(t *Topic) bool { return t.flags().Dead })
 	if errors.Is(err, broker.ErrTopicNotFound) || errors.Is(err, broker.ErrClosed) {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -59,8 +60,20 @@ func (ps *policies) current() *settings { return ps.settings.Load() }
 func (ps *policies) choose(set *policy.Set, waiting bool) {
 	t := ps.topic
 	s := &settings{Topic: set.Topic(t.name, t.flags().Dead), waiting: waiting}
+	switch cfg := &t.set.cfg; {
+	case cfg.Foreign:
+		// The node's config file has no say in when another node's messages go.
+		shared := set.Shared().Topic(t.name, t.flags().Dead)
+		s.MaxAge, s.MaxBytes, s.OnFull = shared.MaxAge, shared.MaxBytes, shared.OnFull
+		s.DedupWindow, s.PrepareTTL = max(s.DedupWindow, shared.DedupWindow), max(s.PrepareTTL, shared.PrepareTTL)
+		t.channels.source.SetRank(delivery.Foreign)
+	case cfg.Replicated == s.Replicated():
+		t.channels.source.SetRank(delivery.Home)
+	default:
+		t.channels.source.SetRank(delivery.Former)
+	}
 	s.statedMaxAge = s.MaxAge
-	s.durable = s.Sync == policy.SyncFsync || s.Sync == policy.SyncDefault && !t.set.cfg.Relaxed
+	s.durable = t.set.cfg.Replicated || s.Sync == policy.SyncFsync || s.Sync == policy.SyncDefault && !t.set.cfg.Relaxed
 	if waiting {
 		// DedupWindow stays, as a longer one would discard publishes. No id is
 		// forgotten, because the ledger is not swept.
@@ -120,6 +133,17 @@ func (ps *policies) channel(name string) policy.Channel {
 	set, _ := t.set.cfg.Policies()
 	dead := t.flags().Dead
 	p := set.Channel(t.name, name, dead)
+	if t.set.cfg.Foreign {
+		// The node's config file may not drop or skip another node's messages.
+		shared := set.Shared().Channel(t.name, name, dead)
+		p.MaxDepth, p.Start = shared.MaxDepth, shared.Start
+		if !slices.Equal(p.Bind, shared.Bind) {
+			p.Bind = nil
+			if c := t.channels.get(name); c != nil {
+				p.Bind = c.Intake.Filter().Bind
+			}
+		}
+	}
 	if dead && name == broker.HeldChannel {
 		p.Bind = nil // it must take every dead letter, whatever its keys
 	}
@@ -164,7 +188,7 @@ func (ps *policies) adoptClusterChannels() error {
 	if _, waiting := t.set.cfg.Policies(); until == 0 || waiting {
 		return nil
 	}
-	names, settled := t.set.cfg.Directory.Channels(t.name)
+	names, settled := t.set.cfg.Index.directory.Channels(t.name)
 	if wait := until - t.jobs.Wall(); !settled && wait > 0 {
 		t.sweeper.job.Within(time.Duration(wait))
 		return nil

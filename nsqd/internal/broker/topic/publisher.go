@@ -39,6 +39,8 @@ type Mode struct {
 	// commits is the token whose staged messages these are. max_bytes has let
 	// them in already.
 	commits string
+	// originals has, by dedup id, what other parts have stored already.
+	originals map[string]broker.Publish
 }
 
 // StopsAt reports whether p's result keeps the rest of its batch from being stored.
@@ -126,7 +128,10 @@ func (p *publisher) close() {
 // Submit has a batch of plain publishes written, with one write, and fills in
 // their results. It keeps no reference to the batch. An error befell all of it;
 // else the results hold once the Pending, which may be nil, has been waited for.
-func (t *Topic) Submit(batch []broker.Publish, mode Mode) (*Pending, error) {
+func (t *Topic) Submit(batch []broker.Publish, mode Mode) (_ *Pending, err error) {
+	if mode.originals, err = t.originalsElsewhere(batch); err != nil {
+		return nil, err
+	}
 	return t.makingRoom(!mode.moved, func() (*Pending, int64, error) {
 		pending, size, err := t.publisher.append(batch, mode)
 		if mode.oversize && errors.Is(err, broker.ErrTopicFull) {
@@ -150,7 +155,7 @@ func (t *Topic) makingRoom(mayDrop bool, publish func() (_ *Pending, size int64,
 		case errors.Is(err, broker.ErrDiskFull):
 			again = t.set.cfg.Reclaimer.claim(size) == nil && t.set.cfg.Reclaimer.claimOnPeers(t.set, size) == nil
 		case errors.Is(err, broker.ErrTopicFull):
-			again = t.exclusively(func() error { return t.sweeper.shrinkFor(size, mayDrop) }) == nil
+			again = t.shrinkAllFor(size, mayDrop)
 		}
 		if !again {
 			return pending, err
@@ -184,7 +189,7 @@ func (p *publisher) decide(d *draft, batch []broker.Publish, mode Mode) (pending
 		p.routing.RLock()
 		defer p.routing.RUnlock()
 	}
-	d.now, d.wall = t.jobs.Now(), t.jobs.Wall()
+	d.now, d.wall, d.elsewhere = t.jobs.Now(), t.jobs.Wall(), mode.originals
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.writableLocked(); err != nil {

@@ -3,7 +3,6 @@ package topic
 import (
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,7 +26,7 @@ type Reclaimer struct {
 	stuck atomic.Int64
 
 	// turn lets one caller free space while the others wait. It guards failedAt.
-	turn     sync.Mutex
+	turn     job.Mutex
 	failedAt int64
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -34,13 +35,22 @@ const (
 
 // Config is what the topics of a set share.
 type Config struct {
-	Volume    volume.Volume
+	Volume volume.Volume
+	// ID names the volume. That with [broker.LocalVolume] must be opened first.
+	ID string
+	// Replicated says that the volume has copies on other nodes, and Foreign
+	// that another node has filled it.
+	Replicated, Foreign bool
+	// OnEmpty is called when a set that disbands has lost a topic, and has no more.
+	// It must not block.
+	OnEmpty func()
+
+	Index     *Index
 	Disk      *disk.Disk
 	Reclaimer *Reclaimer
 	Jobs      *job.Scheduler
 	Logger    *slog.Logger
 	Limits    *broker.Limits
-	Directory broker.Directory
 	// Policies returns the node's, and whether they may be out of date.
 	Policies func() (set *policy.Set, waiting bool)
 	// Relaxed answers publishes before their fsync, unless a policy says otherwise.
@@ -49,68 +59,115 @@ type Config struct {
 
 // A Set is the topics of one volume. It is safe for concurrent use.
 type Set struct {
-	cfg Config
-	// names lets one goroutine at a time create or delete a given topic.
-	names      keyLocks
-	deadTopics deadTopicRemover
+	cfg        Config
+	disbanding atomic.Bool
 
 	mu     sync.RWMutex
 	topics map[string]*Topic
-	making int // topics that count against MaxTopics, but are not yet listed
 	closed bool
 }
 
-// Open opens the topics that a volume has. The scheduler must not have
-// started, or a job could move messages to a topic that is not yet there.
+// Open opens the topics that a volume has, and makes them parts of the index's.
+// The scheduler must not have started, or a job could move messages to a topic
+// that is not yet there.
 func Open(cfg Config) (*Set, error) {
 	s := &Set{cfg: cfg, topics: make(map[string]*Topic)}
-	s.deadTopics.init(s)
-	if err := job.Each(cfg.Jobs, cfg.Volume.Lanes(), s.restore); err != nil {
+	if cfg.ID == broker.LocalVolume {
+		cfg.Index.local = s
+	}
+	if err := job.Each(cfg.Jobs, cfg.Volume.Lanes(), func(lane volume.Lane) error {
+		t, err := s.restore(lane)
+		if err == nil {
+			s.put(t)
+		}
+		return err
+	}); err != nil {
 		for _, t := range s.All() {
 			t.discard()
 		}
 		return nil, err
 	}
+	_ = job.Each(cfg.Jobs, s.All(), func(t *Topic) error {
+		defer cfg.Index.names.lock(t.name)()
+		err := t.takePausesLocked()
+		s.addLocked(t)
+		cfg.Jobs.Report(errors.Join(err, t.whole.shareChannelsLocked())) // the topic's sweep shares them too
+		return nil
+	})
 	return s, nil
 }
 
-func (s *Set) restore(lane volume.Lane) error {
+func (s *Set) restore(lane volume.Lane) (*Topic, error) {
 	t := newTopic(s, lane)
 	if err := t.restore(); err != nil {
 		t.discard()
-		return fmt.Errorf("topic %s: %w", t.name, err)
+		return nil, fmt.Errorf("topic %s: %w", t.name, err)
 	}
-	s.add(t)
-	return nil
+	return t, nil
 }
 
-// add lists a topic and tells the directory, unless the set is closed.
-func (s *Set) add(t *Topic) bool {
-	t.admin.Lock()
-	defer t.admin.Unlock()
+// put makes a topic one of the set's, unless that is closed.
+func (s *Set) put(t *Topic) bool {
 	s.mu.Lock()
-	closed := s.closed
-	if !closed {
+	defer s.mu.Unlock()
+	if !s.closed {
 		s.topics[t.name] = t
 	}
-	s.mu.Unlock()
-	if closed {
+	return !s.closed
+}
+
+// addLocked lists a topic in the set and in the index, unless the set is closed.
+func (s *Set) addLocked(t *Topic) bool {
+	t.admin.Lock()
+	defer t.admin.Unlock()
+	if !s.put(t) {
 		return false
 	}
-	s.cfg.Directory.Added(t.name, "")
-	for _, c := range t.channels.all() {
-		s.cfg.Directory.Added(t.name, c.Name())
-	}
+	s.cfg.Index.addLocked(t)
 	return true
 }
 
-// Close evicts the consumers and saves their progress. The volume stays open.
-func (s *Set) Close() error {
+func (s *Set) isClosed() bool {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.closed
+}
+
+// end closes the set, and then calls f for each topic.
+func (s *Set) end(f func(*Topic) error) error {
 	s.mu.Lock()
 	s.closed = true
 	s.mu.Unlock()
-	s.deadTopics.job.End()
-	return job.Each(s.cfg.Jobs, s.All(), (*Topic).close)
+	return job.Each(s.cfg.Jobs, s.All(), f)
+}
+
+// Close evicts the consumers and saves their progress, for a node that stops.
+// The volume stays open.
+func (s *Set) Close() error { return s.end((*Topic).close) }
+
+// StopGranting ends the deliveries of a set that is about to leave.
+func (s *Set) StopGranting() {
+	for _, t := range s.All() {
+		for _, c := range t.channels.all() {
+			c.StopGranting()
+		}
+	}
+}
+
+// Leave is Close for a node that goes on. Its consumers keep their other parts,
+// what is in flight spends no attempt, and names that only this set has are withdrawn.
+func (s *Set) Leave() error { return s.end((*Topic).leave) }
+
+// Disband has each topic deleted once nothing in it is needed, with its names
+// left to a set of the node's own. It reports whether all have gone.
+func (s *Set) Disband() (empty bool) {
+	first, topics := !s.disbanding.Swap(true), s.All()
+	for _, t := range topics {
+		if first {
+			t.sweeper.job.Within(0)
+		}
+	}
+	return len(topics) == 0
 }
 
 // All returns the topics, sorted by name.
@@ -148,24 +205,23 @@ func (s *Set) With(name string, f func(*Topic) error) error {
 		if err := f(t); !errors.Is(err, broker.ErrClosed) {
 			return err
 		}
-		s.names.lock(name)() // wait for the deletion to end
+		s.cfg.Index.names.lock(name)() // wait for the deletion to end
 	}
 	return broker.ErrClosed
 }
 
 func (s *Set) create(name string) (*Topic, error) {
-	defer s.names.lock(name)()
+	defer s.cfg.Index.names.lock(name)()
 	if t, err := s.Topic(name); !errors.Is(err, broker.ErrTopicNotFound) {
 		return t, err
 	}
-	if err := s.reserve(); err != nil {
+	release, err := s.cfg.Index.reserveLocked(name)
+	if err != nil {
 		return nil, err
 	}
-	t, err := s.build(name)
-	listed := err == nil && s.add(t)
-	s.mu.Lock()
-	s.making--
-	s.mu.Unlock()
+	t, err := s.buildLocked(name)
+	listed := err == nil && s.addLocked(t)
+	release()
 	if err != nil {
 		return nil, err
 	} else if !listed {
@@ -173,31 +229,16 @@ func (s *Set) create(name string) (*Topic, error) {
 	}
 	t.logger.Info("topic created")
 	// Policies or the cluster may have changed while it was not yet listed.
-	return t, t.refresh()
+	return t, errors.Join(t.refresh(), t.whole.shareChannelsLocked())
 }
 
-// reserve takes one of MaxTopics for a topic that is about to be made.
-func (s *Set) reserve() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if limit := s.cfg.Limits.MaxTopics; limit > 0 && len(s.topics)+s.making >= limit {
-		return fmt.Errorf("%w: the node has %d topics (--max-topics)", broker.ErrLimit, limit)
-	}
-	s.making++
-	return nil
-}
-
-// build makes a topic with the channels that the cluster knows for it.
-func (s *Set) build(name string) (*Topic, error) {
-	expected, settled := s.cfg.Directory.Channels(name)
-	flags := op.Flags{Expected: expected}
-	if !protocol.IsEphemeral(name) {
-		if err := s.cfg.Reclaimer.claim(newTopicBytes); err != nil {
-			return nil, err
-		}
-		if !settled {
-			flags.ProvisionalUntil = job.Later(s.cfg.Jobs.Wall(), provisionalFor)
-		}
+// buildLocked makes a topic with the channels that are known for it.
+func (s *Set) buildLocked(name string) (*Topic, error) {
+	flags := s.firstFlagsLocked(name)
+	if protocol.IsEphemeral(name) {
+		flags.ProvisionalUntil = 0
+	} else if err := s.cfg.Reclaimer.claim(newTopicBytes); err != nil {
+		return nil, err
 	}
 	lane, err := s.cfg.Volume.CreateTopic(name, op.CreateTopic{Log: diskqueue.NewIDBase()})
 	if err == nil {
@@ -211,37 +252,48 @@ func (s *Set) build(name string) (*Topic, error) {
 	return nil, fmt.Errorf("create topic %s: %w", name, s.cfg.Disk.Explain(err))
 }
 
-// Delete deletes a topic, its channels and its files.
-func (s *Set) Delete(name string) error {
-	return s.deleteIf(name, func(*Topic) bool { return true })
-}
-
-// deleteIf asks doomed while no channel can be added to the topic.
+// deleteIf deletes a topic that has one part, if doomed says so while no channel
+// can be added to it.
 func (s *Set) deleteIf(name string, doomed func(*Topic) bool) error {
-	defer s.names.lock(name)()
+	x := s.cfg.Index
+	defer x.names.lock(name)()
 	t, err := s.Topic(name)
 	if err != nil {
 		return err
 	}
+	return t.deleteLocked(x.directory.Removed, func() bool { return doomed(t) })
+}
+
+// deleteLocked deletes a part, its channels and its files, if doomed says so under admin.
+func (t *Topic) deleteLocked(tell farewell, doomed func() bool) error {
+	s := t.set
 	t.admin.Lock()
 	defer t.admin.Unlock()
-	if !doomed(t) {
+	if !doomed() {
 		return nil
 	}
 	t.discard()
-	err = s.cfg.Volume.DeleteTopic(name)
-	if lane, ok := s.cfg.Volume.Lane(name); ok {
+	err := s.cfg.Volume.DeleteTopic(t.name)
+	if lane, ok := s.cfg.Volume.Lane(t.name); ok {
 		// Its files are all still there, so it stays. If they can't be opened
 		// either, it stays closed, for the deletion to be repeated.
-		if lane.Topic().Err() == nil {
-			err = errors.Join(err, s.restore(lane))
+		if lane.Topic().Err() != nil {
+			return err
 		}
-		return err
+		again, restoreErr := s.restore(lane)
+		if restoreErr == nil && !s.addLocked(again) {
+			restoreErr = again.close()
+		}
+		return errors.Join(err, restoreErr)
 	}
+	s.cfg.Index.removeLocked(t, tell)
 	s.mu.Lock()
-	delete(s.topics, name)
+	delete(s.topics, t.name)
+	empty := len(s.topics) == 0
 	s.mu.Unlock()
-	s.cfg.Directory.Removed(name, "")
+	if empty && s.disbanding.Load() {
+		s.cfg.OnEmpty()
+	}
 	t.logger.Info("topic deleted")
 	return err
 }

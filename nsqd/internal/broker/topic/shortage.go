@@ -28,12 +28,23 @@ type shortage struct {
 func (s *sweeper) fits(n int64) error {
 	t := s.topic
 	if limit := t.policies.current().MaxBytes; limit > 0 {
-		used := t.lane.UnwrittenBytes() // first, so that what is written meanwhile is not missed
-		if used += t.store.Bytes() - s.uncounted.Load(); used+n > limit {
+		used := s.countedBytes()
+		for other := range t.siblings {
+			if t.sharesCap(other) {
+				used += other.sweeper.countedBytes()
+			}
+		}
+		if used+n > limit {
 			return fmt.Errorf("%w: %s holds %d bytes, this takes %d, and max_bytes is %d", broker.ErrTopicFull, t.name, used, n, limit)
 		}
 	}
 	return nil
+}
+
+// countedBytes returns what the part has used of the cap. It needs no lock.
+func (s *sweeper) countedBytes() int64 {
+	unwritten := s.topic.lane.UnwrittenBytes() // first, so that what is written meanwhile is not missed
+	return unwritten + s.topic.store.Bytes() - s.uncounted.Load()
 }
 
 // shrinkFor makes room for n bytes under the topic's cap: what ended

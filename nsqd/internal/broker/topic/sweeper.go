@@ -55,7 +55,9 @@ func (s *sweeper) run() error {
 	}); err != nil {
 		return fmt.Errorf("topic %s: %w", t.name, err)
 	}
-	if !t.Ephemeral() || t.channels.count() > 0 {
+	if !t.Ephemeral() {
+		return t.tend()
+	} else if t.channels.count() > 0 {
 		return nil
 	}
 	s.job.Within(abandonedAfter)

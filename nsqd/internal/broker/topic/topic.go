@@ -5,12 +5,16 @@
 // A [Topic] has a publisher for new messages, a set of channels, and a sweeper
 // that frees what they have finished. A [Set] is the topics of one volume.
 //
+// A node may have one name in several volumes. Each Topic is then a part of a
+// [Whole], which the node's [Index] finds.
+//
 // Invariants:
 //   - A publish is answered, and offered to channels, only once the volume has
 //     confirmed it. Offers are made in the log's order.
 //   - A segment is freed only when no channel, present or expected, needs it.
 //   - No message is dropped or refused for space while finished ones are worth
 //     freeing; see retention.LeastSavings.
+//   - A new part has the channels of the others before it takes a publish.
 //   - A publish waits for Topic.admin only if it must make room.
 //
 // docs/architecture.md has the order of the locks.
@@ -21,7 +25,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -54,7 +57,8 @@ type Topic struct {
 
 	// admin lets one change of the topic's channels, flags, policies or segments
 	// run at a time. It is held over I/O, and guards the rest.
-	admin      sync.Mutex
+	admin      job.Mutex
+	whole      *Whole // nil until it is listed
 	closed     bool
 	markedDead bool // this process has saved the flag
 }
@@ -84,7 +88,7 @@ func (t *Topic) create(flags op.Flags) error {
 		if t.store.Ephemeral() {
 			t.sweeper.job.Within(abandonedAfter)
 		}
-		if len(flags.Expected) > 0 || flags.ProvisionalUntil != 0 {
+		if len(flags.Expected) > 0 || flags.ProvisionalUntil != 0 || flags.Paused || flags.Dead {
 			if err := t.changeFlags(func(f *op.Flags) { *f = flags }); err != nil {
 				return err
 			}
@@ -132,6 +136,12 @@ func (t *Topic) restore() error {
 
 // Name returns the topic's name.
 func (t *Topic) Name() string { return t.name }
+
+// Volume returns the id of the volume that it is in.
+func (t *Topic) Volume() string { return t.set.cfg.ID }
+
+// Replicated reports whether its volume has copies on other nodes.
+func (t *Topic) Replicated() bool { return t.set.cfg.Replicated }
 
 // Ephemeral reports whether the topic lives in memory alone.
 func (t *Topic) Ephemeral() bool { return t.store.Ephemeral() }
@@ -263,6 +273,11 @@ func (t *Topic) discard() {
 func (t *Topic) close() error {
 	t.admin.Lock()
 	defer t.admin.Unlock()
+	return t.save()
+}
+
+// save is close for a caller that holds admin.
+func (t *Topic) save() error {
 	if t.closed {
 		return nil
 	}

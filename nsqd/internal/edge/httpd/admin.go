@@ -112,7 +112,7 @@ func seek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 		return missing("TO", "to is required: want %s", positionForms)
 	}
 	previous, now, err := c.Seek(to)
-	return answer(w, map[string]string{"previous": atSeq(previous), "position": atSeq(now)}, err)
+	return answer(w, map[string]string{"previous": previous.String(), "position": now.String()}, err)
 }
 
 func redrive(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {

@@ -62,7 +62,7 @@ func (s *server) read(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	var next uint64
+	var next policy.Position
 	messages, err := fetchWithin(r, func(fits broker.Fits) (messages []broker.Message, err error) {
 		messages, next, err = t.Read(from, limit, fits)
 		return messages, err
@@ -70,6 +70,6 @@ func (s *server) read(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	writePage(w, messages, atSeq(next), func(m *broker.Message) (envelope, []byte) { return newEnvelope(m), m.Body })
+	writePage(w, messages, next.String(), func(m *broker.Message) (envelope, []byte) { return newEnvelope(m), m.Body })
 	return nil
 }

@@ -63,8 +63,6 @@ func position(r *httpapi.Request, name string) (policy.Position, error) {
 
 const positionForms = "oldest, newest, seq:N, id:HEX or time:TIME"
 
-func atSeq(seq uint64) string { return policy.Position{Kind: policy.AtSeq, Seq: seq}.String() }
-
 // messageIDs returns every value of the id parameter.
 func messageIDs(r *httpapi.Request) ([]protocol.ID, error) {
 	var ids []protocol.ID
