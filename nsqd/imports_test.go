@@ -41,6 +41,7 @@ var layers = []struct{ name, imports string }{
 	{"broker/latency", ""},
 	{"broker/queue", "storage/seqset"},
 
+	{"replica/simnet", "replica"},
 	{"replica", "job op storage/disk storage/diskqueue storage/journal storage/ledger storage/seqset storage/store storage/vfs volume"},
 	{"volume", "job op storage/disk storage/diskqueue storage/store storage/vfs"},
 	{"storage/store", "job op storage/diskqueue storage/journal storage/ledger storage/meta storage/seqset storage/vfs"},
