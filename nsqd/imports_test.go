@@ -19,10 +19,10 @@ var layers = []struct{ name, imports string }{
 	{"simulation", ""},
 
 	{"edge/tcp", "auth broker node node/pubopt"},
-	{"edge/httpd", "auth broker drainstate node node/pubopt node/stats storage/vfs"},
+	{"edge/httpd", "auth broker drainstate node node/pubopt node/stats replica storage/vfs"},
 	{"edge/drain", "broker drainstate node storage/meta storage/vfs"},
 	{"edge/legacy", "broker drainstate node storage/vfs"},
-	{"edge/registry", "storage/vfs"},
+	{"edge/registry", "replica storage/vfs"},
 	{"edge/statsd", "node/stats"},
 	{"edge/metrics", "node/stats"},
 

@@ -175,6 +175,7 @@ func (d *Daemon) makeRegistry() (err error) {
 		ConnectTimeout: o.HTTPClientConnectTimeout,
 		RequestTimeout: o.HTTPClientRequestTimeout,
 		LocalPolicies:  o.Policies,
+		HoldReplicas:   o.HoldReplicas,
 		OnPolicies:     d.setPolicies,
 		OnCurrent:      d.setCurrent,
 		OnRevival:      func(r cluster.Revival) { d.broker.Load().Revive(r.Topic, r.Channel, r.Missed) },

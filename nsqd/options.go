@@ -44,6 +44,10 @@ type Options struct {
 	SyncTimeout     time.Duration   `key:"sync_timeout"`
 	Policies        []policy.Policy // this node's defaults, below the cluster's
 
+	// Replication.
+	ReplaceAfter time.Duration `key:"replace_after"` // how long a copy's node may be away
+	HoldReplicas bool          `key:"hold_replicas"` // take copies of other nodes' volumes
+
 	// Messages.
 	MsgTimeout      time.Duration `key:"msg_timeout"`
 	MaxMsgTimeout   time.Duration `key:"max_msg_timeout"`
@@ -141,6 +145,9 @@ func DefaultOptions() Options {
 		MinFreeBytes:    32 << 20,
 		SyncEvery:       1,
 		SyncTimeout:     2 * time.Second,
+
+		ReplaceAfter: 5 * time.Minute,
+		HoldReplicas: true,
 
 		MsgTimeout:    time.Minute,
 		MaxMsgTimeout: 15 * time.Minute,

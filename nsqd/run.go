@@ -26,8 +26,12 @@ import (
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
-// lookupGrace is how long a stop waits for questions put to lookupds.
-const lookupGrace = 2 * time.Second
+// A stop waits this long for volumes to get other leaders, and then for
+// questions put to lookupds.
+const (
+	handOverLimit = 5 * time.Second
+	lookupGrace   = 2 * time.Second
+)
 
 // Run recovers the data directory and serves until ctx is done, a drain ends or
 // a listener fails. By the time it returns, clients are disconnected, all state
@@ -100,9 +104,11 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		return err
 	}
 	d.drainer.Store(drainer)
+	d.registry.Replicate(b.Replicas())
 	if err := d.registry.Start(); err != nil {
 		return err
 	}
+	b.StartReplicas()
 
 	server := tcp.New(d.tcpConfig(b))
 	source := &stats.Source{
@@ -117,11 +123,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	edges.Go(func() error { return server.Serve(d.tcp) })
 	edges.Go(func() error {
 		<-ctx.Done()
-		// A publish may be waiting for a lookupd that never answers.
-		impatience := time.AfterFunc(lookupGrace, func() { _ = d.leave() }) // release reports the error
-		defer impatience.Stop()
-		b.Stopping()
-		server.Close()
+		d.stopServing(b, server)
 		return nil
 	})
 	edges.Go(func() error {
@@ -139,11 +141,26 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	return nil
 }
 
+// stopServing gives up the lead of each volume before it closes the connections.
+// A consumer looks its topic up only once when its connection closes, so by then
+// lookups must either be held or name the new leader.
+func (d *Daemon) stopServing(b *node.Node, server *tcp.Server) {
+	b.Stopping()
+	ctx, cancel := context.WithTimeout(context.Background(), handOverLimit)
+	defer cancel()
+	b.HandOver(ctx)
+	// A publish may be waiting for a lookupd that never answers.
+	impatience := time.AfterFunc(lookupGrace, func() { _ = d.leave() }) // release reports the error
+	defer impatience.Stop()
+	server.Close()
+}
+
 func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
 	o, c := &d.o, node.DefaultOptions()
 	c.Dir, c.Logger, c.OnSync = d.dir, o.Logger, measured.ObserveSync
 	c.Directory, c.Policies = d.registry, d.policies.Load()
-	c.Current = d.registry.Member().Current
+	c.Current, c.PoliciesKnown = d.registry.Member().Current, d.registry.Member().PoliciesKnown
+	c.Cluster, c.OnVolumes, c.ReplaceAfter = d.registry.Peers(), d.registry.CopiesChanged, o.ReplaceAfter
 	c.MemQueueSize, c.SegmentBytes, c.MinFreeBytes = o.MemQueueSize, o.MaxBytesPerFile, o.MinFreeBytes
 	c.SyncEvery, c.SyncTimeout = cmp.Or(o.SyncEvery, math.MaxInt), o.SyncTimeout
 	c.MsgTimeout, c.MaxMsgTimeout, c.MaxReqTimeout = o.MsgTimeout, o.MaxMsgTimeout, o.MaxReqTimeout
@@ -190,7 +207,7 @@ func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Me
 		Broker:  b,
 		Stats:   source,
 		Drainer: d.drainer.Load(),
-		Metrics: measured.Handler(source, member.Collector()),
+		Metrics: measured.Handler(source, member.Collector(), metrics.Volumes(d.registry.Copies)),
 		Info: httpd.Info{
 			BroadcastAddress:       o.BroadcastAddress,
 			Hostname:               hostname(),

@@ -50,6 +50,7 @@ func (o *Options) validateRanges() error {
 		within("weight", o.Weight, 1, maxWeight),
 		within("mem-queue-size", o.MemQueueSize, 0, unbounded),
 		within("min-free-bytes", o.MinFreeBytes, 0, unbounded),
+		within("replace-after", o.ReplaceAfter, time.Second, maxDuration),
 		within("max-defer-timeout", o.MaxDeferTimeout, 0, maxDuration),
 		within("max-msg-size", o.MaxMsgSize, 1, unbounded),
 		within("max-body-size", o.MaxBodySize, 1, unbounded),

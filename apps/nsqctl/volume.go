@@ -85,7 +85,7 @@ func trouble(v replication.Volume) string {
 		causes[0] = "it has no leader"
 	}
 	for _, m := range v.Members {
-		if m.State != replication.InStep || !m.Voter {
+		if !m.InStep() {
 			causes = append(causes, m.Address+" is "+strings.ReplaceAll(m.State, "_", " ")+when(m.Lag > 0, ", "+number(m.Lag)+" behind"))
 		}
 	}
@@ -115,7 +115,7 @@ func (found census) show(s *session) error {
 		p.table("VOLUME", "NODE", "IDENTITY", "ROLE", "STATE", "LAG", "AWAY")
 		for _, v := range found.volumes {
 			for _, m := range v.Members {
-				role := cmp.Or(when(m.Address == v.Leader && m.State == replication.InStep, "leader"), when(m.Voter, "follower"), "learner")
+				role := cmp.Or(when(m.Address == v.Leader && m.InStep(), "leader"), when(m.Voter, "follower"), "learner")
 				p.row(v.ID, m.Address, m.Node, role, m.State, when(v.Exact, number(m.Lag)), when(m.Away > 0, span(m.Away)))
 			}
 		}

@@ -49,6 +49,8 @@ func storage(s *config.Set, o *nsqd.Options) {
 	s.Size(&o.MinFreeBytes, "min-free-bytes", "free disk space below which publishes are refused; 0 turns the check off")
 	s.Int(&o.SyncEvery, "sync-every", "1 answers publishes only after fsync; more answers at once, and fsyncs a topic when this many messages wait; 0 fsyncs by time alone")
 	s.Duration(&o.SyncTimeout, "sync-timeout", "longest that a written message waits for fsync")
+	s.Duration(&o.ReplaceAfter, "replace-after", "how long a node may be away before its copies of replicated volumes are made again on another")
+	s.Bool(&o.HoldReplicas, "hold-replicas", "take copies of other nodes' replicated volumes; turn it off on a short-lived node")
 	s.Policies(&o.Policies)
 }
 

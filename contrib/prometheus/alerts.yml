@@ -59,6 +59,38 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gossips with fewer daemons than are running"
 
+  # Each volume's series move with its leader, so these leave out the instance.
+  - name: millrace-volumes
+    rules:
+      - alert: NSQVolumeNoLeader
+        expr: max by (volume) (nsq_volume_serving) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} has no leader, so its messages wait; run nsqctl volume list"
+
+      # Longer than --replace-after, since a volume then mends itself if it can.
+      - alert: NSQVolumeLacksCopies
+        expr: max by (volume) (nsq_volume_copies_in_step) < 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Volume {{ $labels.volume }} has only {{ $value }} of 3 copies in step"
+
+      - alert: NSQVolumeCopyLags
+        expr: max by (volume, member) (nsq_volume_lag_entries) > 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The copy of volume {{ $labels.volume }} on {{ $labels.member }} stays behind its leader"
+
+      - alert: NSQUnreplicatedMessages
+        expr: sum by (topic) (nsq_topic_unreplicated_depth) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Topic {{ $labels.topic }} still has messages from before it was replicated"
+
   # Dead topics hold old, unconsumed messages by design, so only NSQDeadLetters covers them.
   - name: millrace-queues
     rules:

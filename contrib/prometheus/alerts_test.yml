@@ -148,3 +148,38 @@ tests:
             exp_annotations: {summary: A limit is dropping messages of topic aged}
           - exp_labels: {severity: warning, topic: capped}
             exp_annotations: {summary: A limit is dropping messages of topic capped}
+
+  - name: a failover or a restart raises no alert, but a lasting lack does
+    interval: 1m
+    input_series:
+      - {series: 'nsq_volume_serving{instance="a",volume="stuck"}', values: 0x70}
+      - {series: 'nsq_volume_serving{instance="a",volume="moved"}', values: 1x9 0x60}
+      - {series: 'nsq_volume_serving{instance="b",volume="moved"}', values: 0x10 1x59}
+      - {series: 'nsq_volume_copies_in_step{instance="a",volume="short"}', values: 2x5 stale}
+      - {series: 'nsq_volume_copies_in_step{instance="b",volume="short"}', values: _x5 2x60}
+      - {series: 'nsq_volume_copies_in_step{instance="a",volume="mended"}', values: 3x4 2x6 3x60}
+      - {series: 'nsq_volume_lag_entries{instance="a",volume="v",member="slow:4151"}', values: 5000x70}
+      - {series: 'nsq_volume_lag_entries{instance="a",volume="v",member="busy:4151"}', values: 2x70}
+      - {series: 'nsq_topic_unreplicated_depth{instance="a",topic="orders"}', values: 7x70}
+      - {series: 'nsq_topic_unreplicated_depth{instance="a",topic="drained"}', values: 7x30 0x40}
+    alert_rule_test:
+      - alertname: NSQVolumeNoLeader
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: critical, volume: stuck}
+            exp_annotations: {summary: "Volume stuck has no leader, so its messages wait; run nsqctl volume list"}
+      - alertname: NSQVolumeLacksCopies
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: short}
+            exp_annotations: {summary: Volume short has only 2 of 3 copies in step}
+      - alertname: NSQVolumeCopyLags
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, volume: v, member: "slow:4151"}
+            exp_annotations: {summary: "The copy of volume v on slow:4151 stays behind its leader"}
+      - alertname: NSQUnreplicatedMessages
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: orders}
+            exp_annotations: {summary: Topic orders still has messages from before it was replicated}

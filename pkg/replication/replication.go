@@ -23,8 +23,11 @@ const (
 	HoldsCapability = "hold_replicas"
 )
 
-// InStep is the state of a copy that keeps up with its leader.
-const InStep = "in_step"
+// The states of a copy that keeps up with its leader. One that is leaving waits to be replaced.
+const (
+	inStep  = "in_step"
+	leaving = "leaving"
+)
 
 // A Copy is one nsqd's account of a volume of which it has a copy. Nodes are
 // named by their identities.
@@ -50,6 +53,9 @@ type Member struct {
 	Lag     uint64        `json:"lag,omitempty"`  // a figure: entries behind the commit
 	Away    time.Duration `json:"away,omitempty"` // a figure
 }
+
+// InStep reports whether m votes, and keeps up with the leader.
+func (m Member) InStep() bool { return m.Voter && (m.State == inStep || m.State == leaving) }
 
 // ForGossip returns c without its figures, which change with every write, and
 // without the members if another node leads and so speaks for them.
@@ -110,7 +116,7 @@ type Volume struct {
 // InStep counts the voters that keep up with the leader.
 func (v Volume) InStep() (n int) {
 	for _, m := range v.Members {
-		if m.Voter && m.State == InStep {
+		if m.InStep() {
 			n++
 		}
 	}

@@ -15,7 +15,7 @@ func members(states ...string) (list []Member) {
 }
 
 func TestAccountsAddUpToAVolume(t *testing.T) {
-	whole := members(InStep, InStep, InStep)
+	whole := members(inStep, inStep, inStep)
 	serves := func(node string, term uint64, list []Member) Account {
 		return Account{Address: node, Copy: Copy{Leader: node, Term: term, Serving: true, Members: list}}
 	}
@@ -27,12 +27,12 @@ func TestAccountsAddUpToAVolume(t *testing.T) {
 		want     string // the leader, whether it is whole, and the number of members
 	}{
 		{"all agree", Accounts{serves("a", 2, whole), follows("a", 2), follows("a", 2)}, "a true 3"},
-		{"a copy is away", Accounts{serves("a", 2, members(InStep, InStep, "away"))}, "a false 3"},
-		{"a replacement is under way", Accounts{serves("a", 2, members(InStep, InStep, InStep, "leaving"))}, "a false 4"},
+		{"a copy is away", Accounts{serves("a", 2, members(inStep, inStep, "away"))}, "a false 3"},
+		{"a replacement is under way", Accounts{serves("a", 2, members(inStep, inStep, inStep, "leaving"))}, "a false 4"},
 		{"one follower is cut off", Accounts{serves("a", 2, whole), follows("a", 2), lost}, "a true 3"},
 		{"the leader was killed", Accounts{serves("a", 2, whole), lost, lost}, " false 3"},
 		{"the next has yet to serve", Accounts{serves("a", 2, whole), follows("b", 3)}, " false 3"},
-		{"the next serves", Accounts{serves("a", 2, whole), serves("b", 3, members("away", InStep, InStep))}, "b false 3"},
+		{"the next serves", Accounts{serves("a", 2, whole), serves("b", 3, members("away", inStep, inStep))}, "b false 3"},
 		{"one copy is left", Accounts{lost}, " false 3"},
 	} {
 		v := tc.accounts.Volume()

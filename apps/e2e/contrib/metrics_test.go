@@ -14,8 +14,10 @@ func TestAlertsAndDashboardUseServedMetrics(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("the dashboard uses process metrics that not every system has")
 	}
-	c := rig.StartCluster(t, 1, 1)
+	c := rig.StartCluster(t, 1, 3)
+	c.Nodes[0].Put(t, "/policy?topic=orders", `{"replicas":3}`).OK()
 	c.Nodes[0].Create(t, "orders", "billing")
+	c.Nodes[0].Publish(t, "orders", "kept")
 	var scrapes string
 	for _, d := range c.Members() {
 		scrapes += d.Get(t, "/metrics").OK()

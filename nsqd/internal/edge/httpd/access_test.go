@@ -45,7 +45,7 @@ var routeClasses = [classCount]string{
 	requestClass: "POST /request",
 	consumeClass: "POST /channel/pull, POST /channel/fin, POST /channel/req, POST /channel/touch, GET /channel/peek",
 	readClass:    "GET /topic/messages",
-	adminClass:   "POST /channel/seek, POST /channel/redrive, POST /channel/kick, POST /topic/trim, POST /drain, DELETE /drain",
+	adminClass:   "POST /channel/seek, POST /channel/redrive, POST /channel/kick, POST /topic/trim, POST /drain, DELETE /drain, POST /volume/recover, POST /volume/forget",
 }
 
 // authServer knows the secrets "pub" and "sub", good for channel c of topic t,

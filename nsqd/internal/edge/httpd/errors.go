@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -26,9 +27,12 @@ var refusals = []struct {
 	{broker.ErrNoTransaction, http.StatusNotFound, "NO_TRANSACTION"},
 	{broker.ErrNoRequest, http.StatusNotFound, "NO_REQUEST"},
 	{broker.ErrStaleReceipt, http.StatusConflict, "STALE_RECEIPT"},
+	{replica.ErrNoCopy, http.StatusNotFound, "VOLUME_NOT_FOUND"},
+	{replica.ErrNotLost, http.StatusConflict, "VOLUME_NOT_LOST"},
 	{broker.ErrLimit, http.StatusTooManyRequests, "LIMIT_REACHED"},
 	{broker.ErrTooManyConsumers, http.StatusTooManyRequests, "LIMIT_REACHED"},
 	{broker.ErrUnknownOutcome, http.StatusInternalServerError, "INTERNAL_ERROR"},
+	{replica.ErrTooFewNodes, http.StatusServiceUnavailable, "CANNOT_REPLICATE"},
 	{broker.ErrNoLeader, http.StatusServiceUnavailable, "NO_LEADER"},
 	{broker.ErrClosed, http.StatusServiceUnavailable, "EXITING"},
 	{broker.ErrDraining, http.StatusServiceUnavailable, "DRAINING"},

@@ -84,6 +84,9 @@ func (s *server) mount(rt *httpapi.Router) {
 	rt.Handle(post, "/channel/touch", httpapi.Consume, s.onChannel(touch))
 	rt.Handle(get, "/channel/peek", httpapi.Consume, s.onChannel(peek))
 
+	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
+	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)
+
 	if s.Drainer != nil {
 		rt.Handle(get, "/drain", httpapi.Open, s.drainStatus)
 		rt.Handle(post, "/drain", httpapi.Admin, s.startDrain)

@@ -15,9 +15,9 @@ import (
 func gather(r *stats.Report) []*dto.MetricFamily {
 	node := []subject[stats.Report]{{of: r}}
 	build := []subject[stats.Report]{{r, labels{label("millrace_version", r.MillraceVersion), label("version", r.Version)}}}
-	var volume []subject[stats.Report]
+	var disk []subject[stats.Report]
 	if r.FreeBytes >= 0 {
-		volume = node
+		disk = node
 	}
 	var (
 		topics    []subject[stats.Topic]
@@ -42,7 +42,7 @@ func gather(r *stats.Report) []*dto.MetricFamily {
 		}
 	}
 	return slices.Concat(
-		nodeFamily().gather(node), buildFamily().gather(build), volumeFamily().gather(volume),
+		nodeFamily().gather(node), buildFamily().gather(build), diskFamily().gather(disk),
 		topicFamily().gather(topics), channelFamily().gather(channels), latencyFamily().gather(quantiles),
 	)
 }

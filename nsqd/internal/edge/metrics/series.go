@@ -19,9 +19,9 @@ func buildFamily() *family[stats.Report] {
 	return f
 }
 
-func volumeFamily() *family[stats.Report] {
+func diskFamily() *family[stats.Report] {
 	f := &family[stats.Report]{prefix: "nsq_"}
-	f.gauge("free_bytes", "Free space on the data directory's volume.", func(n *stats.Report) float64 { return float64(n.FreeBytes) })
+	f.gauge("free_bytes", "Free space on the data directory's file system.", func(n *stats.Report) float64 { return float64(n.FreeBytes) })
 	return f
 }
 
@@ -29,6 +29,7 @@ func topicFamily() *family[stats.Topic] {
 	type topic = stats.Topic
 	f := &family[topic]{prefix: "nsq_topic_"}
 	f.gauge("depth", "Messages that have not reached the channels.", func(t *topic) float64 { return float64(t.Depth) })
+	f.gauge("unreplicated_depth", "Messages in one copy, although the topic's policy asks for three.", func(t *topic) float64 { return float64(t.UnreplicatedDepth) })
 	f.gauge("channels", "Channels of the topic.", func(t *topic) float64 { return float64(len(t.Channels)) })
 	f.gauge("paused", "1 while the topic is paused.", func(t *topic) float64 { return bit(t.Paused) })
 	f.gauge("dead", "1 if the topic holds dead letters.", func(t *topic) float64 { return bit(t.Dead) })

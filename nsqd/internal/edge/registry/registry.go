@@ -1,6 +1,7 @@
 // Package registry is nsqd's side of discovery. It announces the node's
 // topics and channels by gossip and to V1 lookupds, finds the channels that a
 // new topic should have, and keeps the cluster's policies and names on disk.
+// It also connects the node's replicated volumes to their other copies.
 //
 // Invariant: [Registry.Added] and [Registry.Removed] wait for neither the
 // network nor the disk and call nothing back, so the broker may hold its locks.
@@ -19,11 +20,14 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/replication"
 	"github.com/millrace/millrace/pkg/version"
 )
 
@@ -49,6 +53,9 @@ type Options struct {
 	OnCurrent     func(current bool)
 	OnRevival     func(cluster.Revival)
 
+	// HoldReplicas offers the node as a place for copies of others' volumes.
+	HoldReplicas bool
+
 	// Lookupds are the V1 addresses to register with.
 	Lookupds []string
 	// ConnectTimeout and RequestTimeout bound asking one of them for a
@@ -69,6 +76,9 @@ type Registry struct {
 	stop   context.CancelFunc
 	wg     sync.WaitGroup
 
+	replicas      atomic.Pointer[replica.Host] // nil until Replicate
+	copiesChanged chan struct{}
+
 	mu      sync.Mutex                 // also guards the links' queues
 	held    map[string]map[string]bool // each topic's channels
 	links   []*link
@@ -88,7 +98,10 @@ func New(o Options) (*Registry, error) {
 	o.Node.Hostname = cmp.Or(o.Node.Hostname, hostname)
 	o.Node.BroadcastAddress = cmp.Or(o.Node.BroadcastAddress, o.Node.Hostname)
 	o.Node.Version, o.Node.MillraceVersion = version.NSQ, version.Millrace
-	r := &Registry{opts: o, held: map[string]map[string]bool{}, client: newClient(cmp.Or(o.ConnectTimeout, 2*time.Second))}
+	r := &Registry{
+		opts: o, client: newClient(cmp.Or(o.ConnectTimeout, 2*time.Second)),
+		held: map[string]map[string]bool{}, copiesChanged: make(chan struct{}, 1),
+	}
 	if err := r.SetLookupds(o.Lookupds); err != nil {
 		return nil, fmt.Errorf("--lookupd-tcp-address: %w", err)
 	}
@@ -97,10 +110,14 @@ func New(o Options) (*Registry, error) {
 	if err != nil {
 		return nil, err
 	}
+	capabilities := []string{replication.Capability}
+	if o.HoldReplicas {
+		capabilities = append(capabilities, replication.HoldsCapability)
+	}
 	r.member, err = cluster.New(cluster.Options{
 		Role: cluster.NSQD, Node: o.Node, Gossip: o.Gossip, TCPAddress: o.TCPAddress, RequireKey: o.RequireKey,
 		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies, OnCurrent: o.OnCurrent, OnRevival: o.OnRevival,
-		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger,
+		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger, Capabilities: capabilities, Copies: r.Copies,
 	})
 	if err != nil {
 		return nil, err
@@ -178,6 +195,7 @@ func (r *Registry) Removed(topic, channel string) {
 func (r *Registry) Withdrawn(topic, channel string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.member.Withdraw(topic, channel)
 	r.unregisterLocked(topic, channel)
 }
 
