@@ -42,7 +42,8 @@ var layers = []struct{ name, imports string }{
 	{"broker/queue", "storage/seqset"},
 
 	{"replica/simnet", "replica"},
-	{"replica", "job op storage/disk storage/diskqueue storage/journal storage/ledger storage/seqset storage/store storage/vfs volume"},
+	{"replica", "fill job op storage/disk storage/diskqueue storage/journal storage/ledger storage/seqset storage/store storage/vfs volume"},
+	{"fill", "op storage/seqset storage/store"},
 	{"volume", "job op storage/disk storage/diskqueue storage/store storage/vfs"},
 	{"storage/store", "job op storage/diskqueue storage/journal storage/ledger storage/meta storage/seqset storage/vfs"},
 	{"op", "storage/diskqueue storage/seqset"},

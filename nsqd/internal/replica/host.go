@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/fill"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
@@ -225,8 +226,8 @@ func (c *volumeCopy) handingOver() (busy bool) {
 
 // Accept serves one stream from a node, and closes it.
 func (h *Host) Accept(conn net.Conn, node string) {
-	s := newStream(h.ctx, conn)
-	defer s.close()
+	s := fill.NewStream(h.ctx, conn, silence)
+	defer s.Close()
 	served := make(chan struct{})
 	if h.started.Load() && h.workers.start(func() {
 		defer close(served)
@@ -236,13 +237,13 @@ func (h *Host) Accept(conn net.Conn, node string) {
 	}
 }
 
-func (h *Host) serve(s *stream, node string) {
-	hi, err := receiveJSON[hello](s, frameHello)
+func (h *Host) serve(s *fill.Stream, node string) {
+	hi, err := fill.ReceiveJSON[hello](s, frameHello)
 	if err != nil || !hi.Volume.Valid() {
 		return
 	}
 	if hi.Purpose == forJoin {
-		_ = sendJSON(s, frameReply, reply{Answer: h.join(hi, node)}) // the sender gives this member up
+		_ = fill.SendJSON(s, frameReply, reply{Answer: h.join(hi, node)}) // the sender gives this member up
 		return
 	}
 	var (
@@ -257,7 +258,7 @@ func (h *Host) serve(s *stream, node string) {
 	r.Membership = saved.Membership
 	answer := func(a answer) error {
 		r.Answer = a
-		return sendJSON(s, frameReply, r)
+		return fill.SendJSON(s, frameReply, r)
 	}
 	switch {
 	case saved.Self == 0 || saved.Lost || hi.Purpose != forNews && hi.To != saved.Self:
@@ -275,8 +276,8 @@ func (h *Host) serve(s *stream, node string) {
 }
 
 // serveStream runs serve as one of the copy's workers, and closes s if the copy stops first.
-func (c *volumeCopy) serveStream(s *stream, serve func()) {
-	defer context.AfterFunc(c.ctx, s.close)()
+func (c *volumeCopy) serveStream(s *fill.Stream, serve func()) {
+	defer context.AfterFunc(c.ctx, s.Close)()
 	served := make(chan struct{})
 	if c.workers.start(func() {
 		defer close(served)

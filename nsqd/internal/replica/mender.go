@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -9,6 +8,7 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/millrace/millrace/nsqd/internal/fill"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
@@ -18,8 +18,6 @@ const (
 	fillTimeout = 30 * time.Second
 	// A fill that fails is tried again after fillRest.
 	fillRest = time.Second
-	// A fill syncs what it has brought every fillSyncBytes, to go on from there.
-	fillSyncBytes = 64 << 20
 	// A damaged leader that no member can relieve waits salvageAfter for one.
 	salvageAfter = 10 * time.Second
 )
@@ -185,8 +183,8 @@ func (m *mender) fetch(from member, salvage bool) (end fillEnd, err error) {
 	} else if s == nil {
 		return end, fmt.Errorf("its copy is %s", r.Answer)
 	}
-	defer s.close()
-	s.timeout = fillTimeout
+	defer s.Close()
+	s.Timeout = fillTimeout
 	if !saved.Unsound {
 		c.unsound.Store(true)
 		if err := c.state.save(func(s *state) { s.Unsound = true }); err != nil {
@@ -196,28 +194,19 @@ func (m *mender) fetch(from member, salvage bool) (end fillEnd, err error) {
 	}
 	c.machine.queues.flush()
 	defer c.machine.queues.flush()
-	if err := sendHoldings(s, c.machine.store); err != nil {
-		return end, err
+	end, err = fill.Receive[fillEnd](s, fill.Target{
+		Store: c.machine.store,
+		Apply: func(ops []byte) error { return op.Each(ops, m.apply) },
+		Sync: func() error {
+			err := c.machine.queues.checkpoint()
+			c.failIf(err)
+			return err
+		},
+	})
+	if err == nil && !salvage && !end.fits(hi, c.self) {
+		err = fmt.Errorf("%w: the end of a fill", errMalformed)
 	}
-	for unsynced := 0; ; {
-		kind, payload, err := s.next(nil)
-		switch {
-		case err != nil:
-		case kind == frameOps:
-			if unsynced += len(payload); unsynced >= fillSyncBytes {
-				unsynced = 0
-				c.failIf(c.machine.queues.checkpoint())
-			}
-			err = op.Each(payload, m.apply)
-		case kind == frameEnd && json.Unmarshal(payload, &end) == nil && (salvage || end.fits(hi, c.self)):
-			return end, nil
-		default:
-			err = fmt.Errorf("%w: a frame of kind %q in a fill", errMalformed, kind)
-		}
-		if err != nil {
-			return end, err
-		}
-	}
+	return end, err
 }
 
 func (m *mender) apply(topic string, o op.Op) error {

@@ -13,6 +13,8 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/millrace/millrace/nsqd/internal/fill"
 )
 
 const (
@@ -54,7 +56,7 @@ type peer struct {
 	redial signal
 
 	outbox   *mailbox[outgoing] // nil while there is no stream to it
-	incoming *stream            // nil while there is none from it
+	incoming *fill.Stream       // nil while there is none from it
 	tried    bool               // a first dial has ended
 	absent   bool               // its node says that it has no such member
 	report   report
@@ -95,7 +97,7 @@ func (ps *peers) connectLocked() {
 		if m.removed(id) {
 			p.cancel()
 			if p.incoming != nil {
-				p.incoming.close()
+				p.incoming.Close()
 			}
 			delete(ps.byID, id)
 			delete(ps.witnesses, id)
@@ -208,17 +210,17 @@ func (ps *peers) keepStream(ctx context.Context, p *peer) {
 
 // transmit sends from an outbox until the stream fails. The other end sends a
 // byte now and then, to show that it reads.
-func transmit(ctx context.Context, s *stream, outbox *mailbox[outgoing]) error {
+func transmit(ctx context.Context, s *fill.Stream, outbox *mailbox[outgoing]) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	reading := make(chan struct{})
 	go func() {
 		defer close(reading)
-		_, err := io.Copy(io.Discard, struct{ io.Reader }{s.r})
+		err := s.Discard()
 		cancel(errors.Join(err, io.EOF))
-		s.close()
+		s.Close()
 	}()
 	defer func() {
-		s.close()
+		s.Close()
 		<-reading
 	}()
 	var buf []byte
@@ -230,22 +232,22 @@ func transmit(ctx context.Context, s *stream, outbox *mailbox[outgoing]) error {
 		var err error
 		for i := 0; i < len(items) && err == nil; i++ {
 			if items[i].message == nil {
-				err = putJSON(s, frameReport, items[i].report)
+				err = fill.PutJSON(s, frameReport, items[i].report)
 			} else if buf, err = (proto.MarshalOptions{}).MarshalAppend(buf[:0], items[i].message); err == nil {
-				err = s.put(frameRaft, buf)
+				err = s.Put(frameRaft, buf)
 			}
 		}
-		if err := errors.Join(err, s.w.Flush()); err != nil {
+		if err := errors.Join(err, s.Flush()); err != nil {
 			return err
 		}
-		if cap(buf) > readStep {
+		if cap(buf) > keptFrameBytes {
 			buf = nil
 		}
 	}
 }
 
 // admitLocked answers the hello of a peer's stream from a node.
-func (ps *peers) admitLocked(hi hello, node string, s *stream) (*peer, answer) {
+func (ps *peers) admitLocked(hi hello, node string, s *fill.Stream) (*peer, answer) {
 	m := ps.group.members
 	x, known := m.find(hi.From)
 	if p := ps.byID[hi.From]; p != nil {
@@ -264,7 +266,7 @@ func (ps *peers) admitLocked(hi hello, node string, s *stream) (*peer, answer) {
 	}
 	p := ps.ensureLocked(hi.From, node)
 	if p.incoming != nil {
-		p.incoming.close()
+		p.incoming.Close()
 	}
 	p.incoming, p.absent = s, false
 	if p.outbox == nil {
@@ -274,7 +276,7 @@ func (ps *peers) admitLocked(hi hello, node string, s *stream) (*peer, answer) {
 }
 
 // receive serves a peer's stream.
-func (ps *peers) receive(s *stream, hi hello, node string, answer func(answer) error) {
+func (ps *peers) receive(s *fill.Stream, hi hello, node string, answer func(answer) error) {
 	g, c := ps.group, ps.group.copy
 	var p *peer
 	verdict := down
@@ -284,7 +286,7 @@ func (ps *peers) receive(s *stream, hi hello, node string, answer func(answer) e
 		return
 	}
 	var acknowledged time.Time
-	s.onRead = func() {
+	s.OnRead = func() {
 		if time.Since(acknowledged) >= reportEvery/2 {
 			acknowledged = time.Now()
 			_, _ = s.Write([]byte{0}) // if it fails, the other end hangs up
@@ -292,10 +294,10 @@ func (ps *peers) receive(s *stream, hi hello, node string, answer func(answer) e
 	}
 	for buf := []byte(nil); err == nil; {
 		var kind byte
-		if kind, buf, err = s.next(buf); err == nil {
+		if kind, buf, err = s.Next(buf); err == nil {
 			err = ps.take(p, s, kind, buf)
 		}
-		if cap(buf) > readStep {
+		if cap(buf) > keptFrameBytes {
 			buf = nil
 		}
 	}
@@ -310,7 +312,7 @@ func (ps *peers) receive(s *stream, hi hello, node string, answer func(answer) e
 	})
 }
 
-func (ps *peers) take(p *peer, s *stream, kind byte, payload []byte) error {
+func (ps *peers) take(p *peer, s *fill.Stream, kind byte, payload []byte) error {
 	g := ps.group
 	if kind == frameRaft {
 		m, err := parseMessage(payload, p.id, g.copy.self)

@@ -39,7 +39,7 @@ func (c *volumeCopy) readAll(rest time.Duration) error {
 			return context.Cause(c.ctx)
 		})
 		if err == nil {
-			_, err = c.exportState(t, nil)
+			err = c.readJournals(t)
 		}
 		if err == nil {
 			err = t.ExportStaged(func(op.Op) error { return context.Cause(c.ctx) })
@@ -49,4 +49,14 @@ func (c *volumeCopy) readAll(rest time.Duration) error {
 		}
 	}
 	return nil
+}
+
+// readJournals has the store notice any damage to a topic's channels.
+func (c *volumeCopy) readJournals(t *store.Topic) error {
+	return c.machine.queues.inOrder(t.Name(), func() (err error) {
+		if err = t.Err(); err == nil {
+			_, err = t.ExportState(nil)
+		}
+		return err
+	})
 }
