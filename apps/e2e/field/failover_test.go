@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,40 +46,47 @@ func expectIn(t *testing.T, output string, texts ...string) {
 
 // With its defaults go-nsq polls once a minute, so a consumer that the single
 // lookup after its connection's end has failed gets nothing in time.
-func TestDefaultConsumerFollowsAFailover(t *testing.T) {
+func TestDefaultConsumerFollowsTheLead(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*testing.T, *rig.Daemon){
-		"SIGKILL and a wipe": func(t *testing.T, node *rig.Daemon) {
+	for name, events := range map[string][]func(*rig.Daemon, testing.TB){
+		"SIGKILL and a wipe": {func(node *rig.Daemon, t testing.TB) {
 			node.Kill()
 			rig.Must(t, os.RemoveAll(node.DataPath))
-		},
-		"SIGTERM": func(t *testing.T, node *rig.Daemon) { node.Stop(t) },
+		}},
+		"SIGTERM and a restart": {(*rig.Daemon).Stop, func(node *rig.Daemon, t testing.TB) { node.Restart(t) }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := replicated(t, 3, "first")
-			leader := c.Nodes[0]
-			c.Lookupds[0].AwaitProducers(t, "orders", leader)
-			consumer := c.Lookupds[0].Discover(t, "orders", "billing", nsq.NewConfig())
-			consumer.Await(t, "first")
+			bodies := rig.Bodies(2000)
+			c := replicated(t, 3, bodies...)
+			founder := c.Nodes[0]
+			c.Lookupds[0].AwaitProducers(t, "orders", founder)
 
-			// A backlog that only the next leader can deliver: the consumer takes
-			// none until the first has gone.
-			consumer.ChangeMaxInFlight(0)
-			rig.Until(t, "the consumer takes no more", func() bool {
-				return leader.Channel(t, "orders", "billing").List("clients")[0].Int("ready_count") == 0
+			config := nsq.NewConfig()
+			config.LookupdPollJitter = 0 // or it would not look up again in its first 18 s
+			var source atomic.Pointer[string]
+			var hurry atomic.Bool
+			consumer := rig.NewConsumer(t, "orders", "billing", config, func(m *nsq.Message) error {
+				if source.Store(&m.NSQDAddress); !hurry.Load() {
+					time.Sleep(20 * time.Millisecond) // so that a backlog is left
+				}
+				return nil
 			})
-			bodies := rig.Bodies(100)
-			leader.Publish(t, "orders", bodies...)
-			ended := time.Now()
-			end(t, leader)
-			consumer.ChangeMaxInFlight(1)
+			rig.Must(t, consumer.ConnectToNSQLookupd(c.Lookupds[0].HTTP))
 			consumer.Await(t, bodies[0])
-			t.Logf("the first message came after %v", time.Since(ended))
-			consumer.Await(t, bodies...)
-			if took := time.Since(ended); took > nsq.NewConfig().LookupdPollInterval/2 {
-				t.Errorf("the backlog came after %v, so with go-nsq's next poll", took)
+
+			began := time.Now()
+			for _, event := range events {
+				before, since := *source.Load(), time.Now()
+				event(founder, t)
+				rig.Until(t, "another node delivers", func() bool { return *source.Load() != before })
+				t.Logf("another node delivered after %v", time.Since(since))
 			}
+			if took := time.Since(began); took > config.LookupdPollInterval/2 {
+				t.Errorf("the consumer followed after %v, so with its next poll", took)
+			}
+			hurry.Store(true)
+			consumer.Await(t, bodies...)
 		})
 	}
 }

@@ -105,7 +105,7 @@ func (c *volumeCopy) statusLocked() Status {
 	g, raft := &c.group, c.group.raft.BasicStatus()
 	own := g.peers.ownReportLocked()
 	s := Status{
-		ID: c.id, Founder: g.members.Founder, Leader: g.nodeLocked(g.leader), Serving: own.Serving,
+		ID: c.id, Founder: g.members.Founder, Leader: g.nodeLocked(g.leader), Serving: own.Serving && !c.steward.closing.Load(),
 		Term: raft.GetTerm(), Applied: own.Applied, State: c.stateLocked(own),
 	}
 	inTouch := 0

@@ -32,6 +32,8 @@ type steward struct {
 	// lead is set from the decision to serve until Serve's stop has returned.
 	lead    atomic.Pointer[Lead]
 	serving bool
+	// closing is set while Serve's stop runs, and consumers are sent to look elsewhere.
+	closing atomic.Bool
 
 	// pastCommit was the commit index between one and two stepLags ago.
 	pastCommit, nextPastCommit uint64
@@ -310,12 +312,15 @@ func (s *steward) serve(lead *Lead) error {
 		return err
 	}
 	s.setServing(true)
-	defer s.setServing(false)
-	defer stop()
 	select {
 	case <-lead.done:
 	case <-lead.yield:
 	}
+	s.closing.Store(true)
+	c.host.changed.raise()
+	stop()
+	s.setServing(false)
+	s.closing.Store(false)
 	return nil
 }
 
