@@ -66,8 +66,8 @@ func (c *Channel) hasTurnLocked() bool {
 // published with a delay holds up nothing, as within one part.
 func (c *Channel) tellNeedLocked() {
 	n := idle
-	if counts := c.queue.Counts(); c.policy.Order != policy.OrderNone {
-		if counts.InFlight > 0 {
+	if c.policy.Order != policy.OrderNone {
+		if counts := c.queue.Counts(); counts.InFlight > 0 {
 			n = delivering
 		} else if counts.Ready+counts.Dying+c.queue.DeferredRetries() > 0 {
 			n = waiting

@@ -234,6 +234,13 @@ func (s *Set) create(name string) (*Topic, error) {
 
 // buildLocked makes a topic with the channels that are known for it.
 func (s *Set) buildLocked(name string) (*Topic, error) {
+	if w := s.cfg.Index.get(name); w != nil {
+		for _, t := range w.list() {
+			if !t.set.cfg.Foreign {
+				t.publisher.flush() // so that an ordered channel has these first
+			}
+		}
+	}
 	flags := s.firstFlagsLocked(name)
 	if protocol.IsEphemeral(name) {
 		flags.ProvisionalUntil = 0
