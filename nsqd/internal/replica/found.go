@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,6 +31,8 @@ func (h *Host) AwaitOwn(ctx context.Context) error {
 		err := h.tryOwn(ctx)
 		if err == nil {
 			return nil
+		} else if h.ownVolume() == "" {
+			news = nil // a founding that fails is news too
 		}
 		waiting, cancel := context.WithTimeout(ctx, 2*tick) // the cluster may have grown
 		select {
@@ -138,6 +141,9 @@ func (h *Host) invite(ctx context.Context, x member, hi hello) error {
 		err = errors.New("it has refused a copy")
 	}
 	if err != nil {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.resting[x.Node] = time.Now()
 		return fmt.Errorf("node %s: %w", x.Address, err)
 	}
 	return nil
@@ -160,12 +166,12 @@ func (h *Host) join(hi hello, from string) answer {
 		h.cfg.Jobs.Report(err)
 		return refused
 	}
-	// A copy that is sound makes way only for proof that it has been removed.
+	// A copy that still runs makes way for none. If it has been removed, it will find out.
 	wanted := func(old state) bool {
 		if hi.Founding {
 			return isNew && old.Self == 0
 		}
-		return hi.To > old.Self && !old.Membership.removed(hi.To) && (old.Self == 0 || old.Lost || m.removed(old.Self))
+		return hi.To > old.Self && !old.Membership.removed(hi.To) && (old.Self == 0 || old.Lost)
 	}
 	if !wanted(s.state.get()) {
 		return refused

@@ -28,6 +28,8 @@ const (
 	// forgetFor is how long that counts.
 	maxForgotten = 1024
 	forgetFor    = time.Hour
+	// A node that has failed to take a copy is not asked again for joinRest.
+	joinRest = 5 * time.Second
 )
 
 // A Host is a node's copies. It is safe for concurrent use.
@@ -48,7 +50,8 @@ type Host struct {
 	mu        sync.Mutex
 	seats     map[ID]*seat
 	forgotten map[string]time.Time
-	news      chan struct{} // closed and replaced at each change
+	resting   map[string]time.Time // the nodes that have failed to take a copy, and when
+	news      chan struct{}        // closed and replaced at each change
 }
 
 // Open lists a node's copies. Nothing runs before Start.
@@ -57,7 +60,8 @@ func Open(cfg Config) (*Host, error) {
 	h := &Host{
 		cfg: cfg, dir: filepath.Join(cfg.Dir, VolumesDir), changed: newSignal(), founding: make(chan struct{}, 1),
 		logCache: diskqueue.NewCache(diskqueue.CacheOptions{Bytes: logCacheBytes, Logger: cfg.Logger}),
-		seats:    make(map[ID]*seat), forgotten: make(map[string]time.Time), news: make(chan struct{}),
+		seats:    make(map[ID]*seat), news: make(chan struct{}),
+		forgotten: make(map[string]time.Time), resting: make(map[string]time.Time),
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
 	names, err := cfg.FS.List(h.dir)
@@ -184,7 +188,12 @@ func (h *Host) isGone(x member) bool {
 // candidates returns, in a random order, those of nodes that would take a copy
 // of a volume with the given founder.
 func (h *Host) candidates(nodes []Node, founder string) []Node {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool { return !n.Holds && n.ID != founder })
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	maps.DeleteFunc(h.resting, func(_ string, since time.Time) bool { return time.Since(since) > joinRest })
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool {
+		return !n.Holds && n.ID != founder || !h.resting[n.ID].IsZero()
+	})
 	rand.Shuffle(len(nodes), func(i, j int) { nodes[i], nodes[j] = nodes[j], nodes[i] })
 	return nodes
 }

@@ -1,11 +1,14 @@
 package replica
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"maps"
 	"math"
+	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +18,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 const (
@@ -28,6 +32,9 @@ const (
 	logShare       = 16
 	maxLogBytes    = 256 << 20
 	keepEntriesFor = time.Minute
+
+	// markerName is an empty file in a copy's store.
+	markerName = "present"
 )
 
 // A machine applies committed entries to a copy's store, and makes checkpoints.
@@ -64,8 +71,8 @@ func (m *machine) open(c *volumeCopy, dir string, last uint64) (err error) {
 	m.turn, m.checkpointDue = make(chan struct{}, 1), newSignal()
 	m.checkpointAt.Store(maxCheckpointBytes)
 	m.budget.Max = int64(cfg.MaxLedgerEntries)
-	if _, err := cfg.FS.List(dir); errors.Is(err, fs.ErrNotExist) {
-		c.noteDamage()
+	if err := m.checkMarker(dir); err != nil {
+		return err
 	}
 	m.store, err = store.Open(store.Config{
 		FS: cfg.FS, Dir: dir, Logger: c.logger, Cache: cfg.Cache, Budget: &m.budget, Jobs: cfg.Jobs, OnDamage: c.noteDamage,
@@ -76,6 +83,23 @@ func (m *machine) open(c *volumeCopy, dir string, last uint64) (err error) {
 		m.dirtySince = time.Now() // the last run may have left changes unsynced
 	}
 	return err
+}
+
+// checkMarker notices a store that has gone along with its catalog, which would
+// pass for one without topics.
+func (m *machine) checkMarker(dir string) error {
+	fsys := m.copy.host.cfg.FS
+	names, err := fsys.List(dir)
+	if slices.Contains(names, markerName) || err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if m.applied.Index > foundingEntry.Index {
+		m.copy.noteDamage()
+	}
+	if err := cmp.Or(context.Cause(m.copy.ctx), fsys.Mkdir(dir)); err != nil {
+		return err
+	}
+	return vfs.WriteFile(fsys, filepath.Join(dir, markerName), nil)
 }
 
 // position returns the last entry that has been applied, or handed to its topics' queues.

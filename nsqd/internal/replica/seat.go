@@ -183,7 +183,11 @@ func (s *seat) keepProof(ctx context.Context, ended time.Time) error {
 	if err := errors.Join(s.remove(LogDir), s.remove(StoreDir)); err != nil {
 		return err
 	}
-	if sleep(ctx, proofFor+s.host.cfg.Jobs.Until(ended)) {
+	keep := proofFor + s.host.cfg.Jobs.Until(ended)
+	if !s.state.get().Membership.valid() {
+		keep = 0 // it never was a volume
+	}
+	if sleep(ctx, keep) {
 		s.host.workers.start(func() {
 			s.host.cfg.Jobs.Report(s.whileStopped(func() error {
 				if s.state.get().Ended == 0 {

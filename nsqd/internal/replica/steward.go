@@ -20,8 +20,6 @@ const (
 	learnerPatience = 15 * time.Second
 	// A handover that is not needed is tried no more often than handoverEvery.
 	handoverEvery = 5 * time.Second
-	// A node that has failed to take a copy is not asked again for joinRest.
-	joinRest = 5 * time.Second
 )
 
 // A steward makes a leader's decisions: when to serve the volume, when to hand
@@ -46,12 +44,11 @@ type steward struct {
 	stuck        bool      // an entry has taken too long
 	changing     time.Time // when the change under way was proposed
 	dissolving   bool
-	joining      uint64               // the learner that is being told to make its copy
-	failedJoins  map[string]time.Time // by node
+	joining      uint64 // the learner that is being told to make its copy
 }
 
 func (s *steward) init(c *volumeCopy) {
-	s.copy, s.leads, s.failedJoins = c, make(chan *Lead, 1), make(map[string]time.Time)
+	s.copy, s.leads = c, make(chan *Lead, 1)
 }
 
 func (s *steward) leadsLocked() bool { return s.copy.group.leader == s.copy.self }
@@ -235,8 +232,7 @@ func (s *steward) repairLocked(verdicts []verdict) {
 		return
 	}
 	nodes := c.host.cfg.Cluster.Nodes()
-	candidates := slices.DeleteFunc(c.host.candidates(nodes, m.Founder), func(n Node) bool { return time.Since(s.failedJoins[n.ID]) < joinRest })
-	if ch, ok := nextChange(m, c.self, verdicts, candidates, append(nodes, c.host.cfg.Cluster.Self())); ok {
+	if ch, ok := nextChange(m, c.self, verdicts, c.host.candidates(nodes, m.Founder), append(nodes, c.host.cfg.Cluster.Self())); ok {
 		s.proposeLocked(ch)
 	}
 }
@@ -272,7 +268,6 @@ func (s *steward) changedLocked(ch change) {
 			p := c.group.peers.byID[learner.ID]
 			if err != nil {
 				c.logger.Warn("a node has failed to take a copy", "node", learner.Node, "error", err)
-				s.failedJoins[learner.Node] = time.Now()
 			}
 			if p != nil {
 				p.absent = err != nil
