@@ -115,7 +115,7 @@ func (v *survey) readEpochs() error {
 	}
 	b, err := vfs.ReadFile(v.fs, filepath.Join(v.dir, epochsName))
 	if err == nil {
-		v.epochs, err = parseEpochs(b, v.base)
+		v.savedEpochs, err = parseEpochs(b, v.base)
 	}
 	if errors.Is(err, errCorrupt) {
 		v.pendingDeletes = append(v.pendingDeletes, epochsName) // every message held has its base in its segment
@@ -129,8 +129,9 @@ func (v *survey) readEpochs() error {
 // base of the next.
 func (l *Log) loadEpochs(v *survey) {
 	es := epochs{{0, l.base}}
-	slices.SortStableFunc(v.epochs, func(a, b epoch) int { return cmp.Compare(a.first, b.first) })
-	for _, e := range v.epochs {
+	found := slices.Concat(v.savedEpochs, v.headerEpochs)
+	slices.SortStableFunc(found, func(a, b epoch) int { return cmp.Compare(a.first, b.first) })
+	for _, e := range found {
 		if e.first < l.Next() && e.idBase != es.current().idBase {
 			es = append(es, e)
 		}
@@ -139,13 +140,16 @@ func (l *Log) loadEpochs(v *survey) {
 		es = slices.Delete(es, 1, 2)
 	}
 	l.epochs.Store(&es)
-	l.savedEpochs, l.idBase = &es, NewIDBase()
+	if len(es) == 1 || slices.Equal(es, v.savedEpochs) {
+		l.savedEpochs = &es
+	}
+	l.idBase = NewIDBase()
 	if !v.identified && len(v.segments) == 0 {
 		l.idBase = l.base // which is new too
 	}
 }
 
-// saveEpochs writes the epochs file if an epoch has begun. If that fails, the
+// saveEpochs writes the epochs file if it lacks an epoch. If that fails, the
 // next sync tries again. The caller has the turn to sync.
 func (l *Log) saveEpochs() {
 	es := l.epochs.Load()
@@ -155,6 +159,9 @@ func (l *Log) saveEpochs() {
 	path := filepath.Join(l.dir, epochsName)
 	if err := vfs.WriteFile(l.fs, path, es.append(nil, l.base)); err != nil {
 		l.cache.logger.Debug("could not write the epochs; will try again", "file", path, "error", err)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.needsUpkeep = true
 		return
 	}
 	l.savedEpochs = es

@@ -1,9 +1,12 @@
 package diskqueue
 
 import (
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 
 // clone opens a copy of the directory as it is.
@@ -74,6 +77,49 @@ func TestIDsOutliveAnyOneLoss(t *testing.T) {
 				if r.ID(seq) != id || r.Seq(id) != seq {
 					t.Errorf("message %d had the id %x; now it has %x, and that id gives %d", seq, id, r.ID(seq), r.Seq(id))
 				}
+			}
+		})
+	}
+}
+
+func TestIDsOutliveASegmentThatAloneHadThem(t *testing.T) {
+	syncAllButEpochs := func(r *rig) {
+		r.disk.SetFault(func(op faultfs.Op) error {
+			if strings.Contains(op.Name, epochsName) {
+				return syscall.EIO
+			}
+			return nil
+		})
+		r.must(r.Sync())
+		r.disk.SetFault(nil)
+	}
+	for name, before := range map[string]func(r *rig){
+		"no sync":        func(*rig) {},
+		"a kill":         func(r *rig) { r.kill() },
+		"a failed write": syncAllButEpochs,
+		"a power cut":    func(r *rig) { syncAllButEpochs(r); r.crash(0) },
+		"a full disk":    func(r *rig) { syncAllButEpochs(r); r.disk.SetCapacity(r.disk.Used()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 0)
+			r.fill(2, 20)
+			r.restart()
+			r.fill(2, 200)
+			id := r.ID(4)
+			before(r)
+			r.must(r.Roll())
+			r.must(r.Remove(3))
+			if r.crash(0); r.ID(4) != id || r.Seq(id) != 4 {
+				t.Errorf("the id went from %x to %x, and gives %d", id, r.ID(4), r.Seq(id))
+			}
+
+			replica := newRig(t, 0)
+			for _, b := range r.ExportIDs() {
+				replica.must(replica.Restore(b))
+			}
+			replica.must(replica.Sync())
+			if replica.crash(0); replica.ID(4) != id {
+				t.Errorf("a copy has the id %x, not %x", replica.ID(4), id)
 			}
 		})
 	}

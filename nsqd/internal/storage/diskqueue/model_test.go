@@ -64,10 +64,11 @@ func (m *model) step() {
 	case n < 3:
 		m.stop(m.rng.IntN(3) > 0)
 	case n < 4:
-		base, next := m.IDBase(), m.Next()
+		base, end, next := m.IDBase(), m.End(), m.Next()
 		m.restart()
 		m.synced()
-		if m.IDBase() != base || m.Next() != next {
+		// The gap that a crash has left grows if an Append reserves sequences and then fails.
+		if m.IDBase() != base || m.Next() < next || m.Next() > next && end == next {
 			m.t.Fatalf("a clean restart moved from %x+%d to %x+%d", base, next, m.IDBase(), m.Next())
 		}
 		m.check()

@@ -34,7 +34,8 @@ type survey struct {
 	identified bool
 
 	segments       []*surveyed
-	epochs         []epoch // those of the epochs file, and then one for each segment
+	savedEpochs    epochs  // those of the epochs file
+	headerEpochs   []epoch // one for each segment
 	damage         []Damage
 	pendingDeletes []string // leftovers of interrupted work
 	window         []byte   // shared by the scanners
@@ -183,7 +184,7 @@ func (v *survey) readSegment(first, bound uint64) error {
 			v.damage = append(v.damage, Damage{Problem: ForeignSegment, File: name, Length: size})
 			return nil
 		}
-		s.size, v.epochs = int64(headerLen), append(v.epochs, epoch{first, h.idBase})
+		s.size, v.headerEpochs = int64(headerLen), append(v.headerEpochs, epoch{first, h.idBase})
 	}
 	if err := v.readIndex(s, h, size); err != nil {
 		return err

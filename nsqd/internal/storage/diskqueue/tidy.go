@@ -57,6 +57,7 @@ func (l *Log) Remove(firsts ...uint64) error {
 func (l *Log) remove(doomed ...*segment) error {
 	gone := make(map[*segment]bool, len(doomed))
 	l.takeTurn()
+	l.saveEpochs() // a segment's header may be the only place of its epoch
 	l.mu.Lock()
 	for _, s := range doomed {
 		gone[s] = true
@@ -84,6 +85,9 @@ func (l *Log) remove(doomed ...*segment) error {
 	if metaErr != nil {
 		metaErr = l.saveMeta()
 	}
+	l.takeTurn()
+	l.saveEpochs() // in case there was no room before
+	l.endTurn()
 	if err = errors.Join(err, metaErr, l.fs.SyncDir(l.dir)); err != nil {
 		return fmt.Errorf("diskqueue: remove segments: %w", err)
 	}
