@@ -15,7 +15,7 @@ import (
 // channels is a topic's channels. It changes under the topic's admin.
 type channels struct {
 	topic      *Topic
-	source     delivery.Source
+	source     *delivery.Source
 	moveSource move.Source
 	unrouted   unroutedCount
 
@@ -24,7 +24,7 @@ type channels struct {
 	byName map[string]*Channel
 }
 
-func (cs *channels) init(t *Topic, source delivery.Source, moveSource move.Source) {
+func (cs *channels) init(t *Topic, source *delivery.Source, moveSource move.Source) {
 	cs.topic, cs.source, cs.moveSource = t, source, moveSource
 }
 
@@ -77,7 +77,7 @@ func (cs *channels) remove(c *Channel) {
 func (cs *channels) load() (highest uint64, err error) {
 	t := cs.topic
 	for _, name := range t.store.Channels() {
-		loaded, err := delivery.Load(&cs.source, name, func() delivery.Filter {
+		loaded, err := delivery.Load(cs.source, name, func() delivery.Filter {
 			return t.policies.filter(t.policies.channel(name), delivery.Filter{})
 		})
 		if err != nil {
@@ -148,7 +148,7 @@ func (cs *channels) build(name string, fromBeginning bool) (*Channel, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := newChannel(t, delivery.New(&cs.source, name, start, t.policies.filter(p, delivery.Filter{})))
+	c := newChannel(t, delivery.New(cs.source, name, start, t.policies.filter(p, delivery.Filter{})))
 	if t.pausedElsewhere(name) {
 		if err := c.Channel.SetPaused(true); err != nil {
 			return c, err

@@ -19,7 +19,7 @@ func (w *Whole) Stats(filter broker.StatsFilter) (s broker.TopicStats, ok bool) 
 	segments := make(map[*delivery.Source][]diskqueue.Segment, 1)
 	for _, t := range m.ranked() {
 		list := t.store.Log().Segments()
-		segments[&t.channels.source] = list
+		segments[t.channels.source] = list
 		s.Segments += len(list)
 		t.addStats(&s, len(m.parts) > 1)
 	}

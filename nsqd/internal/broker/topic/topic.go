@@ -71,7 +71,7 @@ func newTopic(s *Set, lane volume.Lane) *Topic {
 		jobs: s.cfg.Jobs, logger: s.cfg.Logger.With("topic", stored.Name()),
 	}
 	t.sweeper.init(t)
-	t.channels.init(t, delivery.Source{
+	t.channels.init(t, &delivery.Source{
 		Lane: lane, Log: t.log, Limits: s.cfg.Limits, Jobs: t.jobs, Logger: t.logger,
 		FirstNew: stored.End(), Sweep: &t.sweeper.job, SweepDelay: sweepDelay,
 	}, move.Source{Topic: t.name, Topics: s, Jobs: t.jobs, Logger: t.logger})
