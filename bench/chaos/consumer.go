@@ -20,6 +20,16 @@ const (
 	watchTimeout  = 2 * time.Second
 )
 
+// consumeAll starts the consumers of every channel of a stream.
+func (t *trial) consumeAll(ctx context.Context, s stream) error {
+	for _, c := range s.channels {
+		if err := t.consume(ctx, s.topic, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // consume starts the consumers of a channel, and of its outlet.
 func (t *trial) consume(ctx context.Context, topic string, c channel) error {
 	seen := history.Delivery{Topic: topic, Channel: c.name, Order: c.order}

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/bench/chaos/internal/history"
 	"github.com/millrace/millrace/bench/internal/raw"
 	"github.com/millrace/millrace/pkg/launch"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // A fault is one kind of trouble. Its inject function returns once the trouble
@@ -24,25 +25,37 @@ import (
 type fault struct {
 	name   string
 	inject func(*trial, context.Context, step) error
+	// needs, unless nil, says which variants can have it. Such a fault also needs
+	// every node, so it never comes during a partition.
+	needs func(variant) bool
 }
 
 var (
-	sigkill   = &fault{"SIGKILL", (*trial).kill}
-	fullDisk  = &fault{"full disk", (*trial).fillDisk}
-	partition = &fault{"partition", (*trial).split}
+	sigkill   = &fault{name: "SIGKILL", inject: (*trial).kill}
+	fullDisk  = &fault{name: "full disk", inject: (*trial).fillDisk}
+	partition = &fault{name: "partition", inject: (*trial).split}
 
 	faults = []*fault{
 		sigkill,
-		{"SIGSTOP", (*trial).freeze},
-		{"rolling restart", (*trial).roll},
-		{"lookupd loss", (*trial).loseLookupds},
+		{name: "SIGSTOP", inject: (*trial).freeze},
+		{name: "rolling restart", inject: (*trial).roll},
+		{name: "lookupd loss", inject: (*trial).loseLookupds},
 		fullDisk,
-		{"scarce descriptors", (*trial).starve},
-		{"slow clients", (*trial).dawdle},
-		{"vanishing clients", (*trial).vanish},
+		{name: "scarce descriptors", inject: (*trial).starve},
+		{name: "slow clients", inject: (*trial).dawdle},
+		{name: "vanishing clients", inject: (*trial).vanish},
 		partition,
+		{name: "wiped disk", inject: (*trial).wipe, needs: isReplicated},
+		{name: "frozen leader", inject: (*trial).freezeLeader, needs: isReplicated},
+		{name: "drain", inject: (*trial).drainNode, needs: canSpareANode},
 	}
 )
+
+func isReplicated(v variant) bool { return v.replicated }
+
+func canSpareANode(v variant) bool {
+	return v.name != stockVariant.name && (!v.replicated || v.nodes > replication.Copies)
+}
 
 // unusable returns why a run can't have the fault, or nil.
 func (f *fault) unusable(s *settings) error {
@@ -106,6 +119,9 @@ func (t *trial) roll(ctx context.Context, s step) error {
 	daemons := t.nodes
 	if s.harsh {
 		daemons = t.daemons()
+	}
+	if t.partitioned && t.variant.replicated { // a stop can cost another node its majority
+		defer t.lapse(s.node, t.grace)()
 	}
 	for _, d := range daemons {
 		if err := t.stop(ctx, d); err != nil {
@@ -245,9 +261,13 @@ func (t *trial) tornBatch(node int, topic string) string {
 	return wire.String()[:wire.Len()-1]
 }
 
+// electionTime allows for a leader to notice that it is cut off.
+const electionTime = 5 * time.Second
+
 // split cuts a node and a lookupd off from the other daemons, and if harsh from
 // the clients too.
 func (t *trial) split(ctx context.Context, s step) error {
+	cut := t.lapse(s.node, electionTime)
 	minority := []*daemon{t.nodes[s.node], t.lookupds[len(t.lookupds)-1]}
 	for _, d := range t.daemons() {
 		var peers []string
@@ -265,7 +285,10 @@ func (t *trial) split(ctx context.Context, s step) error {
 	}
 	end := time.Now().Add(s.hold)
 	t.partitioned = true
-	if s.harsh {
+	if t.variant.replicated {
+		cut()
+	}
+	if s.harsh || t.variant.replicated {
 		t.reachable--
 	}
 	if err := t.follow(ctx, s.during); err != nil {

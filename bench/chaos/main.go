@@ -31,6 +31,7 @@ type settings struct {
 	churn      time.Duration
 	limits     bool
 	stock      bool
+	variant    *variant // for every seed; nil to take them in turn
 	privileged bool
 	verbose    bool
 	evidence   string
@@ -52,10 +53,11 @@ func parse(args []string, out io.Writer) (*settings, error) {
 	f.IntVar(&s.seeds, "seeds", 1, "how many consecutive seeds to run")
 	f.IntVar(&s.parallel, "parallel", 5, "most seeds at a time")
 	f.DurationVar(&s.duration, "duration", 2*time.Minute, "how long each seed injects faults; a partition needs 90s")
-	f.IntVar(&s.kills, "kills", 0, "instead of mixed faults, SIGKILL one busy node this many times for each seed")
+	f.IntVar(&s.kills, "kills", 0, "instead of mixed faults, SIGKILL a busy node this many times for each seed")
 	f.DurationVar(&s.churn, "churn", 0, "instead of faults, churn connections and names for this long, and look for leaks")
 	f.BoolVar(&s.limits, "limits", false, "instead of faults, push past the limits under a memory cap")
 	f.BoolVar(&s.stock, "stock", false, "the programs are stock NSQ: use nothing that it lacks")
+	f.Func("variant", "run every seed with the configuration of this `name`, not each in turn", s.chooseVariant)
 	f.BoolVar(&s.privileged, "privileged", true, "use namespaces for partitions and a full disk, where permitted")
 	f.BoolVar(&s.verbose, "v", false, "print each fault")
 	f.StringVar(&s.evidence, "evidence", os.TempDir(), "`folder` for the history and logs of a failed seed")
@@ -76,6 +78,10 @@ func parse(args []string, out io.Writer) (*settings, error) {
 		return nil, errors.New("give only one of -kills, -churn and -limits")
 	case s.stock && (s.limits || s.churn > 0):
 		return nil, errors.New("-churn and -limits need Millrace, not -stock")
+	case s.stock && s.variant != nil:
+		return nil, errors.New("-variant needs Millrace, not -stock")
+	case s.stock:
+		s.variant = &stockVariant
 	}
 	for _, program := range []string{"nsqd", "nsqlookupd"} {
 		if _, err := os.Stat(filepath.Join(s.bin, program)); err != nil {
@@ -83,6 +89,17 @@ func parse(args []string, out io.Writer) (*settings, error) {
 		}
 	}
 	return s, nil
+}
+
+func (s *settings) chooseVariant(name string) error {
+	var names []string
+	for _, v := range variants {
+		if names = append(names, v.name); v.name == name {
+			s.variant = &v
+			return nil
+		}
+	}
+	return fmt.Errorf("there are %s", strings.Join(names, ", "))
 }
 
 func main() {

@@ -49,17 +49,21 @@ func runWith(t *testing.T, variable string, args ...string) (string, error) {
 }
 
 func TestShortRunPasses(t *testing.T) {
-	out, err := runWith(t, "MILLRACE_BIN", "-seed=4", "-seeds=2", "-duration=3s", "-max-delay=500ms")
+	out, err := runWith(t, "MILLRACE_BIN", "-seed=2", "-seeds=2", "-duration=3s", "-max-delay=500ms")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	for _, want := range []string{"not used: partition", "not used: full disk", "(plain): ok", "(features): ok"} {
+	for _, want := range []string{"not used: partition", "not used: full disk", "(features-relaxed): ok", "(plain-replicated): ok"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("the report lacks %q:\n%s", want, out)
 		}
 	}
 	for _, f := range faults {
-		if f != partition && f != fullDisk && strings.Count(out, f.name+" ×") != 2 {
+		want := 2
+		if f.needs != nil {
+			want = 1 // only one seed is replicated, and only the other can spare a node
+		}
+		if f != partition && f != fullDisk && strings.Count(out, f.name+" ×") != want {
 			t.Errorf("a seed had no %s:\n%s", f.name, out)
 		}
 	}
@@ -74,11 +78,10 @@ func TestStockNSQFailsUnderSIGKILL(t *testing.T) {
 }
 
 func TestPlan(t *testing.T) {
-	const nodes = 3
 	s := &settings{duration: 2 * time.Minute}
 	for seed := range uint64(20) {
-		steps := plan(s, seed, nodes)
-		if !reflect.DeepEqual(steps, plan(s, seed, nodes)) || reflect.DeepEqual(steps, plan(s, seed+1, nodes)) {
+		steps := plan(s, seed)
+		if !reflect.DeepEqual(steps, plan(s, seed)) || reflect.DeepEqual(steps, plan(s, seed+1)) {
 			t.Fatalf("seed %d does not decide its schedule", seed)
 		}
 		used := map[*fault]bool{}
@@ -89,13 +92,15 @@ func TestPlan(t *testing.T) {
 			}
 			for _, inner := range outer.during {
 				used[inner.fault] = true
-				if inner.node == outer.node {
+				if inner.node == outer.node || inner.fault.needs != nil {
 					t.Errorf("seed %d: %s hits the node that is cut off", seed, inner.fault.name)
 				}
 			}
 		}
-		if len(used) != len(faults) {
-			t.Errorf("seed %d uses %d of %d faults", seed, len(used), len(faults))
+		for _, f := range faults {
+			if want := f.needs == nil || f.needs(s.variantOf(seed)); used[f] != want {
+				t.Errorf("seed %d uses %s: %t, want %t", seed, f.name, used[f], want)
+			}
 		}
 	}
 }
@@ -123,6 +128,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"-kills=1 -limits":    "only one",
 		"-stock -churn=1s":    "-stock",
 		"-bin=no/such/folder": "-bin",
+		"-variant=odd":        "features-replicated",
 		"extra":               "unexpected argument",
 	} {
 		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {

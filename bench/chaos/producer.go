@@ -30,8 +30,8 @@ type producer struct {
 	node   int
 	rand   *rand.Rand
 	conn   *nsq.Producer // nil after a failure
-	staged []int         // prepared, and neither committed nor aborted
-	stored []int         // acknowledged, and safe to repeat
+	staged []token       // prepared, and neither committed nor aborted
+	stored []token       // acknowledged, and safe to repeat
 }
 
 func clientConfig() *nsq.Config {
@@ -130,14 +130,34 @@ func bodiesOf(first, count int) [][]byte {
 	return bodies
 }
 
-// insist repeats a publish that is safe to repeat, until it is acknowledged or
-// the run ends. The option's value is the message's number.
-func (p *producer) insist(ctx context.Context, option string, n int) history.Outcome {
+// A token is a message that is safe to repeat, by its number, on the node that got it.
+type token struct {
+	number int
+	since  time.Duration // just before it was first sent
+}
+
+func (p *producer) newToken(m history.Message) token {
+	return token{since: p.recorder.Now(), number: p.recorder.Publish(m, 1)}
+}
+
+// moved reports whether the node may no longer know of k.
+func (p *producer) moved(k token) bool { return p.recorder.Departed(p.node, k.since) }
+
+func (p *producer) target(option string, k token) string {
+	return fmt.Sprintf("%s?%s=%d", p.stream.topic, option, k.number)
+}
+
+// insist repeats a publish until it is acknowledged, the node departs or the run ends.
+func (p *producer) insist(ctx context.Context, option string, k token) history.Outcome {
 	result := history.Refused
 	for {
-		if p.connect() == nil {
-			err := p.conn.Publish(fmt.Sprintf("%s?%s=%d", p.stream.topic, option, n), bodyOf(n))
-			if option == "commit" && err != nil && strings.Contains(err.Error(), "E_NO_TRANSACTION") {
+		connected := p.connect() == nil
+		if p.moved(k) {
+			return result
+		}
+		if connected {
+			err := p.conn.Publish(p.target(option, k), bodyOf(k.number))
+			if option == "commit" && err != nil && strings.Contains(err.Error(), "E_NO_TRANSACTION") && !p.moved(k) {
 				return history.Acked // its prepare was, so the node owes the message
 			}
 			switch p.outcome(err) {
@@ -153,13 +173,33 @@ func (p *producer) insist(ctx context.Context, option string, n int) history.Out
 	}
 }
 
+// chase commits a message whose volume has moved, by asking each node in turn.
+// If it is lost, the producer stays here, and its topic is seen to stall.
+func (p *producer) chase(ctx context.Context, k token) history.Outcome {
+	for node := 0; !p.recorder.Arrived(k.number); node++ {
+		visitor := producer{trial: p.trial, node: node % len(p.nodes)}
+		committed := visitor.connect() == nil && visitor.conn.Publish(p.target("commit", k), bodyOf(k.number)) == nil
+		visitor.disconnect()
+		if committed {
+			break
+		}
+		if !sleep(ctx, retryPause/4) {
+			return history.Unknown
+		}
+	}
+	return history.Acked
+}
+
 // repeat sends an acknowledged publish again, if its message has arrived.
 // Otherwise the repeat could put back what the node had lost, and hide that.
 func (p *producer) repeat(ctx context.Context, option string) {
-	if n := p.stored[p.rand.IntN(len(p.stored))]; p.recorder.Arrived(n) {
-		p.insist(ctx, option, n)
+	if k := p.stored[p.rand.IntN(len(p.stored))]; p.recorder.Arrived(k.number) {
+		p.insist(ctx, option, k)
 	}
 }
+
+// single uses PUB alone.
+func (p *producer) single(context.Context) { p.send(p.message(), 1) }
 
 // plain uses PUB, MPUB and DPUB.
 func (p *producer) plain(context.Context) {
@@ -196,11 +236,11 @@ func (p *producer) deduplicated(ctx context.Context) {
 		p.repeat(ctx, "dedup")
 		return
 	}
-	n := p.recorder.Publish(p.message(), 1)
-	outcome := p.insist(ctx, "dedup", n)
-	p.recorder.Answer(n, outcome)
+	k := p.newToken(p.message())
+	outcome := p.insist(ctx, "dedup", k)
+	p.recorder.Answer(k.number, outcome)
 	if outcome == history.Acked {
-		p.stored = append(p.stored, n)
+		p.stored = append(p.stored, k)
 	}
 }
 
@@ -209,23 +249,26 @@ func (p *producer) deduplicated(ctx context.Context) {
 func (p *producer) transactional(ctx context.Context) {
 	m := p.message()
 	m.Outcome = history.Withheld
-	if n := p.recorder.Publish(m, 1); p.insist(ctx, "prepare", n) == history.Acked {
-		p.staged = append(p.staged, n)
+	if k := p.newToken(m); p.insist(ctx, "prepare", k) == history.Acked {
+		p.staged = append(p.staged, k)
 	}
 	if len(p.staged) <= maxStaged {
 		return
 	}
-	n := p.staged[0]
+	k := p.staged[0]
 	p.staged = p.staged[1:]
 	if p.rand.IntN(4) == 0 {
-		p.insist(ctx, "abort", n)
+		p.insist(ctx, "abort", k)
 		return
 	}
-	p.recorder.Commit(n)
-	outcome := p.insist(ctx, "commit", n)
-	p.recorder.Answer(n, outcome)
+	p.recorder.Commit(k.number)
+	outcome := p.insist(ctx, "commit", k)
+	if outcome != history.Acked && p.moved(k) {
+		outcome = p.chase(ctx, k)
+	}
+	p.recorder.Answer(k.number, outcome)
 	if outcome == history.Acked {
-		p.stored = append(p.stored, n)
+		p.stored = append(p.stored, k)
 		if p.rand.IntN(4) == 0 {
 			p.repeat(ctx, "commit")
 		}

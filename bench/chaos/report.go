@@ -22,13 +22,14 @@ const maxExamples = 3
 // and returns whether it is a pass.
 func (t *trial) report(err error) bool {
 	h := t.recorder.History()
+	h.Replicated = t.variant.replicated
 	violations := h.Check()
 	var problems []string
 	if err != nil {
 		problems = append(problems, err.Error())
 		// The queues never emptied, so what is missing may still be in them.
 		violations = slices.DeleteFunc(violations, func(v history.Violation) bool {
-			return v.Kind == history.Lost || v.Kind == history.TornBatch
+			return v.Kind == history.Lost || v.Kind == history.TornBatch || v.Kind == history.FalseDepth
 		})
 	}
 	if !t.stock && requeuesUnseen(h) {
@@ -78,10 +79,10 @@ func (t *trial) summary(h *history.History) string {
 			injected = append(injected, fmt.Sprintf("%s ×%d", f.name, n))
 		}
 	}
-	return fmt.Sprintf("%v; %d acknowledged, %d refused, %d unanswered, %d withheld; %d deliveries, %d seen deferred; %s",
+	return fmt.Sprintf("%v; %d acknowledged, %d refused, %d unanswered, %d withheld; %d deliveries, %d seen deferred, %d depths checked; %s",
 		t.recorder.Now().Round(time.Second),
 		outcomes[history.Acked], outcomes[history.Refused], outcomes[history.Unknown], outcomes[history.Withheld],
-		len(h.Deliveries), len(h.Deferrals), strings.Join(injected, ", "))
+		len(h.Deliveries), len(h.Deferrals), len(h.Counts), strings.Join(injected, ", "))
 }
 
 func (t *trial) keepEvidence(h *history.History) (string, error) {

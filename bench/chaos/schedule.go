@@ -32,31 +32,38 @@ type step struct {
 
 // plan returns the schedule of a seed. Faults are dealt from a shuffled deck,
 // so that each comes up before any is repeated.
-func plan(s *settings, seed uint64, nodes int) []step {
-	p := planner{rand: rand.New(rand.NewPCG(seed, 0)), nodes: nodes, scale: min(s.duration/16, 3*time.Second)}
+func plan(s *settings, seed uint64) []step {
+	v := s.variantOf(seed)
+	p := planner{rand: rand.New(rand.NewPCG(seed, 0)), nodes: v.nodes, scale: min(s.duration/16, 3*time.Second)}
 	if s.kills > 0 {
 		steps := make([]step, s.kills)
 		for i := range steps {
-			steps[i] = step{fault: sigkill, calm: between(p.rand, 0, s.maxDelay/2), harsh: p.rand.IntN(4) == 0}
+			steps[i] = step{fault: sigkill, node: i % v.nodes, calm: between(p.rand, 0, s.maxDelay/2), harsh: p.rand.IntN(4) == 0}
 		}
 		return steps
 	}
+	var anytime, unsplit []*fault
 	for _, f := range faults {
-		if f != partition && f.unusable(s) == nil {
-			p.usable = append(p.usable, f)
+		switch {
+		case f == partition || f.unusable(s) != nil:
+		case f.needs == nil:
+			anytime = append(anytime, f)
+		case f.needs(v):
+			unsplit = append(unsplit, f)
 		}
 	}
+	p.usable = slices.Concat(anytime, unsplit)
 	if partition.unusable(s) != nil {
 		return p.fill(s.duration, len(p.usable))
 	}
+	split := step{fault: partition, node: v.nodes - 1, hold: between(p.rand, minPartition, maxPartition), harsh: p.rand.IntN(2) == 0}
+	p.deck = unsplit
+	steps := append(p.fill(s.duration-split.hold, len(unsplit)), split)
 	// The last node is the one cut off, so faults meanwhile spare it.
-	split := step{fault: partition, node: nodes - 1, hold: between(p.rand, minPartition, maxPartition), harsh: p.rand.IntN(2) == 0}
-	before := between(p.rand, 0, s.duration-split.hold)
-	steps := p.fill(before, 0)
-	p.nodes--
-	split.during = p.fill(split.hold, len(p.usable))
-	p.nodes++
-	return slices.Concat(steps, []step{split}, p.fill(s.duration-split.hold-before, 0))
+	p.nodes, p.usable, p.deck = v.nodes-1, anytime, nil
+	steps[len(steps)-1].during = p.fill(split.hold, len(anytime))
+	p.rand.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
+	return steps
 }
 
 type planner struct {

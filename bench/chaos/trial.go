@@ -24,24 +24,22 @@ type trial struct {
 	// These belong to the goroutine that follows the schedule.
 	injected    map[string]int // by fault
 	partitioned bool
-	reachable   int // how many nodes, from the first, clients can reach
+	reachable   int // how many nodes, from the first, can serve clients
 }
 
 // runSeed runs one trial, reports it, and returns whether it passed.
 func runSeed(ctx context.Context, s *settings, seed uint64) bool {
-	v := variants[seed%uint64(len(variants))]
+	v := s.variantOf(seed)
 	l := layout{
-		nodes: 3, lookupds: 2,
+		nodes: v.nodes, lookupds: 2,
 		// Small segments roll and go all the time.
 		args: []string{"--max-bytes-per-file=131072", "--msg-timeout=3s"},
 	}
-	if s.stock {
-		v = stockVariant
-	} else {
+	if !s.stock {
 		l.args = append(l.args, "--min-free-bytes=1MiB")
 	}
 	if s.kills > 0 {
-		l.nodes, l.lookupds = 1, 1
+		l.lookupds = 1
 	} else {
 		l.namespaces, l.smallDisk = partition.unusable(s) == nil, fullDisk.unusable(s) == nil
 	}
@@ -73,8 +71,8 @@ func (t *trial) run(ctx context.Context) error {
 		}
 	}
 	for i, s := range t.variant.streams {
-		for _, c := range s.channels {
-			if err := t.consume(ctx, s.topic, c); err != nil {
+		if s.topic != hoard.topic {
+			if err := t.consumeAll(ctx, s); err != nil {
 				return err
 			}
 		}
@@ -92,15 +90,20 @@ func (t *trial) run(ctx context.Context) error {
 	if err := t.recover(ctx, "the start"); err != nil {
 		return err
 	}
-	if err := t.follow(ctx, plan(t.settings, t.seed, len(t.nodes))); err != nil {
+	if err := t.follow(ctx, plan(t.settings, t.seed)); err != nil {
 		return errors.Join(err, t.alive())
+	}
+	if !t.stock {
+		if err := t.consumeAll(ctx, hoard); err != nil {
+			return err
+		}
 	}
 	if err := t.flowing(ctx); err != nil {
 		return errors.Join(err, t.alive())
 	}
 	endLoad()
 	clients.Wait()
-	return errors.Join(t.drain(ctx), t.alive())
+	return errors.Join(t.awaitEmpty(ctx), t.alive())
 }
 
 // follow injects each fault in turn, and sees the cluster recover from it.
@@ -127,8 +130,8 @@ func (t *trial) follow(ctx context.Context, steps []step) error {
 	return nil
 }
 
-// recover waits until each node in reach delivers a new message and, on a whole
-// network, is listed by every lookupd.
+// recover waits until a new message to each node in reach is delivered. On a whole
+// network it also waits until all are listed and all volumes whole, and counts the hoard.
 func (t *trial) recover(ctx context.Context, fault string) error {
 	now := t.recorder.Now()
 	for node := range t.reachable {
@@ -143,12 +146,22 @@ func (t *trial) recover(ctx context.Context, fault string) error {
 		return nil
 	})
 	if err == nil && !t.partitioned {
-		err = t.converge(ctx)
+		err = t.settle(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("no recovery from %s %w", fault, err)
 	}
 	return nil
+}
+
+func (t *trial) settle(ctx context.Context) error {
+	if err := t.converge(ctx); err != nil || t.stock {
+		return err
+	}
+	if err := t.awaitWhole(ctx); err != nil {
+		return err
+	}
+	return t.count(ctx)
 }
 
 // flowing waits until every topic of every node delivers a new message. One that
@@ -167,12 +180,16 @@ func (t *trial) flowing(ctx context.Context) error {
 	})
 }
 
-// drain waits until no node holds a message. One look could miss a message on
+// awaitEmpty waits until no node holds a message. One look could miss a message on
 // its way between two topics, so it takes several in a row.
-func (t *trial) drain(ctx context.Context) error {
+func (t *trial) awaitEmpty(ctx context.Context) error {
 	const looks = 3
 	empty := 0
 	return await(ctx, t.patience+3*t.maxDelay, func() error {
+		if _, err := servers(ctx, t.members); err != nil { // no node counts a volume that none serves
+			empty = 0
+			return err
+		}
 		for _, node := range t.nodes {
 			if err := node.empty(ctx); err != nil {
 				empty = 0

@@ -14,22 +14,41 @@ import (
 
 // A variant is a configuration of the cluster and its load.
 type variant struct {
-	name    string
-	v1      bool
-	args    []string
-	policy  string // for every topic
-	streams []stream
+	name       string
+	nodes      int
+	v1         bool
+	replicated bool
+	args       []string
+	policy     string // for every topic
+	streams    []stream
 }
 
 // variants are taken in turn, by seed.
 var variants = []variant{
-	{name: "plain", streams: []stream{events}},
-	{name: "features", policy: `{"dedup_window":"24h"}`, streams: features},
-	{name: "plain, fsync, V1", v1: true, args: []string{"--sync-every=1"}, streams: []stream{events}},
-	{name: "features, fsync", policy: `{"dedup_window":"24h","sync":"fsync"}`, streams: features},
+	{name: "plain-relaxed-v1", nodes: 3, v1: true, args: []string{"--sync-every=2500"}, streams: plain},
+	{name: "features", nodes: 3, policy: `{"dedup_window":"24h"}`, streams: features},
+	{name: "features-relaxed", nodes: 3, policy: `{"dedup_window":"24h","sync":"write"}`, streams: features},
+	{name: "plain-replicated", nodes: 3, replicated: true, policy: `{"replicas":3}`, streams: plain},
+	{
+		// With a node to spare, a partition lasts long enough for copies to be replaced.
+		name: "features-replicated", nodes: 4, replicated: true, args: []string{"--replace-after=20s"},
+		policy: `{"dedup_window":"24h","replicas":3}`, streams: features,
+	},
 }
 
-var stockVariant = variant{name: "stock", v1: true, streams: []stream{events}}
+var stockVariant = variant{name: "stock", nodes: 3, v1: true, streams: []stream{events}}
+
+// variantOf returns the variant that a seed runs.
+func (s *settings) variantOf(seed uint64) variant {
+	v := variants[seed%uint64(len(variants))]
+	if s.variant != nil {
+		v = *s.variant
+	}
+	if s.kills > 0 && !v.replicated {
+		v.nodes = 1
+	}
+	return v
+}
 
 // A stream is a topic, with its channels and the habits of its producers.
 type stream struct {
@@ -59,8 +78,14 @@ var events = stream{
 	channels: []channel{{name: "quick"}, {name: "retrying", delays: true}},
 }
 
+// hoard is consumed only at the end, so its backlog goes through every fault, and its depth can be checked.
+var hoard = stream{topic: "hoard", pause: 300 * time.Millisecond, publish: (*producer).single, channels: []channel{{name: "late"}}}
+
+var plain = []stream{events, hoard}
+
 var features = []stream{
 	events,
+	hoard,
 	{
 		topic: "payments", pause: 120 * time.Millisecond, publish: (*producer).deduplicated,
 		channels: []channel{{name: "bank", policy: `{"requeue_on_disconnect":true}`}},

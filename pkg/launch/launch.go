@@ -1,8 +1,8 @@
 // Package launch runs NSQ-compatible daemons as child processes, alone or as a
 // [Cluster], for tests, benchmarks and demos. It is not a public API.
 //
-// It relies only on what NSQ's daemons and Millrace's have in common: the
-// address flags, and the "listening on" lines that they log at level info.
+// To run them it relies only on what NSQ's daemons and Millrace's have in common:
+// the address flags, and the "listening on" lines that they log at level info.
 //
 // Invariants: a daemon keeps its addresses across [Daemon.Restart], its log
 // takes bounded memory, and on Linux it never outlives the process that

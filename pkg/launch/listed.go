@@ -17,31 +17,39 @@ const maxPollPause = 50 * time.Millisecond
 // direct uses no proxy, and keeps none of a daemon's descriptors open.
 var direct = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 
-// Listed returns the sorted TCP addresses of the nodes in the daemon's answer
-// to target, which is /nodes or a /lookup. An unknown topic has none.
-func (d *Daemon) Listed(ctx context.Context, target string) ([]string, error) {
+// get decodes the daemon's answer to target into reply. A 404 leaves reply as it is.
+func (d *Daemon) get(ctx context.Context, target string, reply any) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+d.Addr(HTTP)+target, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	resp, err := direct.Do(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode == http.StatusNotFound {
-		return nil, nil
+		return nil
 	} else if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("GET %s: %s", req.URL, resp.Status)
+		return fmt.Errorf("GET %s: %s", req.URL, resp.Status)
 	}
+	if err := json.NewDecoder(resp.Body).Decode(reply); err != nil {
+		return fmt.Errorf("GET %s: %w", req.URL, err)
+	}
+	return nil
+}
+
+// Listed returns the sorted TCP addresses of the nodes in the daemon's answer
+// to target, which is /nodes or a /lookup. An unknown topic has none.
+func (d *Daemon) Listed(ctx context.Context, target string) ([]string, error) {
 	var reply struct {
 		Producers []struct {
 			Host string `json:"broadcast_address"`
 			Port int    `json:"tcp_port"`
 		}
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&reply); err != nil {
-		return nil, fmt.Errorf("GET %s: %w", req.URL, err)
+	if err := d.get(ctx, target, &reply); err != nil {
+		return nil, err
 	}
 	var addrs []string
 	for _, p := range reply.Producers {

@@ -25,6 +25,7 @@ const (
 	DueMoved    Kind = "due time moved"
 	OutOfOrder  Kind = "out of order"
 	Stalled     Kind = "stalled"
+	FalseDepth  Kind = "false depth"
 )
 
 // A Violation is one broken promise.
@@ -46,6 +47,7 @@ func (h *History) Check() []Violation {
 	c.deferrals()
 	c.order()
 	c.progress()
+	c.depths()
 	return c.found
 }
 
@@ -80,12 +82,18 @@ func (c *checker) admit() {
 			c.report(Phantom, "%v was %s", d, m.Outcome)
 		case d.At < m.Sent:
 			c.report(Phantom, "%v was not published until %v", d, m.Sent)
-		case d.Node != m.Node || d.Topic != m.Topic || !slices.Contains(m.Channels, d.Channel):
+		case d.Node != m.Node && !c.Replicated && !c.departed(m.Node, m.Sent, d.At),
+			d.Topic != m.Topic || !slices.Contains(m.Channels, d.Channel):
 			c.report(Phantom, "%v was for %s/%v of node %d", d, m.Topic, m.Channels, m.Node)
 		default:
 			c.arrivals[d.Number] = append(c.arrivals[d.Number], d)
 		}
 	}
+}
+
+// departed reports whether any of a node's departures overlaps a period.
+func (h *History) departed(node int, from, to time.Duration) bool {
+	return slices.ContainsFunc(h.Departures, func(d Departure) bool { return d.Node == node && d.From <= to && from <= d.To })
 }
 
 // first returns the earliest of message n's deliveries that match.
@@ -172,12 +180,12 @@ func (c *checker) delays() {
 func (c *checker) deferrals() {
 	delivered := map[place][]Delivery{}
 	for _, d := range c.Deliveries {
-		p := place{d.Node, d.Topic, d.Channel, d.ID}
+		p := place{c.keeper(d.Node), d.Topic, d.Channel, d.ID}
 		delivered[p] = append(delivered[p], d)
 	}
 	binding := map[place]Deferral{}
 	for _, f := range c.Deferrals {
-		p := place{f.Node, f.Topic, f.Channel, f.ID}
+		p := place{c.keeper(f.Node), f.Topic, f.Channel, f.ID}
 		if was, ok := binding[p]; ok && was.Attempts == f.Attempts && (f.Due-was.Due).Abs() > clockSlack {
 			c.report(DueMoved, "id %s on %s/%s of node %d was due at %v, then at %v", f.ID, f.Topic, f.Channel, f.Node, was.Due, f.Due)
 		}
@@ -186,6 +194,14 @@ func (c *checker) deferrals() {
 			c.requeue(f, delivered[p])
 		}
 	}
+}
+
+// keeper returns who must keep a node's word: on replicated topics, all nodes as one.
+func (c *checker) keeper(node int) int {
+	if c.Replicated {
+		return 0
+	}
+	return node
 }
 
 func (c *checker) requeue(f Deferral, deliveries []Delivery) {
@@ -210,7 +226,7 @@ func (c *checker) requeue(f Deferral, deliveries []Delivery) {
 }
 
 func (c *checker) lapsed(node int, from, to time.Duration) bool {
-	return slices.ContainsFunc(c.Lapses, func(l Lapse) bool { return l.Node == node && l.From <= to && from <= l.To })
+	return slices.ContainsFunc(c.Lapses, func(l Lapse) bool { return c.keeper(l.Node) == c.keeper(node) && l.From <= to && from <= l.To })
 }
 
 // order wants no message of an ordered channel delivered before the last
@@ -232,7 +248,7 @@ func (c *checker) order() {
 			if d.Order == ByKey {
 				l.key = m.Key
 			}
-			if before, ok := last[l]; ok {
+			if before, ok := last[l]; ok && !c.departed(m.Node, c.Messages[before].Sent, m.Sent) {
 				if f, ok := c.finish(before, channel); ok && d.At < f.At {
 					c.report(OutOfOrder, "%v overtook %v", d, f)
 				}
@@ -260,4 +276,26 @@ func (c *checker) resumed(heal Heal) bool {
 		}
 	}
 	return false
+}
+
+// depths wants each count to cover what had been acknowledged before it, and
+// nothing but what had been sent by its end and has since proved to be stored.
+func (c *checker) depths() {
+	for _, count := range c.Counts {
+		least, most := 0, 0
+		for n, m := range c.Messages {
+			if m.Topic != count.Topic {
+				continue
+			}
+			if m.Outcome == Acked && m.Answered <= count.Asked {
+				least++
+			}
+			if m.Sent <= count.Answered && (m.Outcome == Acked || len(c.arrivals[n]) > 0) {
+				most++
+			}
+		}
+		if count.Depth < least || count.Depth > most {
+			c.report(FalseDepth, "the depths of %s summed to %d at %v, not %d to %d", count.Topic, count.Depth, count.Asked, least, most)
+		}
+	}
 }

@@ -22,7 +22,7 @@ const (
 
 func sound() *History {
 	message := func(n int, o Outcome) Message {
-		return Message{Topic: "t", Channels: []string{"c"}, Batch: n, Sent: time.Duration(n) * s, Outcome: o}
+		return Message{Topic: "t", Channels: []string{"c"}, Batch: n, Sent: time.Duration(n) * s, Answered: time.Duration(n)*s + s/2, Outcome: o}
 	}
 	h := &History{
 		Messages: []Message{
@@ -68,6 +68,9 @@ func TestCheck(t *testing.T) {
 		again.Due, again.Asked, again.Answered = 55*s, 20*s, 21*s
 		h.Deferrals = append(h.Deferrals, again)
 	}
+	count := func(depth int) func(*History) {
+		return func(h *History) { h.Counts = []Count{{Topic: "t", Depth: depth, Asked: 2 * s, Answered: 5 * s}} }
+	}
 	for _, tc := range []struct {
 		name  string
 		plant func(*History)
@@ -89,6 +92,13 @@ func TestCheck(t *testing.T) {
 		{"an unpublished message comes", func(h *History) { deliver(h, 20, 50*s) }, Phantom},
 		{"an unbound channel gets it", func(h *History) { deliver(h, plain, 50*s).Channel = "d" }, Phantom},
 		{"another node has it", func(h *History) { deliver(h, plain, 50*s).Node = 1 }, Phantom},
+		{"another node has a copy", func(h *History) { deliver(h, plain, 50*s).Node, h.Replicated = 1, true }, fine},
+		{"another node has it after a drain", func(h *History) {
+			deliver(h, plain, 50*s).Node, h.Departures = 1, []Departure{{From: 45 * s, To: 55 * s}}
+		}, fine},
+		{"another node has it before a drain", func(h *History) {
+			deliver(h, plain, 50*s).Node, h.Departures = 1, []Departure{{From: 51 * s, To: 55 * s}}
+		}, Phantom},
 
 		{"a body is damaged", func(h *History) { deliver(h, plain, 50*s).Garbled = true }, Garbled},
 		{"two messages share an id", func(h *History) { h.Deliveries[deferred].ID = "a" }, ReusedID},
@@ -110,12 +120,24 @@ func TestCheck(t *testing.T) {
 		{"another node's crash is no excuse", func(h *History) {
 			h.Lapses, h.Deliveries[requeued].At = []Lapse{{Node: 1, From: 11 * s, To: 12 * s}}, 13*s
 		}, Early},
+		{"the next leader forgets a requeue", func(h *History) {
+			h.Replicated, h.Deliveries[requeued].Node, h.Deliveries[requeued].At = true, 1, 39*s
+		}, Early},
 		{"a requeue that never took effect", func(h *History) { h.Deferrals, h.Deliveries[requeued].At = nil, 13*s }, fine},
 		{"a restart puts a due time off", moveDue, DueMoved},
 
 		{"strict order is broken", func(h *History) { overtake(h, Strict, "other") }, OutOfOrder},
 		{"a key's order is broken", func(h *History) { overtake(h, ByKey, "") }, OutOfOrder},
+		{"order ends with a node's disk", func(h *History) {
+			overtake(h, Strict, "")
+			h.Departures = []Departure{{From: 6*s + s/2, To: 6*s + s/2}}
+		}, fine},
 		{"different keys pass each other", func(h *History) { overtake(h, ByKey, "other") }, fine},
+
+		{"the depth lacks an acknowledged message", count(1), FalseDepth},
+		{"the depth lacks one that was under way", count(2), fine},
+		{"the depth has it", count(3), fine},
+		{"the depth has one that was never stored", count(4), FalseDepth},
 
 		{"only old messages come after a heal", func(h *History) { h.Heals[0].At = 8 * s }, Stalled},
 		{"new messages come too late", func(h *History) { h.Heals[0].Deadline = 7 * s }, Stalled},

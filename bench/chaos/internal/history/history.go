@@ -11,11 +11,14 @@ import "time"
 
 // A History is the record of one run. All its times count from the run's start.
 type History struct {
+	Replicated bool      // any node may deliver any message
 	Messages   []Message // indexed by the number that the body carries
 	Deliveries []Delivery
 	Deferrals  []Deferral
 	Lapses     []Lapse
 	Heals      []Heal
+	Departures []Departure
+	Counts     []Count
 }
 
 // An Outcome is what a producer knows about a publish.
@@ -39,6 +42,7 @@ type Message struct {
 	Batch    int           // the number of the first message of its publish
 	Delay    time.Duration // asked for with the publish
 	Sent     time.Duration // just before the publish or commit was first written
+	Answered time.Duration // just after its outcome was known
 	Outcome  Outcome
 }
 
@@ -78,7 +82,8 @@ type Deferral struct {
 }
 
 // A Lapse is a period in which a node's requeues may not have reached its
-// files: just before it was killed, or while it could not write.
+// files: just before it was killed, or while it could not write. On
+// replicated topics it is one for all nodes, whose majorities it may have cost.
 type Lapse struct {
 	Node     int
 	From, To time.Duration
@@ -90,4 +95,20 @@ type Heal struct {
 	Node         int
 	Fault        string
 	At, Deadline time.Duration
+}
+
+// A Departure is a period in which a node was drained or wiped. It was down at To.
+// Other nodes may deliver what it had stored, and it knows nothing of that any more:
+// neither order nor dedup reaches across.
+type Departure struct {
+	Node     int
+	From, To time.Duration
+}
+
+// A Count is the sum over all nodes of the depth of a topic's only channel,
+// before anything was consumed from it.
+type Count struct {
+	Topic           string
+	Depth           int
+	Asked, Answered time.Duration
 }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -16,7 +17,7 @@ type Recorder struct {
 	newest  map[source]time.Duration // when the newest message that has arrived was sent
 }
 
-// A source is one topic of one node.
+// A source is one topic of the node that was published to.
 type source struct {
 	node  int
 	topic string
@@ -57,7 +58,7 @@ func (r *Recorder) Answer(first int, o Outcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for n := first; n < len(r.h.Messages) && r.h.Messages[n].Batch == first; n++ {
-		r.h.Messages[n].Outcome = o
+		r.h.Messages[n].Outcome, r.h.Messages[n].Answered = o, r.Now()
 	}
 }
 
@@ -68,7 +69,7 @@ func (r *Recorder) Deliver(d Delivery) {
 	d.At = r.Now()
 	r.h.Deliveries = append(r.h.Deliveries, d)
 	if !d.Garbled && d.Number >= 0 && d.Number < len(r.h.Messages) {
-		from := source{d.Node, d.Topic}
+		from := source{r.h.Messages[d.Number].Node, d.Topic}
 		r.arrived[d.Number], r.newest[from] = true, max(r.newest[from], r.h.Messages[d.Number].Sent)
 	}
 }
@@ -94,6 +95,33 @@ func (r *Recorder) Heal(h Heal) {
 	r.h.Heals = append(r.h.Heals, h)
 }
 
+// Depart notes the start of a departure, and returns the function that ends it.
+func (r *Recorder) Depart(node int) (end func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i := len(r.h.Departures)
+	r.h.Departures = append(r.h.Departures, Departure{Node: node, From: r.Now(), To: math.MaxInt64})
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.h.Departures[i].To = r.Now()
+	}
+}
+
+// Count notes a count.
+func (r *Recorder) Count(c Count) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.h.Counts = append(r.h.Counts, c)
+}
+
+// Departed reports whether a node may have lost or given up what it got at time t.
+func (r *Recorder) Departed(node int, t time.Duration) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.h.departed(node, t, r.Now())
+}
+
 // Arrived reports whether message n has been delivered.
 func (r *Recorder) Arrived(n int) bool {
 	r.mu.Lock()
@@ -101,7 +129,7 @@ func (r *Recorder) Arrived(n int) bool {
 	return r.arrived[n]
 }
 
-// Resumed reports whether a node's topic has delivered a message sent since t.
+// Resumed reports whether a message sent to a node's topic since t has been delivered.
 func (r *Recorder) Resumed(node int, topic string, t time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -119,5 +147,7 @@ func (r *Recorder) History() *History {
 		Deferrals:  slices.Clone(r.h.Deferrals),
 		Lapses:     slices.Clone(r.h.Lapses),
 		Heals:      slices.Clone(r.h.Heals),
+		Departures: slices.Clone(r.h.Departures),
+		Counts:     slices.Clone(r.h.Counts),
 	}
 }
