@@ -212,7 +212,7 @@ func (t *trial) starve(ctx context.Context, s step) error {
 	return unix.Prlimit(node.PID(), unix.RLIMIT_NOFILE, &usual, nil)
 }
 
-// dawdle joins every channel with a consumer that takes messages and never
+// dawdle joins every channel in use with a consumer that takes messages and never
 // reads them, beside a producer that stops in the middle of a batch.
 func (t *trial) dawdle(ctx context.Context, s step) error {
 	addr := t.nodes[s.node].Addr(launch.TCP)
@@ -223,7 +223,7 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 			return err
 		}
 		for _, c := range stream.channels {
-			if c.unread {
+			if c.unread || stream.topic == hoard.topic {
 				continue
 			}
 			conn, err := raw.Dial(addr, raw.Options{ReadBuffer: 4096})
