@@ -1,7 +1,7 @@
 // Demo runs a small Millrace cluster on loopback: two nsqlookupds and three
 // nsqds, which find each other by gossip.
 //
-//	demo -bin DIR         publish, kill a node, restart it, and check that nothing is lost
+//	demo -bin DIR         publish, destroy a node and its data, and check that nothing is lost
 //	demo -bin DIR -stay   add an nsqadmin, and keep running until Ctrl-C
 //
 // DIR holds the built programs. The data is in a temporary directory, which is
@@ -30,7 +30,7 @@ const maxMessages = 10_000_000
 
 func main() {
 	var o options
-	flag.StringVar(&o.bin, "bin", "build", "`folder` that holds nsqd, nsqlookupd and nsqadmin")
+	flag.StringVar(&o.bin, "bin", "build", "`folder` that holds nsqd, nsqlookupd, nsqadmin and nsqctl")
 	flag.IntVar(&o.messages, "messages", 30_000, "how many messages to publish")
 	flag.BoolVar(&o.stay, "stay", false, "keep a cluster running on NSQ's usual ports until Ctrl-C")
 	flag.BoolVar(&o.freePorts, "free-ports", false, "with -stay, use any free ports instead")
@@ -61,7 +61,7 @@ func run(o options) error {
 	case o.stay:
 		stay(ctx, c)
 	default:
-		err = surviveCrash(ctx, c, o.messages)
+		err = surviveLoss(ctx, c, o.messages)
 	}
 	return errors.Join(err, c.stop())
 }

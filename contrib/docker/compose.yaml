@@ -5,6 +5,7 @@
 #   Consume:  docker compose -f contrib/docker/compose.yaml exec lookupd \
 #               nsq_tail --topic=orders --lookupd-http-address=lookupd:4161
 #
+# nsqd.cfg replicates every topic, so any one node and its volume may be removed.
 # Nodes announce their service names, so consumers that use the lookupd must be
 # on this network. --http-open gives every caller full access; that is why
 # ports are published on loopback only.
@@ -29,19 +30,19 @@ services:
 
   nsqd-1:
     <<: *daemon
-    command: nsqd --broadcast-address=nsqd-1 --join=lookupd:5160 --http-open
-    volumes: ["nsqd-1:/data"]
+    command: nsqd --config=/etc/nsqd.cfg --broadcast-address=nsqd-1 --join=lookupd:5160 --http-open
+    volumes: ["nsqd-1:/data", "./nsqd.cfg:/etc/nsqd.cfg:ro"]
     ports: ["127.0.0.1:4150:4150", "127.0.0.1:4151:4151"]
 
   nsqd-2:
     <<: *daemon
-    command: nsqd --broadcast-address=nsqd-2 --join=lookupd:5160 --http-open
-    volumes: ["nsqd-2:/data"]
+    command: nsqd --config=/etc/nsqd.cfg --broadcast-address=nsqd-2 --join=lookupd:5160 --http-open
+    volumes: ["nsqd-2:/data", "./nsqd.cfg:/etc/nsqd.cfg:ro"]
 
   nsqd-3:
     <<: *daemon
-    command: nsqd --broadcast-address=nsqd-3 --join=lookupd:5160 --http-open
-    volumes: ["nsqd-3:/data"]
+    command: nsqd --config=/etc/nsqd.cfg --broadcast-address=nsqd-3 --join=lookupd:5160 --http-open
+    volumes: ["nsqd-3:/data", "./nsqd.cfg:/etc/nsqd.cfg:ro"]
 
   admin:
     <<: *daemon

@@ -32,7 +32,20 @@ spec:
   selector:
     matchLabels: {app: nsqd}
 ---
-# Drain the highest-numbered pod before lowering replicas: see docs/operations.md.
+# Every topic is kept in three copies. A pod is ready without the others, but
+# refuses publishes until three have found each other.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nsqd
+data:
+  nsqd.cfg: |
+    [[policy]]
+    topic = "*"
+    replicas = 3
+---
+# Keep at least three pods. Drain the highest-numbered one before lowering
+# replicas: see docs/operations.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -61,6 +74,8 @@ spec:
       volumes:
         - name: secrets
           secret: {secretName: millrace, defaultMode: 0440}
+        - name: config
+          configMap: {name: nsqd}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -72,6 +87,7 @@ spec:
           image: millrace
           command: [nsqd]
           args:
+            - --config=/etc/nsqd/nsqd.cfg
             - --data-path=/data
             - --broadcast-address=$(POD_NAME).nsqd.$(POD_NAMESPACE).svc
             - --join=nsqd:5150
@@ -109,6 +125,7 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: secrets, mountPath: /etc/nsq, readOnly: true}
+            - {name: config, mountPath: /etc/nsqd, readOnly: true}
   volumeClaimTemplates:
     - metadata:
         name: data

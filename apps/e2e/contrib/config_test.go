@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
+	"github.com/millrace/millrace/pkg/launch"
 )
 
 func TestConfigsAsShipped(t *testing.T) {
@@ -59,6 +60,28 @@ func runConfigs(t *testing.T, edit func(string) string, seedFlags ...string) *ri
 		}
 	}
 	return node
+}
+
+// An orchestrator may start no second node before the first is ready.
+func TestDeploymentsReplicate(t *testing.T) {
+	t.Parallel()
+	_, manifest, _ := strings.Cut(read(t, "kubernetes/nsqd.yaml"), "nsqd.cfg: |")
+	manifest, _, _ = strings.Cut(manifest, "---")
+	for name, text := range map[string]string{"kubernetes": manifest, "compose": read(t, "docker/nsqd.cfg")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := "--config=" + rig.File(t, "nsqd.cfg", text)
+			c := rig.StartCluster(t, 1, 1, config)
+			first := c.Nodes[0]
+			first.Get(t, "/ready").Is("OK")
+			for range 2 {
+				c.AddNode(t, launch.Config{Args: []string{config}})
+			}
+			first.Publish(t, "any", "kept")
+			rig.Must(t, first.Process.Wipe())
+			c.Lookupds[0].Discover(t, "any", "reader", nil).Await(t, "kept")
+		})
+	}
 }
 
 func TestDeploymentsUseKnownFlags(t *testing.T) {

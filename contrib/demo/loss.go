@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strconv"
 	"sync"
@@ -25,8 +26,13 @@ const (
 	pollInterval = 50 * time.Millisecond
 )
 
-// surviveCrash shows that a killed node loses none of the n messages published.
-func surviveCrash(ctx context.Context, c *cluster, n int) error {
+// surviveLoss shows that a node that is destroyed takes none of the n messages with it.
+func surviveLoss(ctx context.Context, c *cluster, n int) error {
+	fmt.Printf("\nAsking for three copies of %q\n", topic)
+	if err := c.replicate(ctx); err != nil {
+		return err
+	}
+
 	fmt.Printf("\nPublishing %d messages to %q with go-nsq, a share to each node\n", n, topic)
 	for i, node := range c.Nodes {
 		if err := publish(ctx, node, n*i/nodeCount, n*(i+1)/nodeCount); err != nil {
@@ -37,17 +43,10 @@ func surviveCrash(ctx context.Context, c *cluster, n int) error {
 		return err
 	}
 
-	victim, survivors := c.Nodes[nodeCount-1], c.Nodes[:nodeCount-1]
-	fmt.Printf("\nKilling %s with SIGKILL, and waiting for the others to notice\n", victim.Name())
-	victim.Kill()
-	if err := c.awaitListed(ctx, lookupPath, survivors); err != nil {
-		return err
-	}
-
-	fmt.Printf("\nRestarting %s\n", victim.Name())
-	limited, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	if err := victim.Restart(limited); err != nil {
+	victim := c.Nodes[nodeCount-1]
+	fmt.Printf("\nKilling %s with SIGKILL, and deleting its data\n", victim.Name())
+	c.Remove(victim)
+	if err := victim.Wipe(); err != nil {
 		return err
 	}
 	if err := c.awaitListed(ctx, lookupPath, c.Nodes); err != nil {
@@ -59,6 +58,23 @@ func surviveCrash(ctx context.Context, c *cluster, n int) error {
 		return err
 	}
 	fmt.Printf("\nAll %d messages arrived.\n", n)
+	return nil
+}
+
+// replicate sets the topic's policy through each node, so that none hears of it late.
+func (c *cluster) replicate(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if err := c.Settle(ctx); err != nil {
+		return err
+	}
+	for _, node := range c.Nodes {
+		args := []string{"--address=" + node.Addr(launch.HTTP), "policy", "set", topic, "replicas=3", "--yes"}
+		if out, err := exec.CommandContext(ctx, c.program("nsqctl"), args...).CombinedOutput(); err != nil {
+			return fmt.Errorf("nsqctl: %w: %s", err, out)
+		}
+	}
+	fmt.Printf("  nsqctl policy set %s replicas=3\n", topic)
 	return nil
 }
 
