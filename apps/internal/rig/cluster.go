@@ -79,6 +79,12 @@ func (c *Cluster) Settle(t testing.TB) {
 	Must(t, c.processes.Settle(patiently(t)))
 }
 
+// AwaitWhole waits until every replicated volume has all its copies in step.
+func (c *Cluster) AwaitWhole(t testing.TB) {
+	t.Helper()
+	Must(t, c.processes.AwaitWhole(patiently(t)))
+}
+
 // AwaitNodes waits until /nodes lists exactly these nodes.
 func (d *Daemon) AwaitNodes(t testing.TB, nodes ...*Daemon) {
 	t.Helper()
