@@ -161,24 +161,33 @@ func (c goNSQClient) subscribe(topic, channel string, inFlight int, sink body.Si
 	})
 }
 
-// handle runs a Consumer with one handler, whose first error fails the trial.
+// handle runs a Consumer that is connected to the nsqd.
 func (c goNSQClient) handle(topic, channel string, inFlight int, handler nsq.HandlerFunc) error {
 	config := c.config()
 	config.MaxInFlight = inFlight
-	consumer, err := nsq.NewConsumer(topic, channel, config)
+	consumer, err := c.trial.newConsumer(topic, channel, config, handler)
 	if err != nil {
 		return err
+	}
+	return consumer.ConnectToNSQD(c.Addr(launch.TCP))
+}
+
+// newConsumer returns a Consumer with one handler, whose first error fails the trial.
+func (t *trial) newConsumer(topic, channel string, config *nsq.Config, handler nsq.HandlerFunc) (*nsq.Consumer, error) {
+	consumer, err := nsq.NewConsumer(topic, channel, config)
+	if err != nil {
+		return nil, err
 	}
 	consumer.SetLogger(nil, nsq.LogLevelError)
 	consumer.AddHandler(nsq.HandlerFunc(func(m *nsq.Message) error {
 		if err := handler(m); err != nil {
-			c.trial.fail(fmt.Errorf("consumer: %w", err))
+			t.fail(fmt.Errorf("consumer: %w", err))
 		}
 		return nil
 	}))
-	c.trial.cleanup(func() {
+	t.cleanup(func() {
 		consumer.Stop()
 		<-consumer.StopChan
 	})
-	return consumer.ConnectToNSQD(c.Addr(launch.TCP))
+	return consumer, nil
 }

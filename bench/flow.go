@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/bench/internal/body"
 	"github.com/millrace/millrace/bench/internal/report"
 	"github.com/millrace/millrace/pkg/launch"
+	"github.com/millrace/millrace/pkg/replication"
 	"github.com/millrace/millrace/pkg/testcert"
 )
 
@@ -38,6 +39,7 @@ type flow struct {
 	inFlight   int // for each consumer
 	via        transport
 	fsync      bool // the broker syncs before it accepts a message
+	replicated bool // three brokers hold each message
 }
 
 // with returns a copy of f, edited.
@@ -63,8 +65,12 @@ type rig struct {
 
 // start runs the trial's broker as f needs it, and returns the client to load it with.
 func (f flow) start(t *trial) (broker, client, error) {
-	if t.who == jetStream {
-		n, err := t.startNATS(f.fsync)
+	if t.who.isJetStream() {
+		servers := 1
+		if f.replicated {
+			servers = replication.Copies
+		}
+		n, err := t.startNATS(servers, f.fsync || t.who == syncedJetStream)
 		return n, n, err
 	}
 	var config launch.Config
@@ -100,12 +106,22 @@ func (f flow) start(t *trial) (broker, client, error) {
 
 // setUp starts a broker and rigs f on it.
 func (f flow) setUp(t *trial) (*rig, error) {
+	if f.replicated && !t.who.isJetStream() {
+		c, err := t.startTrio()
+		if err != nil {
+			return nil, err
+		}
+		return c.rig(f)
+	}
 	b, c, err := f.start(t)
 	if err != nil {
 		return nil, err
 	}
 	return f.rig(t, b, c)
 }
+
+// declaredAtOnce is how many topics are made at a time. JetStream runs only flows of one.
+const declaredAtOnce = 16
 
 // rig creates f's topics and channels on b, and connects its publishers.
 func (f flow) rig(t *trial, b broker, c client) (*rig, error) {
@@ -114,10 +130,13 @@ func (f flow) rig(t *trial, b broker, c client) (*rig, error) {
 		topicNames: numbered("topic", f.topics), channelNames: numbered("channel", f.channels),
 	}
 	r.targets = r.topicNames
+	var declaring errgroup.Group
+	declaring.SetLimit(declaredAtOnce)
 	for _, topic := range r.topicNames {
-		if err := b.declare(topic, r.channelNames...); err != nil {
-			return nil, err
-		}
+		declaring.Go(func() error { return b.declare(topic, r.channelNames...) })
+	}
+	if err := declaring.Wait(); err != nil {
+		return nil, err
 	}
 	for range f.channels {
 		r.ledgers = append(r.ledgers, body.NewLedger(r.template, r.total))
@@ -134,14 +153,18 @@ func (f flow) rig(t *trial, b broker, c client) (*rig, error) {
 
 // publish sends the messages from all publishers at once, and returns how many there were.
 func (r *rig) publish() (int, error) {
-	var (
-		group   errgroup.Group
-		batches atomic.Int64
-		expired atomic.Bool
-	)
+	var expired atomic.Bool
 	if r.limit > 0 {
 		defer time.AfterFunc(r.trial.span(r.limit), func() { expired.Store(true) }).Stop()
 	}
+	return r.publishUntil(&expired)
+}
+
+func (r *rig) publishUntil(expired *atomic.Bool) (int, error) {
+	var (
+		group   errgroup.Group
+		batches atomic.Int64
+	)
 	for _, p := range r.senders {
 		group.Go(func() error {
 			for more := true; more; more = !expired.Load() {

@@ -47,7 +47,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	nsqd := flags.String("nsqd", "build/nsqd", "the nsqd `program` to measure")
-	names := flags.String("workloads", "speed,scale", "comma-separated `names`: "+strings.Join(knownNames(), ", "))
+	names := flags.String("workloads", "speed,scale,copies", "comma-separated `names`: "+strings.Join(knownNames(), ", "))
 	out := flags.String("out", "build/bench", "`folder` for results.md, results.json and results.svg")
 	flags.IntVar(&s.rounds, "rounds", fullRounds, "rounds of each speed workload")
 	flags.IntVar(&s.jetStreamRounds, "jetstream-rounds", 2, "JetStream takes part in this many of the first rounds")
@@ -89,7 +89,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 		}
 		results.Versions = append(results.Versions, fmt.Sprintf("%s: %s", who, version))
 	}
-	s.programs[relaxed] = s.programs[millrace]
+	s.programs[relaxed], s.programs[syncedJetStream] = s.programs[millrace], s.programs[jetStream]
 	if err := os.MkdirAll(*out, 0o755); err != nil {
 		return err
 	}
@@ -102,15 +102,26 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	return errors.Join(err, results.Write(*out))
 }
 
-func knownNames() []string {
-	names := []string{"speed", "scale"}
-	for _, w := range workloads {
-		for _, row := range w.rows {
-			names = append(names, row.Name)
+// A group is workloads and cases that one name selects.
+type group struct {
+	name      string
+	workloads []workload
+	cases     []scaleCase
+}
+
+var groups = []group{{"speed", workloads, nil}, {"scale", nil, scaleCases}, {"copies", copiesWorkloads, copiesCases}}
+
+func knownNames() (names []string) {
+	for _, g := range groups {
+		names = append(names, g.name)
+		for _, w := range g.workloads {
+			for _, row := range w.rows {
+				names = append(names, row.Name)
+			}
 		}
-	}
-	for _, c := range scaleCases {
-		names = append(names, c.name)
+		for _, c := range g.cases {
+			names = append(names, c.name)
+		}
 	}
 	return names
 }
@@ -123,14 +134,17 @@ func (s *suite) choose(names []string) error {
 		}
 	}
 	named := func(row report.Row) bool { return slices.Contains(names, row.Name) }
-	for _, w := range workloads {
-		if slices.Contains(names, "speed") || slices.ContainsFunc(w.rows, named) {
-			s.workloads = append(s.workloads, w)
+	for _, g := range groups {
+		all := slices.Contains(names, g.name)
+		for _, w := range g.workloads {
+			if all || slices.ContainsFunc(w.rows, named) {
+				s.workloads = append(s.workloads, w)
+			}
 		}
-	}
-	for _, c := range scaleCases {
-		if slices.Contains(names, "scale") || slices.Contains(names, c.name) {
-			s.cases = append(s.cases, c)
+		for _, c := range g.cases {
+			if all || slices.Contains(names, c.name) {
+				s.cases = append(s.cases, c)
+			}
 		}
 	}
 	return nil

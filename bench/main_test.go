@@ -62,6 +62,17 @@ func TestEachModeHasItsRow(t *testing.T) {
 	}
 }
 
+func TestCopiesAreJudgedAgainstBothJetStreams(t *testing.T) {
+	results := report.Results{Workloads: threeCopies("c", flow{}, 1.5, 3, "").fill([contenders][][]report.Sample{
+		millrace:        {{{Value: 10}}},
+		jetStream:       {{{Value: 5}}},
+		syncedJetStream: {{{Value: 4}}},
+	}, "")}
+	if got, want := results.Missed(), []string{"c, both fsync"}; !slices.Equal(got, want) {
+		t.Errorf("missed %q, want %q", got, want)
+	}
+}
+
 // TestSmoke runs a sliver of the benchmark on the programs in MILLRACE_BIN. It judges no speed.
 func TestSmoke(t *testing.T) {
 	bin := os.Getenv("MILLRACE_BIN")
@@ -69,7 +80,7 @@ func TestSmoke(t *testing.T) {
 		t.Skip("needs Linux, and MILLRACE_BIN set to a folder with nsqd")
 	}
 	out := t.TempDir()
-	args := []string{"-nsqd", bin, "-out", out, "-data", t.TempDir(), "-rounds=1", "-scale=0.002", "-workloads=ingest,fanout,tls,snappy,http"}
+	args := []string{"-nsqd", bin, "-out", out, "-data", t.TempDir(), "-rounds=1", "-scale=0.002", "-workloads=ingest,fanout,tls,snappy,http,copies-64,failover"}
 	if err := run(t.Context(), args, noPeers, io.Discard, t.Output()); err != nil {
 		t.Fatal(err)
 	}
@@ -78,8 +89,8 @@ func TestSmoke(t *testing.T) {
 		t.Fatal(err)
 	}
 	var results report.Results
-	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 12 {
-		t.Fatalf("want 6 rows in each mode, got %v and:\n%s", err, data)
+	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 13 || len(results.Checks) != 2 {
+		t.Fatalf("want 6 rows in each mode, one of three copies and a failover, got %v and:\n%s", err, data)
 	}
 	for _, row := range results.Workloads {
 		if len(row.Millrace) != 1 || row.Millrace[0].Value <= 0 || row.Millrace[0].Peak <= 0 {

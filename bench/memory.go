@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/bench/internal/body"
-	"github.com/millrace/millrace/bench/internal/procfs"
 	"github.com/millrace/millrace/bench/internal/report"
 	"github.com/millrace/millrace/pkg/launch"
 )
@@ -19,7 +18,7 @@ func idleChannels(t *trial) ([]report.Sample, error) {
 	if err := t.sleep(t.span(time.Second)); err != nil {
 		return nil, err
 	}
-	peak, err := procfs.Peak(r.broker.PID())
+	_, peak, err := used(r.broker)
 	return []report.Sample{{Value: float64(peak), Peak: float64(peak)}}, err
 }
 

@@ -35,12 +35,18 @@ func (t *trial) startNSQD(c launch.Config) (*nsqd, error) {
 	if err != nil {
 		return nil, err
 	}
-	t.adopt(daemon.Kill)
 	t.log = daemon.Log
-	n := &nsqd{Daemon: daemon, trial: t, http: &http.Client{Transport: &http.Transport{}}}
-	t.cleanup(n.http.CloseIdleConnections)
-	return n, nil
+	return t.adoptNSQD(daemon), nil
 }
+
+func (t *trial) adoptNSQD(daemon *launch.Daemon) *nsqd {
+	t.adopt(daemon.Kill)
+	n := &nsqd{Daemon: daemon, trial: t, http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: declaredAtOnce}}}
+	t.cleanup(n.http.CloseIdleConnections)
+	return n
+}
+
+func (n *nsqd) pids() []int { return []int{n.PID()} }
 
 // call makes an HTTP request and returns the body of its 200 reply.
 func (n *nsqd) call(method, path, payload string) ([]byte, error) {
@@ -95,7 +101,7 @@ func (n *nsqd) backlog() (sum backlog, err error) {
 	}
 	for _, topic := range stats.Topics {
 		for _, c := range topic.Channels {
-			sum = backlog{sum.waiting + c.Depth, sum.inFlight + c.InFlight, sum.deferred + c.Deferred}
+			sum.add(backlog{c.Depth, c.InFlight, c.Deferred})
 		}
 	}
 	return sum, nil

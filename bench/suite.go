@@ -20,12 +20,15 @@ const (
 	jetStream
 	relaxed // Millrace, answering before fsync
 	bareDisk
+	syncedJetStream
 	contenders // how many there are
 )
 
 func (c contender) String() string {
-	return [...]string{"Millrace", "NSQ", "JetStream", "Millrace, relaxed", "the disk"}[c]
+	return [...]string{"Millrace", "NSQ", "JetStream", "Millrace, relaxed", "the disk", "JetStream, fsync"}[c]
 }
+
+func (c contender) isJetStream() bool { return c == jetStream || c == syncedJetStream }
 
 // A trial that outlasts its limit fails, as one that loses a message will.
 // The limits grow with a scale above 1.
@@ -76,7 +79,7 @@ func (s *suite) turns(w workload, round int) []contender {
 		turns = append(turns, relaxed)
 	}
 	for _, peer := range w.peers {
-		if s.programs[peer] != "" && (peer != jetStream || round <= s.jetStreamRounds) {
+		if s.programs[peer] != "" && (!peer.isJetStream() || round <= s.jetStreamRounds) {
 			turns = append(turns, peer)
 		}
 	}
@@ -102,7 +105,7 @@ func (s *suite) runWorkload(ctx context.Context, w workload) ([]report.Row, erro
 			}
 			samples[who] = append(samples[who], got)
 			for i, sample := range got {
-				fmt.Fprintf(s.progress, "%-10s round %d/%d  %-17s %9s  %8s CPU/message  %8s peak  (%.1f s)\n",
+				fmt.Fprintf(s.progress, "%-13s round %d/%d  %-17s %9s  %8s CPU/message  %8s peak  (%.1f s)\n",
 					w.rows[i].Name, round, s.rounds, who, w.rows[i].Unit.Format(sample.Value),
 					report.Seconds.Format(sample.CPU), report.Bytes.Format(sample.Peak), time.Since(began).Seconds())
 			}
@@ -123,13 +126,16 @@ func (w workload) fill(samples [contenders][][]report.Sample, failure string) (r
 			}
 			return series
 		}
-		add := func(row report.Row, ours, disk []report.Sample) {
-			row.Millrace, row.NSQ, row.JetStream, row.Disk, row.Error = ours, of(stockNSQ), of(jetStream), disk, failure
+		add := func(row report.Row, ours, nats contender, disk []report.Sample) {
+			row.Millrace, row.NSQ, row.JetStream, row.Disk, row.Error = of(ours), of(stockNSQ), of(nats), disk, failure
 			rows = append(rows, row)
 		}
-		add(w.rows[i], of(millrace), of(bareDisk))
+		add(w.rows[i], millrace, jetStream, of(bareDisk))
 		if len(w.relaxed) > 0 {
-			add(w.relaxed[i], of(relaxed), nil)
+			add(w.relaxed[i], relaxed, jetStream, nil)
+		}
+		if len(w.synced) > 0 && len(of(syncedJetStream)) > 0 {
+			add(w.synced[i], millrace, syncedJetStream, nil)
 		}
 	}
 	return rows

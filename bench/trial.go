@@ -93,7 +93,7 @@ func (t *trial) sleep(d time.Duration) error {
 
 // A broker is a running contender.
 type broker interface {
-	PID() int
+	pids() []int
 	// declare creates a topic with its channels.
 	declare(topic string, channels ...string) error
 	// backlog sums the unfinished messages of all channels.
@@ -101,6 +101,10 @@ type broker interface {
 }
 
 type backlog struct{ waiting, inFlight, deferred int }
+
+func (b *backlog) add(more backlog) {
+	*b = backlog{b.waiting + more.waiting, b.inFlight + more.inFlight, b.deferred + more.deferred}
+}
 
 // await polls until b holds exactly want. The pause grows with the wait, so that
 // it adds little to a short measurement and the polling little to a long one.
@@ -131,7 +135,7 @@ func (t *trial) settle(b broker, ledgers ...*body.Ledger) error {
 
 // measure times work, which returns how many messages it moved. The sample's value is their rate.
 func measure(b broker, work func() (messages int, err error)) (report.Sample, error) {
-	before, err := procfs.CPU(b.PID())
+	before, _, err := used(b)
 	if err != nil {
 		return report.Sample{}, err
 	}
@@ -141,16 +145,22 @@ func measure(b broker, work func() (messages int, err error)) (report.Sample, er
 	if err != nil {
 		return report.Sample{}, err
 	}
-	after, err := procfs.CPU(b.PID())
-	if err != nil {
-		return report.Sample{}, err
-	}
-	peak, err := procfs.Peak(b.PID())
+	after, peak, err := used(b)
 	return report.Sample{
 		Value: float64(n) / elapsed.Seconds(),
 		CPU:   (after - before).Seconds() / float64(n),
 		Peak:  float64(peak),
 	}, err
+}
+
+// used sums the CPU time and the peak memory of a broker's processes.
+func used(b broker) (cpu time.Duration, peak int64, err error) {
+	for _, pid := range b.pids() {
+		spent, cpuErr := procfs.CPU(pid)
+		held, peakErr := procfs.Peak(pid)
+		cpu, peak, err = cpu+spent, peak+held, errors.Join(err, cpuErr, peakErr)
+	}
+	return cpu, peak, err
 }
 
 // numbered returns prefix0, prefix1 and so on.

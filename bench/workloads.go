@@ -14,8 +14,10 @@ type workload struct {
 	rows []report.Row
 	// relaxed, unless empty, has a twin for each row, for Millrace in relaxed mode.
 	relaxed []report.Row
-	peers   []contender
-	run     trialFunc
+	// synced, unless empty, has a twin for each row, which compares the same runs with a JetStream that fsyncs.
+	synced []report.Row
+	peers  []contender
+	run    trialFunc
 	// diskLimit, unless nil, measures the bare disk for the first row.
 	diskLimit trialFunc
 }

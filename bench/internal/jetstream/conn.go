@@ -116,7 +116,7 @@ func (c *Conn) readMessage(line []byte) error {
 }
 
 // call makes a request of the JetStream API and decodes the answer into result, unless that is nil.
-func (c *Conn) call(endpoint, request string, result *consumerInfo) error {
+func (c *Conn) call(endpoint, request string, result *info) error {
 	c.ask("$JS.API."+endpoint, []byte(request))
 	answer, err := c.answer()
 	if err != nil {

@@ -7,9 +7,13 @@ import (
 	"github.com/millrace/millrace/bench/internal/body"
 )
 
-// CreateStream makes a stream on file storage that takes the subject of its name.
-func (c *Conn) CreateStream(name string) error {
-	return c.call("STREAM.CREATE."+name, fmt.Sprintf(`{"name":%q,"subjects":[%[1]q],"storage":"file"}`, name), nil)
+// CreateStream makes a stream on file storage that takes the subject of its name,
+// and returns the name of the server that leads it, if there are several.
+func (c *Conn) CreateStream(name string, replicas int) (leader string, err error) {
+	const request = `{"name":%q,"subjects":[%[1]q],"storage":"file","num_replicas":%d}`
+	var stream info
+	err = c.call("STREAM.CREATE."+name, fmt.Sprintf(request, name, replicas), &stream)
+	return stream.Cluster.Leader, err
 }
 
 // CreateConsumer makes a durable pull consumer with explicit acks. As in NSQ,
@@ -19,16 +23,18 @@ func (c *Conn) CreateConsumer(stream, name string) error {
 	return c.call("CONSUMER.CREATE."+stream+"."+name, fmt.Sprintf(request, stream, name), nil)
 }
 
-type consumerInfo struct {
+// An info is what the API says of a stream or a consumer.
+type info struct {
+	Cluster  struct{ Leader string }
 	Waiting  int `json:"num_pending"`
 	InFlight int `json:"num_ack_pending"`
 }
 
 // Backlog returns how many messages wait for a consumer, and how many it has yet to ack.
 func (c *Conn) Backlog(stream, consumer string) (waiting, inFlight int, err error) {
-	var info consumerInfo
-	err = c.call("CONSUMER.INFO."+stream+"."+consumer, "", &info)
-	return info.Waiting, info.InFlight, err
+	var got info
+	err = c.call("CONSUMER.INFO."+stream+"."+consumer, "", &got)
+	return got.Waiting, got.InFlight, err
 }
 
 // A Publisher sends numbered bodies over a connection.

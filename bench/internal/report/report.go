@@ -39,9 +39,10 @@ type Row struct {
 	Work string `json:"work"`
 	Unit Unit   `json:"unit"`
 
-	// The target is either an advantage over NSQ or a limit on Millrace's own median.
-	MinRatio float64 `json:"min_ratio,omitempty"`
-	MaxValue float64 `json:"max_value,omitempty"`
+	// The target is an advantage over NSQ, one over JetStream, or a limit on Millrace's own median.
+	MinRatio         float64 `json:"min_ratio,omitempty"`
+	MinOverJetStream float64 `json:"min_ratio_to_jetstream,omitempty"`
+	MaxValue         float64 `json:"max_value,omitempty"`
 
 	Millrace  []Sample `json:"millrace"`
 	NSQ       []Sample `json:"nsq,omitempty"`
@@ -79,13 +80,17 @@ func (r Row) verdict() Verdict {
 		return Failed
 	case r.MinRatio > 0 && r.overNSQ() != nil:
 		return judge(r.overNSQ().Median >= r.MinRatio)
+	case r.MinOverJetStream > 0 && r.overJetStream() != nil:
+		return judge(r.overJetStream().Median >= r.MinOverJetStream)
 	case r.MaxValue > 0 && len(r.Millrace) > 0:
 		return judge(spreadOf(r.Millrace, value).Median <= r.MaxValue)
 	}
 	return Unjudged
 }
 
-func (r Row) target() string { return bounds(r.MinRatio, Times, r.MaxValue, r.Unit) }
+func (r Row) target() string {
+	return bounds(max(r.MinRatio, r.MinOverJetStream), Times, r.MaxValue, r.Unit)
+}
 
 // MarshalJSON adds the statistics and the verdict to the samples.
 func (r Row) MarshalJSON() ([]byte, error) {

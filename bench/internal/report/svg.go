@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"html"
 	"strings"
@@ -58,7 +59,7 @@ func (r *Results) svg() string {
 	fmt.Fprintf(&c, `<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img">`+"\n", chartWidth, height)
 	c.WriteString("<title>Millrace benchmark</title>\n" + chartStyle + `<rect class="page" width="100%" height="100%" rx="10"/>` + "\n")
 	c.text(margin, 46, "title", "start", "Millrace benchmark")
-	c.text(margin, 72, "note", "start", "Bars are medians, and lines span the rounds. The large figure is Millrace's advantage over NSQ.")
+	c.text(margin, 72, "note", "start", "Bars are medians, and lines span the rounds. The large figure is Millrace's advantage over the peer below it.")
 	c.text(margin, 90, "note", "start", r.conditions())
 	return c.String() + panels.String() + "</svg>\n"
 }
@@ -86,7 +87,7 @@ func (c *canvas) panel(x, y, height int, r Row) {
 	verdict, right := r.verdict(), panelWidth-padding
 	if verdict == Failed {
 		c.text(right, 26, "ratio failed", "end", "failed")
-	} else if s := r.overNSQ(); s != nil {
+	} else if s := cmp.Or(r.overNSQ(), r.overJetStream()); s != nil {
 		c.text(right, 26, "ratio "+string(verdict), "end", Times.Format(s.Median))
 	}
 	if verdict == Met || verdict == Missed {
