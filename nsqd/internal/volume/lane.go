@@ -2,6 +2,7 @@ package volume
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"sync/atomic"
 
@@ -114,7 +115,7 @@ func (l *localLane) checkpoint() error {
 		l.volume.jobs().Report(err)
 	}
 	if l.topic.Err() != nil {
-		err = l.topic.Recover(l.volume.wal.copiesFor(l))
+		err = l.recoverLocked()
 	}
 	if err == nil {
 		err = l.topic.Checkpoint()
@@ -123,6 +124,29 @@ func (l *localLane) checkpoint() error {
 		repair.Within(0)
 	}
 	return err
+}
+
+// recoverLocked ends a topic's failure, if any. What a failed sync has dropped is
+// made anew from its copies, so there is no recovery while those can't be read.
+func (l *localLane) recoverLocked() error {
+	if l.topic.Err() == nil {
+		return nil
+	}
+	copies, err := l.volume.wal.copiesFor(l)
+	if err != nil {
+		return fmt.Errorf("topic %s: read the write-ahead log: %w", l.topic.Name(), err)
+	}
+	return l.topic.Recover(copies)
+}
+
+// syncLast makes the messages durable, for a lane that is about to be closed.
+func (l *localLane) syncLast() (err error) {
+	l.checkpointing.Lock()
+	defer l.checkpointing.Unlock()
+	if l.topic.Err() == nil && !l.topic.Ephemeral() {
+		err = l.topic.Sync()
+	}
+	return errors.Join(err, l.recoverLocked())
 }
 
 // close returns once no checkpoint runs, or ever will.

@@ -110,7 +110,7 @@ func (v *Local) CreateTopic(topic string, o op.CreateTopic) (Lane, error) {
 func (v *Local) DeleteTopic(topic string) error {
 	if l := v.lane(topic); l != nil {
 		if v.wal.has(l) {
-			_ = l.Sync() // it matters only if the deletion fails, and is reported
+			v.jobs().Report(l.syncLast()) // it matters only if the deletion fails
 		}
 		l.close()
 	}
@@ -131,7 +131,8 @@ func (v *Local) MissingFiles() []store.MissingFile { return v.store.MissingFiles
 // Close makes everything durable, and closes the files. The scheduler must
 // have stopped.
 func (v *Local) Close() error {
-	err := v.wal.close()
+	err := job.Each(v.jobs(), v.store.Topics(), func(t *store.Topic) error { return v.lane(t.Name()).syncLast() })
+	err = errors.Join(err, v.wal.close())
 	v.closeLanes()
 	return errors.Join(err, v.store.Close())
 }

@@ -207,10 +207,10 @@ func (w *wal) write(ops []byte) error {
 	return err
 }
 
-// copiesFor returns as many of a lane's batches as can be read.
-func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch) {
+// copiesFor returns a lane's batches.
+func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch, err error) {
 	if !w.has(l) {
-		return nil
+		return nil, nil
 	}
 	w.takeTurn()
 	defer w.endTurn()
@@ -221,9 +221,9 @@ func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch) {
 		return nil
 	}
 	if w.log != nil {
-		w.volume.jobs().Report(w.read(keep))
+		err = w.read(keep)
 	}
-	return copies
+	return copies, err
 }
 
 // checkpoint syncs the topics that have copies, and then drops those.

@@ -129,7 +129,6 @@ func (l *Log) adoptSegment(v *survey, s *surveyed, unkept bool) error {
 		return l.fs.Remove(path)
 	}
 	l.segments, l.newest, s.synced = append(l.segments, s.segment), max(l.newest, s.newest), s.size
-	s.syncedEnd = s.end
 	if s.end > min(v.durable, s.vouched) || s.torn > 0 || v.cutting && s.end == v.durable {
 		// The last process may have been killed before it synced this, or its sync may have failed.
 		s.synced, s.dirty, s.doubtful, l.dirDirty = s.indexed, true, true, true

@@ -156,6 +156,11 @@ func (r record) headerSum(salt uint32, offset int64) uint32 {
 	return crc32.Update(salt^uint32(offset), castagnoli, r[atKind:recordHeaderLen])
 }
 
+// place makes r valid at an offset of a log's file.
+func (r record) place(salt uint32, offset int64) {
+	be.PutUint32(r[atHeaderSum:], r.headerSum(salt, offset))
+}
+
 func (r record) headerValid(salt uint32, offset int64) bool {
 	return r[atKind] == kindMessages && be.Uint32(r[atHeaderSum:]) == r.headerSum(salt, offset) &&
 		r.len() <= MaxAppendBytes && recordHeaderLen+r.tagsLen() <= r.len() && r.first() <= r.end() &&
@@ -209,6 +214,6 @@ func (p *part) encode(dst []byte, at placement) record {
 	be.PutUint64(r[atTime:], uint64(at.time))
 	be.PutUint32(r[atCount:], uint32(p.Count))
 	be.PutUint32(r[atTagsLen:], uint32(p.tagsLen()))
-	be.PutUint32(r[atHeaderSum:], r.headerSum(at.salt, at.offset))
+	r.place(at.salt, at.offset)
 	return r
 }

@@ -90,35 +90,61 @@ func (l *Log) writeAgain(s *segment, copies []Batch) error {
 	if err := f.Truncate(s.size); err != nil {
 		return err
 	}
-	if err := copyRange(f, s.synced, f, s.synced, s.size-s.synced); err != nil || s.doubtful {
+	if err := copyRange(f, s.synced, f, s.synced, s.size-s.synced); err != nil {
 		return err
 	}
-	return l.writeCopies(s, f, copies)
-}
-
-// writeCopies makes the unsynced records of s anew, as far as copies has them
-// without a gap. A batch at a given place always gives the same bytes.
-func (l *Log) writeCopies(s *segment, f vfs.File, copies []Batch) error {
+	records, err := recordsOf(copies, run{s.first, s.end})
+	if err != nil || s.doubtful && len(records) == 0 { // it may be of an older format
+		return err
+	}
 	if s.synced == 0 && s.size > 0 {
 		if _, err := f.WriteAt(l.header(s).append(nil), 0); err != nil {
 			return err
 		}
 	}
-	offset, seq := max(s.synced, segmentHeaderLen), max(s.syncedEnd, s.first)
-	for _, b := range copies {
-		if b.First < seq {
+	return l.fillGaps(s, f, records)
+}
+
+// recordsOf returns the records of batches that lie within bounds, as yet
+// without a place. A batch always gives records of the same sizes.
+func recordsOf(batches []Batch, bounds run) (records []record, _ error) {
+	for _, b := range batches {
+		size, count, err := measure(b.Entries)
+		if err != nil {
+			return nil, err
+		} else if b.First >= bounds.end || b.First+count <= bounds.first {
 			continue
 		}
-		size, count, err := measure(b.Entries)
-		if err != nil || offset+int64(size) > s.size || l.longestRun(run{seq, s.end}).first != b.First {
+		rest := make(record, size)
+		for encodeAll(rest, b.Entries, placement{first: b.First}); len(rest) > 0; rest = rest[rest.len():] {
+			if bounds.has(rest.first()) {
+				records = append(records, rest[:rest.len()])
+			}
+		}
+	}
+	return records, nil
+}
+
+// fillGaps writes those of the copies that the file of s has lost. It fills
+// each gap from the start, and stops at the first record that has no copy.
+func (l *Log) fillGaps(s *segment, f vfs.File, copies []record) error {
+	sc := scanner{file: f, salt: l.salt, offset: segmentHeaderLen, limit: s.size, seq: s.first}
+	for len(copies) > 0 && sc.offset < sc.limit {
+		after, g, err := sc.next()
+		if err != nil {
 			return err
 		}
-		records := make([]byte, size)
-		encodeAll(records, b.Entries, placement{salt: l.salt, offset: offset, first: b.First})
-		if _, err := f.WriteAt(records, offset); err != nil {
-			return err
+		for ; len(copies) > 0 && (after == nil || copies[0].first() < after.first()); copies = copies[1:] {
+			r := copies[0]
+			if r.len() > g.length || r.first() != l.longestRun(run{g.first, s.end}).first {
+				continue
+			}
+			r.place(l.salt, g.offset)
+			if _, err := f.WriteAt(r, g.offset); err != nil {
+				return err
+			}
+			g = gap{g.offset + r.len(), g.length - r.len(), r.end()}
 		}
-		offset, seq = offset+int64(size), b.First+count
 	}
 	return nil
 }

@@ -29,9 +29,8 @@ type segment struct {
 	staleRuns bool   // the index file lists sequences that have since been lost
 	badIndex  bool   // the index file was found damaged, and is no longer used
 
-	synced    int64  // how many bytes are known to be on disk
-	syncedEnd uint64 // the sequence that follows those bytes, unless the segment is doubtful
-	dirty     bool   // the file has changed since it was last synced
+	synced int64 // how many bytes are known to be on disk
+	dirty  bool  // the file has changed since it was last synced
 	// doubtful means that an earlier process wrote the unsynced bytes. If its
 	// sync failed, the kernel shows them but will never write them.
 	doubtful bool

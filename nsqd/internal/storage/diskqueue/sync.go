@@ -78,11 +78,10 @@ func (l *Log) endTurn() {
 	l.progress.Broadcast()
 }
 
-// A dirtyFile is a segment to sync, and its size and end before that.
+// A dirtyFile is a segment to sync, and its size before that.
 type dirtyFile struct {
 	segment *segment
 	size    int64
-	end     uint64
 }
 
 // flush syncs the segments and the directory, raises durable, and then writes
@@ -93,7 +92,7 @@ func (l *Log) flush(closing bool) error {
 	l.mu.Lock()
 	for _, s := range l.segments {
 		if s.dirty {
-			files = append(files, dirtyFile{s, s.size, s.end})
+			files = append(files, dirtyFile{s, s.size})
 		}
 		if s.checkpointDue(closing || s != l.active) {
 			checkpoints = append(checkpoints, s.checkpoint())
@@ -143,7 +142,7 @@ func (l *Log) syncFiles(files []dirtyFile) error {
 			return fmt.Errorf("diskqueue: sync: %w", err)
 		}
 		l.mu.Lock()
-		s.synced, s.syncedEnd, s.dirty, s.doubtful = d.size, d.end, s.size > d.size, false
+		s.synced, s.dirty, s.doubtful = d.size, s.size > d.size, false
 		l.mu.Unlock()
 	}
 	return nil

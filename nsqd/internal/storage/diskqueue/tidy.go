@@ -213,7 +213,7 @@ func (w *rewriter) finish() error {
 	if err := w.flush(); err != nil {
 		return err
 	}
-	w.segment.synced, w.segment.syncedEnd = w.segment.size, w.segment.end
+	w.segment.synced = w.segment.size
 	return w.file.Sync()
 }
 

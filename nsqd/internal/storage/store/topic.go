@@ -229,13 +229,18 @@ func (t *Topic) check(err error) error {
 	return failure
 }
 
-// close makes the topic durable and closes its files.
+// close makes the topic durable and closes its files. One whose sync has failed
+// is left as a kill would leave it: only its owner has the copies to recover it.
 func (t *Topic) close() error {
 	if t.ephemeral || errors.Is(t.Err(), ErrClosed) {
 		t.discard()
 		return nil
 	}
-	errs := []error{t.Recover(nil), t.Checkpoint()}
+	errs := []error{t.Checkpoint()}
+	if err := t.Err(); err != nil {
+		t.discard()
+		return err
+	}
 	t.failure.Store(&ErrClosed)
 	errs = append(errs, t.channels.close(), t.ledger.Close(), t.state.file.Close(), t.log.Close())
 	if err := errors.Join(errs...); err != nil {
