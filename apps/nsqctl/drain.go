@@ -172,5 +172,11 @@ func drawDrains(p *page, results fleet.Results[fleet.Drain], stopped bool) {
 		for _, b := range r.Value.Blockers {
 			p.row(blocked(b), number(b.Messages), b.Reason)
 		}
+		if len(r.Value.Notes) > 0 {
+			p.table(r.Node.Name + " KEEPS")
+		}
+		for _, note := range r.Value.Notes {
+			p.row(note)
+		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 // DrainOptions say how a drain ends.
 type DrainOptions struct {
-	Handover bool `json:"handover"` // move what is left to live peers
+	Handover bool `json:"handover"` // move the volumes to live peers
 	Exit     bool `json:"exit"`     // stop the daemon once it is empty
 }
 
@@ -19,6 +19,8 @@ type Drain struct {
 	DrainOptions
 	Moved    int64     `json:"moved"`
 	Blockers []Blocker `json:"blockers"`
+	// Notes say what remains on the node, and holds nothing up.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // A Blocker is one thing that keeps a drain from ending.

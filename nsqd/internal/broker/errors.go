@@ -31,6 +31,8 @@ var (
 	ErrOutOfRange       = errors.New("position out of range")
 	ErrInvalid          = errors.New("invalid request")
 
+	// ErrFrozen is the ErrDraining of a topic in the last step of its handover.
+	ErrFrozen = fmt.Errorf("%w, and is handing the topic to another", ErrDraining)
 	// ErrNoLeader means that a replicated topic's volume is not led here.
 	ErrNoLeader = volume.ErrNoLeader
 	// ErrUnknownOutcome means that a publish may or may not be delivered.

@@ -6,9 +6,12 @@ package drainstate
 // drain under way.
 const FileName = "drain.json"
 
+// CommitFileName is the file beside it that names a volume which a peer may have adopted.
+const CommitFileName = "handover.json"
+
 // Options says how a drain ends.
 type Options struct {
-	Handover bool `json:"handover"` // move what is left to live peers
+	Handover bool `json:"handover"` // move the volumes to live peers
 	Exit     bool `json:"exit"`     // stop the daemon once it is empty
 }
 
@@ -16,8 +19,10 @@ type Options struct {
 type Status struct {
 	Draining bool `json:"draining"`
 	Options
-	Moved    int       `json:"moved"` // messages handed over
+	Moved    int64     `json:"moved"` // messages handed over
 	Blockers []Blocker `json:"blockers"`
+	// Notes say, for people, what remains on the node and holds nothing up.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // A Blocker is one thing that keeps a drain from ending.

@@ -32,7 +32,7 @@ func (h *health) init(d *disk.Disk, r *topic.Reclaimer, clock *job.Clock, logger
 
 // report logs a refusal too, but that leaves the node healthy.
 func (h *health) report(err error) {
-	if errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrNoLeader) {
+	if errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrNoLeader) || errors.Is(err, broker.ErrFrozen) {
 		return
 	}
 	if !errors.Is(err, broker.ErrTopicFull) && !errors.Is(err, broker.ErrLimit) && !errors.Is(err, move.ErrLoop) {

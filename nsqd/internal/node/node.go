@@ -8,7 +8,6 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"path/filepath"
 	"sync/atomic"
@@ -142,7 +141,12 @@ func (n *Node) SetDraining(on bool) { n.draining.Store(on) }
 func (n *Node) Stopping() { n.stopping.Store(true) }
 
 // MissingFiles returns the files that Open should have found, and did not.
-func (n *Node) MissingFiles() []store.MissingFile { return n.volume.MissingFiles() }
+func (n *Node) MissingFiles() (missing []store.MissingFile) {
+	for _, v := range n.Movables() {
+		missing = append(missing, v.Store().MissingFiles()...)
+	}
+	return missing
+}
 
 // Stats describes the topics and their channels, sorted by name.
 func (n *Node) Stats(filter broker.StatsFilter) []broker.TopicStats {
@@ -161,12 +165,9 @@ func (n *Node) Stats(filter broker.StatsFilter) []broker.TopicStats {
 	return stats
 }
 
-// Accept stores all of a shipment or none, and returns once it is durable.
+// Accept imports all of a shipment or none, and returns once it is durable.
 // Topic and channel are made if need be, in the local volume.
 func (n *Node) Accept(s broker.Shipment) error {
-	if n.draining.Load() {
-		return broker.ErrDraining
-	}
 	return n.local.Accept(s)
 }
 
@@ -182,24 +183,4 @@ func (n *Node) Export(visit func(broker.Shipment) error) error {
 		}
 	}
 	return nil
-}
-
-// Handover makes one pass over all that waits on the node and is not
-// ephemeral or replicated, and lets go of each shipment for which send succeeds. It returns
-// how many messages that was. A failure ends the pass of one topic's backlog
-// or one channel, and the first is returned.
-func (n *Node) Handover(ctx context.Context, send func(broker.Shipment) error) (moved int, err error) {
-	for _, t := range n.index.Parts() {
-		if t.Ephemeral() || t.Replicated() {
-			continue
-		}
-		count, failure := t.Handover(ctx, send)
-		if moved += count; err == nil {
-			err = failure
-		}
-	}
-	if err == nil {
-		err = ctx.Err()
-	}
-	return moved, err
 }

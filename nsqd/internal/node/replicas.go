@@ -150,6 +150,8 @@ func (n *Node) withHome(name string, f func(*topic.Set) error) error {
 			return homeError{name, cmp.Or(cause, broker.ErrNoLeader)}
 		case set != nil || cause != nil:
 			time.Sleep(homeRetry)
+		case n.draining.Load(): // it must found no volume
+			return broker.ErrDraining
 		default:
 			if err := n.replicas.awaitOwn(deadline); err != nil {
 				return homeError{name, err}

@@ -125,8 +125,8 @@ func (v *Local) DeleteTopic(topic string) error {
 	return err
 }
 
-// MissingFiles returns the files that Open should have found, and did not.
-func (v *Local) MissingFiles() []store.MissingFile { return v.store.MissingFiles() }
+// Store returns what the volume's ops have made, for reading.
+func (v *Local) Store() *store.Store { return v.store }
 
 // Close makes everything durable, and closes the files. The scheduler must
 // have stopped.

@@ -283,9 +283,17 @@ func (c *Channel) Closed() bool {
 	return c.closed
 }
 
-// StopGranting ends deliveries for good. Answers are still heard.
-func (c *Channel) StopGranting() {
-	_ = c.update(func(int64) { c.surrendered = true }) // a closed channel grants nothing
+// SetGranting stops or resumes deliveries, for a part that is leaving the node.
+// Answers are still heard.
+func (c *Channel) SetGranting(on bool) {
+	_ = c.update(func(int64) { c.surrendered = !on }) // a closed channel grants nothing
+}
+
+// InFlight returns how many messages have been delivered, and not yet answered.
+func (c *Channel) InFlight() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return int64(c.queue.Counts().InFlight)
 }
 
 // Refund takes back all that is in flight, which spends no attempt.

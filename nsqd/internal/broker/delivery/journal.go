@@ -31,9 +31,9 @@ type Journal struct {
 	job     job.Job
 	kept    bool // neither the channel nor its topic is ephemeral
 
-	// saving orders the ops, and guards ended.
-	saving job.Mutex
-	ended  bool
+	// saving orders the ops, and guards ended and frozen.
+	saving        job.Mutex
+	ended, frozen bool
 
 	// The channel's mu guards these.
 	stale   bool // the intake has done what a start should not have to repeat
@@ -110,8 +110,31 @@ func (j *Journal) behindLocked() bool { return j.stale || j.rewrite || j.channel
 func (j *Journal) Save() error {
 	j.saving.Lock()
 	defer j.saving.Unlock()
+	return j.saveLocked()
+}
+
+// Freeze is Save, after which that fails until Thaw.
+func (j *Journal) Freeze() error {
+	j.saving.Lock()
+	defer j.saving.Unlock()
+	err := j.saveLocked()
+	j.frozen = j.kept
+	return err
+}
+
+// Thaw undoes Freeze.
+func (j *Journal) Thaw() {
+	j.saving.Lock()
+	defer j.saving.Unlock()
+	j.frozen = false
+	j.job.Within(0)
+}
+
+func (j *Journal) saveLocked() error {
 	if j.ended {
 		return broker.ErrClosed
+	} else if j.frozen {
+		return broker.ErrFrozen
 	}
 	c := j.channel
 	o := j.nextOp()

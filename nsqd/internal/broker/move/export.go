@@ -1,7 +1,6 @@
 package move
 
 import (
-	"context"
 	"math"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -34,19 +33,4 @@ func (m *Mover) Export(visit func([]broker.Transfer) error) error {
 		from = loan.Next
 	}
 	return nil
-}
-
-// Handover makes one pass over the messages that wait in the channel, and
-// finishes each batch for which send succeeds. It returns how many that was.
-func (m *Mover) Handover(ctx context.Context, send func([]broker.Transfer) error) (int, error) {
-	return m.moveOut(pass{
-		choose: func(*broker.Message) bool { return true },
-		done:   func() bool { return ctx.Err() != nil },
-		store: func(messages []delivery.Lent) (int, error) {
-			if err := send(m.transfers(messages)); err != nil {
-				return 0, err
-			}
-			return len(messages), nil
-		},
-	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/broker/move"
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // channels is a topic's channels. It changes under the topic's admin.
@@ -180,7 +181,12 @@ func (cs *channels) startOf(position policy.Position) (uint64, error) {
 // delete deletes a channel, if the part has it. It takes admin itself.
 func (cs *channels) delete(name string) error {
 	t := cs.topic
-	return t.administer(func() error {
+	defer t.sweeper.job.Within(sweepDelay)
+	run := t.exclusively
+	if protocol.IsEphemeral(name) {
+		run = t.whileOpen
+	}
+	return run(func() error {
 		c := cs.get(name)
 		if c == nil {
 			return nil

@@ -235,6 +235,8 @@ func (p *publisher) decide(d *draft, batch []broker.Publish, mode Mode) (pending
 func (p *publisher) writableLocked() error {
 	if p.closed {
 		return broker.ErrClosed
+	} else if err := p.topic.frozenErr(); err != nil {
+		return err
 	}
 	return p.topic.set.cfg.Disk.Explain(p.topic.store.Err())
 }

@@ -59,8 +59,8 @@ type Config struct {
 
 // A Set is the topics of one volume. It is safe for concurrent use.
 type Set struct {
-	cfg        Config
-	disbanding atomic.Bool
+	cfg                Config
+	disbanding, frozen atomic.Bool
 
 	mu     sync.RWMutex
 	topics map[string]*Topic
@@ -147,9 +147,9 @@ func (s *Set) Close() error { return s.end((*Topic).close) }
 
 // StopGranting ends the deliveries of a set that is about to leave.
 func (s *Set) StopGranting() {
-	for _, t := range s.All() {
+	for _, t := range s.durable() {
 		for _, c := range t.channels.all() {
-			c.StopGranting()
+			c.SetGranting(false)
 		}
 	}
 }
@@ -244,6 +244,8 @@ func (s *Set) buildLocked(name string) (*Topic, error) {
 	flags := s.firstFlagsLocked(name)
 	if protocol.IsEphemeral(name) {
 		flags.ProvisionalUntil = 0
+	} else if s.frozen.Load() {
+		return nil, broker.ErrFrozen
 	} else if err := s.cfg.Reclaimer.claim(newTopicBytes); err != nil {
 		return nil, err
 	}
@@ -273,12 +275,17 @@ func (s *Set) deleteIf(name string, doomed func(*Topic) bool) error {
 
 // deleteLocked deletes a part, its channels and its files, if doomed says so under admin.
 func (t *Topic) deleteLocked(tell farewell, doomed func() bool) error {
-	s := t.set
 	t.admin.Lock()
 	defer t.admin.Unlock()
-	if !doomed() {
-		return nil
+	if err := t.frozenErr(); err != nil || !doomed() {
+		return err
 	}
+	return t.eraseLocked(tell)
+}
+
+// eraseLocked is deleteLocked for a caller that holds admin, and has decided.
+func (t *Topic) eraseLocked(tell farewell) error {
+	s := t.set
 	t.discard()
 	err := s.cfg.Volume.DeleteTopic(t.name)
 	if lane, ok := s.cfg.Volume.Lane(t.name); ok {

@@ -152,8 +152,18 @@ func (t *Topic) Log() read.Log { return t.log }
 // Sync makes the topic's existence durable, and all that it holds.
 func (t *Topic) Sync() error { return t.lane.Sync() }
 
-// exclusively runs f under admin, unless the topic is closed.
+// exclusively runs f under admin, unless the topic is closed or frozen.
 func (t *Topic) exclusively(f func() error) error {
+	return t.whileOpen(func() error {
+		if err := t.frozenErr(); err != nil {
+			return err
+		}
+		return f()
+	})
+}
+
+// whileOpen is exclusively for a change that touches no file.
+func (t *Topic) whileOpen(f func() error) error {
 	t.admin.Lock()
 	defer t.admin.Unlock()
 	if t.closed {
@@ -284,7 +294,9 @@ func (t *Topic) save() error {
 	t.shut()
 	var errs []error
 	for _, c := range t.channels.all() {
-		errs = append(errs, c.Journal.Save())
+		if err := c.Journal.Save(); !errors.Is(err, broker.ErrFrozen) { // the freeze has saved it
+			errs = append(errs, err)
+		}
 		c.Journal.End()
 	}
 	if err := errors.Join(errs...); err != nil {

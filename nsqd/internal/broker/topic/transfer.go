@@ -1,8 +1,6 @@
 package topic
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -47,9 +45,8 @@ func (cs *channels) sorted() []*Channel {
 // kept returns the channels that are not ephemeral, by name.
 func (cs *channels) kept() []*Channel { return slices.DeleteFunc(cs.sorted(), (*Channel).Ephemeral) }
 
-// eachBacklog calls visit for each batch of the topic's own backlog, with the
-// sequence that follows it.
-func (t *Topic) eachBacklog(visit func(messages []broker.Transfer, next uint64) error) error {
+// eachBacklog calls visit for each batch of the topic's own backlog.
+func (t *Topic) eachBacklog(visit func([]broker.Transfer) error) error {
 	for from, to := uint64(0), t.store.End(); ; {
 		messages, next, err := t.log.Copy(max(from, t.store.Mark()), to, delivery.MaxLoan, nil)
 		if err != nil || len(messages) == 0 {
@@ -63,7 +60,7 @@ func (t *Topic) eachBacklog(visit func(messages []broker.Transfer, next uint64) 
 				Keys: tags.Keys, Headers: tags.Headers, To: tags.To,
 			}
 		}
-		if err := visit(batch, next); err != nil {
+		if err := visit(batch); err != nil {
 			return err
 		}
 		from = next
@@ -82,36 +79,5 @@ func (t *Topic) Export(visit func(broker.Shipment) error) error {
 			return err
 		}
 	}
-	return t.eachBacklog(func(messages []broker.Transfer, _ uint64) error { return t.shipper("", visit)(messages) })
-}
-
-// Handover is Export for what waits, but lets go of each shipment for which
-// send succeeds, and returns how many messages that was. A failure ends the
-// pass of one channel or of the backlog, and the first is returned.
-func (t *Topic) Handover(ctx context.Context, send func(broker.Shipment) error) (moved int, err error) {
-	note := func(failure error) {
-		if err == nil && !errors.Is(failure, broker.ErrClosed) {
-			err = failure
-		}
-	}
-	note(t.channels.catchUp(delivery.Arrivals))
-	for _, c := range t.channels.kept() {
-		n, failure := c.Mover.Handover(ctx, t.shipper(c.Name(), send))
-		moved += n
-		note(failure)
-	}
-	note(t.eachBacklog(func(messages []broker.Transfer, next uint64) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if err := t.shipper("", send)(messages); err != nil {
-			return err
-		}
-		moved += len(messages)
-		return t.administer(func() error {
-			_, err := t.voidBefore(next)
-			return err
-		})
-	}))
-	return moved, err
+	return t.eachBacklog(t.shipper("", visit))
 }

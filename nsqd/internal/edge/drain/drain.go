@@ -1,11 +1,14 @@
 // Package drain empties a node, so that it can be taken away: it refuses
-// publishes, keeps delivering, and may hand what waits to its peers.
+// publishes, keeps delivering, and may hand its volumes to its peers. Package
+// replica moves those of three copies. One of a single copy is copied while it is
+// served, frozen for the last step, and then adopted by the peer.
 //
 // Invariants:
 //   - A drain is on disk before it is acknowledged, and stays there until it is
 //     cancelled, or the node has stopped serving and is still empty.
-//   - A message leaves the node only after a peer has made it durable. If the
-//     peer's answer is lost, the message is repeated.
+//   - A volume is deleted only after a peer has said that it has adopted it, durably.
+//   - A volume that a peer may have adopted is not served, after a restart either,
+//     until that peer says that it has not, or the drain is cancelled.
 package drain
 
 import (
@@ -15,10 +18,11 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"path/filepath"
-	"sync"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -39,9 +43,11 @@ const (
 
 // A Cluster is what a drain needs of a [cluster.Member].
 type Cluster interface {
-	Members() []cluster.Peer
+	ID() cluster.MemberID
+	Hosts() []cluster.Host
 	SetDraining(bool)
-	Call(ctx context.Context, member, service string, request []byte) ([]byte, error)
+	Dial(ctx context.Context, member cluster.MemberID, service string) (net.Conn, error)
+	Handle(service string, h func(conn net.Conn, from cluster.MemberID))
 	HandleCalls(service string, h cluster.CallHandler)
 }
 
@@ -59,12 +65,12 @@ type Drainer struct {
 	o       Options
 	path    string
 	changed chan struct{} // wakes Run
+	sender  sender
 
-	mu        sync.Mutex
+	// mu is held while a cancel waits for the sender.
+	mu        job.Mutex
 	draining  bool
 	options   drainstate.Options
-	moved     int
-	failure   error              // of the last handover
 	interrupt context.CancelFunc // ends the work done under the present options
 	exiting   bool
 }
@@ -73,6 +79,8 @@ type Drainer struct {
 // what draining peers hand over. Call it before clients are let in.
 func New(o Options) (*Drainer, error) {
 	d := &Drainer{o: o, path: filepath.Join(o.Dir, drainstate.FileName), changed: make(chan struct{}, 1), interrupt: func() {}}
+	d.sender.Options, d.sender.failures = o, make(map[cluster.MemberID]int)
+	d.sender.commits = commitFile{o.FS, filepath.Join(o.Dir, drainstate.CommitFileName)}
 	data, err := vfs.ReadFile(o.FS, d.path)
 	if err == nil {
 		var saved drainstate.Options
@@ -84,7 +92,15 @@ func New(o Options) (*Drainer, error) {
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("read the drain's state: %w", err)
 	}
-	o.Cluster.HandleCalls(service, newReceiver(o.Broker).receive)
+	if err := d.sender.resume(d.draining); err != nil {
+		return nil, fmt.Errorf("read the handover's state: %w", err)
+	}
+	if err := o.Broker.Adopted().Tidy(); err != nil {
+		o.Logger.Warn("could not delete what is left of a handover", "error", err)
+	}
+	r := &receiver{node: o.Broker, logger: o.Logger, arrivals: make(map[string]*arrival)}
+	o.Cluster.Handle(service, r.accept)
+	o.Cluster.HandleCalls(shipmentService, refuseShipment)
 	return d, nil
 }
 
@@ -112,6 +128,10 @@ func (d *Drainer) Cancel() error {
 	} else if !d.draining {
 		return nil
 	}
+	d.restartLocked()
+	if err := d.sender.abandon(); err != nil {
+		return fmt.Errorf("end the handover: %w", err)
+	}
 	if err := d.forget(); err != nil {
 		return err
 	}
@@ -120,11 +140,7 @@ func (d *Drainer) Cancel() error {
 }
 
 func (d *Drainer) forget() error {
-	err := d.o.FS.Remove(d.path)
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		err = d.o.FS.SyncDir(d.o.Dir)
-	}
-	if err != nil {
+	if err := remove(d.o.FS, d.path); err != nil {
 		return fmt.Errorf("end the drain: %w", err)
 	}
 	return nil
@@ -134,21 +150,26 @@ func (d *Drainer) setLocked(draining bool, options drainstate.Options) {
 	if draining == d.draining && options == d.options {
 		return
 	}
-	if draining != d.draining {
-		d.moved = 0
-	}
-	d.draining, d.options, d.failure = draining, options, nil
+	d.draining, d.options = draining, options
 	d.o.Broker.SetDraining(draining)
 	d.o.Cluster.SetDraining(draining)
-	d.interrupt()
-	select {
-	case d.changed <- struct{}{}:
-	default:
+	if host := d.o.Broker.Replicas(); host != nil {
+		host.SetLeaving(options.Handover)
 	}
+	d.restartLocked()
 	if draining {
 		d.o.Logger.Info("draining: publishes are refused", "handover", options.Handover, "exit", options.Exit)
 	} else {
 		d.o.Logger.Info("the drain is cancelled")
+	}
+}
+
+// restartLocked ends the work under way, and has Run begin again.
+func (d *Drainer) restartLocked() {
+	d.interrupt()
+	select {
+	case d.changed <- struct{}{}:
+	default:
 	}
 }
 
@@ -179,32 +200,31 @@ func (d *Drainer) work(ctx context.Context) (exit bool) {
 		return false
 	}
 	for empty := 0; ; {
-		rest := pollEvery
-		if options.Handover && d.handOver(ctx) != nil {
-			rest = retryAfter
-		}
-		if empty++; len(d.Status().Blockers) > 0 {
+		rest := d.sender.work(ctx, options.Handover)
+		status := d.Status()
+		if empty++; len(status.Blockers) > 0 {
 			empty = 0
 		}
-		if empty == emptyPolls && d.emptied(ctx) {
+		if empty == emptyPolls && d.emptied(ctx, status.Notes) {
 			return true
 		}
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, rest) {
 			return false
-		case <-time.After(rest):
 		}
 	}
 }
 
 // emptied reports whether to exit. From then on the drain cannot be changed.
-func (d *Drainer) emptied(ctx context.Context) bool {
+func (d *Drainer) emptied(ctx context.Context, notes []string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if ctx.Err() != nil {
 		return false
 	}
-	d.o.Logger.Info("drained: the node is empty", "moved", d.moved, "exit", d.options.Exit)
+	d.o.Logger.Info("drained: the node is empty", "moved", d.sender.current().moved, "exit", d.options.Exit)
+	for _, note := range notes {
+		d.o.Logger.Warn(note)
+	}
 	d.exiting = d.options.Exit
 	return d.exiting
 }
@@ -219,7 +239,7 @@ func (d *Drainer) Conclude() error {
 	if !exiting {
 		return nil
 	}
-	if len(d.Status().Blockers) > 0 {
+	if left, _ := blockers(d.o.Broker.Stats(broker.StatsFilter{})); len(left) > 0 {
 		return errors.New("messages arrived as the drain ended: start nsqd again to finish it")
 	}
 	return d.forget()

@@ -4,91 +4,236 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/node"
+	"github.com/millrace/millrace/nsqd/internal/op"
+	"github.com/millrace/millrace/nsqd/internal/storage/disk"
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 const (
-	// maxAssemblies caps the cargoes of which a node holds only some parts. A
-	// sender has one at a time, and tries again later if it is refused.
-	maxAssemblies = 8
-	// assemblyTimeout is how long a cargo waits for its next part.
-	assemblyTimeout = time.Minute
+	// maxArrivals caps the volumes that a node is being sent.
+	maxArrivals = 16
+	// What a broken stream has brought is kept for resumeWithin.
+	resumeWithin = time.Minute
 )
 
-// A receiver stores what peers hand over, each cargo whole or not at all.
+// A receiver adopts the volumes of draining peers, each whole or not at all.
 type receiver struct {
-	broker *node.Node
+	node   *node.Node
+	logger *slog.Logger
 
-	mu      sync.Mutex
-	pending map[uint64]*assembly
+	mu       sync.Mutex
+	arrivals map[string]*arrival // by volume
 }
 
-type assembly struct {
-	data   []byte
-	expiry *time.Timer
+// An arrival is the last stream for a volume, which alone may touch its files.
+type arrival struct {
+	cancel context.CancelFunc
+	done   chan struct{}
 }
 
-func newReceiver(b *node.Node) *receiver {
-	return &receiver{broker: b, pending: make(map[uint64]*assembly)}
-}
-
-// receive answers a cargo's last part only once all of it is durable.
-func (r *receiver) receive(_ context.Context, request []byte) ([]byte, error) {
-	if err := r.broker.Ready(); errors.Is(err, broker.ErrDraining) || errors.Is(err, broker.ErrDiskFull) {
-		return nil, err
-	}
-	p, err := decodePart(request)
+// accept serves one stream.
+func (r *receiver) accept(conn net.Conn, from cluster.MemberID) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s := fill.NewStream(ctx, conn, streamTimeout)
+	defer s.Close()
+	o, err := fill.ReceiveJSON[offer](s, frameOffer)
 	if err != nil {
-		return nil, err
+		return
 	}
-	whole, err := r.assemble(p)
-	if err != nil || whole == nil {
-		return nil, err
-	}
-	c, err := decodeCargo(whole, time.Now())
-	if err != nil {
-		return nil, err
-	}
-	for _, channel := range c.audience {
-		if err := r.broker.Accept(broker.Shipment{Topic: c.Topic, Channel: channel, Dead: c.Dead}); err != nil {
-			return nil, err
+	a := &arrival{cancel, make(chan struct{})}
+	defer close(a.done)
+	adopted := false
+	if err = r.takeOver(o.Volume, a); err == nil {
+		if o.Inquiry {
+			adopted, err = r.node.Adopted().Has(o.Volume)
+		} else if err = r.receive(s, o); err == nil {
+			adopted = true
+			r.logger.Info("adopted the volume of a draining node", "volume", o.Volume, "node", from)
 		}
+		r.release(o.Volume, a, adopted)
 	}
-	return nil, r.broker.Accept(c.Shipment)
+	last := answer{Adopted: adopted}
+	if err != nil {
+		last = answer{Refusal: err.Error()}
+	}
+	_ = fill.SendJSON(s, frameAnswer, last) // the sender inquires if it must know
 }
 
-// assemble returns the cargo that p completes, or nil if more is to come.
-func (r *receiver) assemble(p part) ([]byte, error) {
+// takeOver ends the earlier stream for a volume, so that no commit is still to come.
+func (r *receiver) takeOver(id string, a *arrival) error {
+	r.mu.Lock()
+	earlier := r.arrivals[id]
+	if earlier == nil && len(r.arrivals) >= maxArrivals {
+		r.mu.Unlock()
+		return fmt.Errorf("it is being sent %d volumes already", maxArrivals)
+	}
+	r.arrivals[id] = a
+	r.mu.Unlock()
+	if earlier != nil {
+		earlier.cancel()
+		<-earlier.done
+	}
+	return nil
+}
+
+// release forgets an arrival: at once if it was adopted, and else with its files
+// unless a stream resumes it in time.
+func (r *receiver) release(id string, a *arrival, adopted bool) {
+	if adopted {
+		r.replace(id, a, nil)
+		return
+	}
+	expiry := new(job.Job)
+	expiry.InitDisk(r.node.Adopted().Jobs(), func() error {
+		deletion := &arrival{func() {}, make(chan struct{})}
+		if r.replace(id, a, deletion) {
+			_ = r.node.Adopted().Unstage(id) // the next start tries again
+			close(deletion.done)
+			r.replace(id, deletion, nil)
+		}
+		return nil
+	})
+	expiry.Within(resumeWithin)
+}
+
+// replace puts next, which may be nil, in the place of an arrival that is still the last.
+func (r *receiver) replace(id string, old, next *arrival) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var data []byte
-	if a := r.pending[p.id]; a != nil {
-		a.expiry.Stop()
-		delete(r.pending, p.id)
-		data = a.data
+	if r.arrivals[id] != old {
+		return false
 	}
-	if p.offset != len(data) {
-		return nil, fmt.Errorf("a part starts at byte %d, but %d have arrived", p.offset, len(data))
+	if r.arrivals[id] = next; next == nil {
+		delete(r.arrivals, id)
 	}
-	if data = append(data, p.data...); len(data) == p.total {
-		return data, nil
+	return true
+}
+
+// receive returns nil once the volume has been adopted.
+func (r *receiver) receive(s *fill.Stream, o offer) error {
+	adopted := r.node.Adopted()
+	if err := r.checkWilling(); err != nil {
+		return err
 	}
-	if len(r.pending) >= maxAssemblies {
-		return nil, fmt.Errorf("already receiving from %d nodes", maxAssemblies)
+	staged, err := adopted.Stage(o.Volume)
+	if err != nil {
+		return err
 	}
-	a := &assembly{data: data}
-	a.expiry = time.AfterFunc(assemblyTimeout, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if r.pending[p.id] == a {
-			delete(r.pending, p.id)
+	f := filling{store: staged, disk: adopted.Disk(), jobs: adopted.Jobs()}
+	if f.failure = f.checkRoom(o.Bytes); f.failure == nil {
+		err = f.receive(s)
+	}
+	if f.failure == nil {
+		f.failure = staged.Close()
+	} else {
+		staged.Discard()
+	}
+	if f.failure != nil { // only a stream's failure leaves something to go on from
+		return errors.Join(f.disk.Explain(f.failure), adopted.Unstage(o.Volume))
+	} else if err != nil {
+		return err
+	}
+	if err := fill.SendJSON(s, frameAnswer, answer{}); err != nil {
+		return err
+	}
+	if _, err := fill.ReceiveJSON[struct{}](s, frameCommit); err != nil {
+		return err
+	}
+	if err := r.checkWilling(); err != nil {
+		return err
+	}
+	return adopted.Attach(o.Volume)
+}
+
+func (r *receiver) checkWilling() error {
+	if err := r.node.Ready(); errors.Is(err, broker.ErrDraining) || errors.Is(err, broker.ErrDiskFull) {
+		return err
+	}
+	return nil
+}
+
+// A filling is a staged store while a stream fills it.
+type filling struct {
+	store *store.Store
+	disk  *disk.Disk
+	jobs  *job.Scheduler
+	// failure is the store's own, unlike an error of the stream.
+	failure error
+}
+
+// checkRoom fails unless the store can grow to a size.
+func (f *filling) checkRoom(bytes int64) error {
+	for _, t := range f.store.Topics() {
+		bytes -= t.Bytes()
+	}
+	spare, _, err := f.disk.Spare()
+	if err == nil && bytes > spare {
+		err = fmt.Errorf("%w: the volume needs %d bytes, and %d are free above --min-free-bytes", disk.ErrFull, bytes, max(spare, 0))
+	}
+	return err
+}
+
+// receive takes both fills, each after the answer to the step before it.
+func (f *filling) receive(s *fill.Stream) error {
+	note := func(err error) error {
+		f.failure = err
+		return err
+	}
+	target := fill.Target{
+		Store: f.store,
+		Apply: func(ops []byte) error { return note(f.apply(ops)) },
+		Sync:  func() error { return note(f.store.Checkpoint()) },
+	}
+	for range 2 {
+		err := fill.SendJSON(s, frameAnswer, answer{})
+		if err == nil {
+			_, err = fill.Receive[struct{}](s, target)
 		}
+		if err == nil {
+			err = target.Sync()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// apply gives each topic its ops in order, and works on several topics at once.
+func (f *filling) apply(encoded []byte) error {
+	if err := f.disk.Take(int64(len(encoded)), f.jobs.Now()); err != nil {
+		return err
+	}
+	ops := make(map[string][]op.Op)
+	if err := op.Each(encoded, func(topic string, o op.Op) error {
+		if !protocol.ValidName(topic) || protocol.IsEphemeral(topic) {
+			return fmt.Errorf("%w: an op for topic %.80q", fill.ErrMalformed, topic)
+		}
+		ops[topic] = append(ops[topic], o)
+		return nil
+	}); err != nil {
+		return err
+	}
+	return job.Each(f.jobs, slices.Collect(maps.Keys(ops)), func(topic string) error {
+		for _, o := range ops[topic] {
+			if err := f.store.Apply(topic, o); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
-	r.pending[p.id] = a
-	return nil, nil
 }

@@ -1,7 +1,8 @@
 package drain
 
 import (
-	"slices"
+	"cmp"
+	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/drainstate"
@@ -12,35 +13,70 @@ import (
 func (d *Drainer) Status() drainstate.Status {
 	d.mu.Lock()
 	status := drainstate.Status{Draining: d.draining, Options: d.options}
-	failure := d.failure
 	d.mu.Unlock()
 	if !status.Draining {
 		return status
 	}
-	var movable int64
-	status.Blockers, movable = blockers(d.o.Broker.Stats(broker.StatsFilter{}))
-	d.mu.Lock()
-	status.Moved = d.moved // after the blockers, so that it counts all that has left them
-	d.mu.Unlock()
-	if failure != nil && movable > 0 {
-		status.Blockers = slices.Insert(status.Blockers, 0, drainstate.Blocker{Messages: movable, Reason: "handover: " + failure.Error()})
-	}
+	waiting, messages := blockers(d.o.Broker.Stats(broker.StatsFilter{}))
+	d.addHandover(&status, messages)
+	d.addCopies(&status)
+	status.Blockers = append(status.Blockers, waiting...)
+	status.Moved = d.sender.current().moved // after the blockers, so that it counts all that has left them
 	return status
 }
 
-// blockers lists the messages that would outlast the process, and counts those
-// of them that a handover can move.
-func blockers(topics []broker.TopicStats) (list []drainstate.Blocker, movable int64) {
+// addHandover tells of the volumes of one copy. Their unfinished messages are
+// blockers anyway; all else in them holds up a drain only while a peer could adopt it.
+func (d *Drainer) addHandover(status *drainstate.Status, messages int64) {
+	left := status.Handover && d.sender.next() != nil
+	p := d.sender.current()
+	_, noPeer := d.sender.peers()
+	reason := "copying to another node"
+	switch {
+	case p.open != nil && p.failure != nil:
+		reason = fmt.Sprintf("%v; nothing is delivered until that node says whether it has adopted the volume, or the drain is cancelled", p.failure)
+	case p.open != nil:
+	case !left:
+		return
+	case noPeer != nil && messages == 0:
+		status.Notes = append(status.Notes, "any retained messages, dedup ids and pauses remain on this node: "+noPeer.Error())
+		return
+	case noPeer != nil || p.failure != nil:
+		reason = cmp.Or(noPeer, p.failure).Error()
+	}
+	status.Blockers = append(status.Blockers, drainstate.Blocker{Messages: messages, Reason: "handover: " + reason})
+}
+
+// addCopies tells of the node's copies of replicated volumes.
+func (d *Drainer) addCopies(status *drainstate.Status) {
+	host := d.o.Broker.Replicas()
+	if host == nil {
+		return
+	}
+	why := "no other node can take it"
+	if !status.Handover {
+		why = "the drain has no handover"
+	}
+	for _, v := range host.Volumes() {
+		if reason := judgeCopy(v, d.o.Cluster.ID(), d.o.Cluster.Hosts()); status.Handover && reason != "" {
+			status.Blockers = append(status.Blockers, drainstate.Blocker{Reason: fmt.Sprintf("volume %s: %s", v.ID, reason)})
+		} else {
+			status.Notes = append(status.Notes, fmt.Sprintf("a copy of volume %s remains on this node, as %s: the volume lacks it while the node is down", v.ID, why))
+		}
+	}
+}
+
+// blockers lists the messages that would outlast the process, and counts them.
+func blockers(topics []broker.TopicStats) (list []drainstate.Blocker, total int64) {
 	for _, t := range topics {
 		if protocol.IsEphemeral(t.Name) {
 			continue
 		}
 		add := func(channel string, messages int64, reason string) {
-			if messages > 0 {
+			if total += messages; messages > 0 {
 				list = append(list, drainstate.Blocker{Topic: t.Name, Channel: channel, Messages: messages, Reason: reason})
 			}
 		}
-		movable += t.Depth
 		if t.Paused {
 			add("", t.Depth, "topic is paused")
 		} else {
@@ -49,14 +85,13 @@ func blockers(topics []broker.TopicStats) (list []drainstate.Blocker, movable in
 		add("", int64(t.Staged), "prepared, and not yet committed or aborted")
 		for _, c := range t.Channels {
 			if !protocol.IsEphemeral(c.Name) {
-				movable += c.Depth + c.Deferred
 				add(c.Name, c.Depth, whyWaiting(c))
 				add(c.Name, c.Deferred, "deferred")
 				add(c.Name, c.InFlight, "in flight")
 			}
 		}
 	}
-	return list, movable
+	return list, total
 }
 
 func whyWaiting(c broker.ChannelStats) string {
