@@ -31,6 +31,8 @@ type Options struct {
 	Cluster replica.Cluster
 	// ReplaceAfter is how long a copy's node may be away before another takes its place.
 	ReplaceAfter time.Duration
+	// ScrubEvery is how often each copy is read whole, to find damage. Zero means a day.
+	ScrubEvery time.Duration
 	// OnVolumes, unless nil, is called when the replicated volumes have changed in
 	// more than their figures. It must not block.
 	OnVolumes func()

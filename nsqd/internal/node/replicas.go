@@ -56,7 +56,7 @@ func (r *replicas) open(n *Node, local volume.Config) (err error) {
 	r.host, err = replica.Open(replica.Config{
 		FS: local.FS, Dir: o.Dir, Logger: o.Logger, Jobs: n.jobs, Disk: local.Disk, Cache: local.Cache,
 		SegmentBytes: o.SegmentBytes, MaxLedgerEntries: o.MaxLedgerEntries, OnSync: o.OnSync,
-		Cluster: o.Cluster, ReplaceAfter: o.ReplaceAfter, Serve: r.serve,
+		Cluster: o.Cluster, ReplaceAfter: o.ReplaceAfter, ScrubEvery: o.ScrubEvery, Serve: r.serve,
 		OnChange: func() {
 			if n.volumes.review(); o.OnVolumes != nil {
 				o.OnVolumes()
