@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -28,11 +27,8 @@ func saved() promise { return promised(saveTimeout, saveTimeout+syncTimeout) }
 
 // send publishes a batch once.
 func (w *world) send(b *batch, o *broker.PublishOptions) error {
-	publish := []broker.Publish{{Count: len(b.messages), Options: o}}
+	publish := b.publish(o)
 	p := &publish[0]
-	for _, m := range b.messages {
-		p.Bodies = append(binary.BigEndian.AppendUint32(p.Bodies, uint32(len(m.body))), m.body...)
-	}
 	w.broker.Publish(b.topic, publish)
 	if p.Err == nil && !w.over() {
 		for i := range p.Stored {
@@ -176,28 +172,16 @@ func (w *world) consume(r route, limit int, answer answer) {
 // check fails the test unless a route may be sent this message now.
 func (w *world) check(r route, got broker.Message) delivery {
 	w.t.Helper()
-	m := w.find(got.Body)
-	if m == nil {
-		w.failf("%s delivered a body that nobody published: %.80q", r, got.Body)
-	}
 	if r == deadLetters {
 		r = mail
 	}
-	c, now := m.claims[r], time.Now()
-	switch {
-	case c == nil:
-		w.failf("%s delivered %s, which is not meant for it", r, m.name)
-	case m.batch.refused:
-		w.failf("%s delivered %s, which was refused or is staged", r, m.name)
-	case now.Before(m.batch.due):
-		w.failf("%s delivered %s %v early", r, m.name, m.batch.due.Sub(now))
-	case c.moved:
-	case c.gone.made():
-		w.failf("%s delivered %s, which was finished or dropped", r, m.name)
-	case c.requeued.made() && now.Before(c.due):
-		w.failf("%s delivered %s %v before its requeue ended", r, m.name, c.due.Sub(now))
-	case c.requeued.made() && got.Attempts <= c.attempts:
-		w.failf("%s delivered %s as attempt %d, after attempt %d", r, m.name, got.Attempts, c.attempts)
+	m, err := w.identify(r, got.Body, time.Now())
+	if err != nil {
+		w.failf("%v", err)
+	}
+	c := m.claims[r]
+	if err := c.admit(got.Attempts); err != nil && !c.moved {
+		w.failf("%s delivered %s %v", r, m.name, err)
 	}
 	w.sawID(got.ID, m)
 	return delivery{m, c, got.ID, got.Attempts}

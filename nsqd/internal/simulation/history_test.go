@@ -1,11 +1,14 @@
 package simulation
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -71,6 +74,15 @@ type batch struct {
 	prepared, aborted promise
 }
 
+// publish returns the batch as a node takes it.
+func (b *batch) publish(o *broker.PublishOptions) []broker.Publish {
+	p := broker.Publish{Count: len(b.messages), Options: o}
+	for _, m := range b.messages {
+		p.Bodies = append(binary.BigEndian.AppendUint32(p.Bodies, uint32(len(m.body))), m.body...)
+	}
+	return []broker.Publish{p}
+}
+
 // A claim is what one channel may expect of one message.
 type claim struct {
 	// waived is set from the first attempt to finish or drop the message, and
@@ -87,6 +99,19 @@ type claim struct {
 	moved bool
 	// received has the ids under which the audit got the message.
 	received []protocol.ID
+}
+
+// admit returns what is wrong with a delivery now, given the answers to earlier ones.
+func (c *claim) admit(attempt uint16) error {
+	switch {
+	case c.gone.made():
+		return errors.New("after it was finished or dropped")
+	case c.requeued.made() && time.Now().Before(c.due):
+		return fmt.Errorf("%v before its requeue ended", time.Until(c.due))
+	case c.requeued.made() && attempt <= c.attempts:
+		return fmt.Errorf("as attempt %d, after attempt %d", attempt, c.attempts)
+	}
+	return nil
 }
 
 // A history is all that the broker's clients have been told.
@@ -124,6 +149,22 @@ func (h *history) find(body []byte) *message {
 		return m
 	}
 	return nil
+}
+
+// identify returns the message with a body, if a route may have that at some time.
+func (h *history) identify(r route, body []byte, at time.Time) (*message, error) {
+	switch m := h.find(body); {
+	case m == nil:
+		return nil, fmt.Errorf("%s delivered a body that nobody published: %.80q", r, body)
+	case m.claims[r] == nil:
+		return nil, fmt.Errorf("%s delivered %s, which is not meant for it", r, m.name)
+	case m.batch.refused:
+		return nil, fmt.Errorf("%s delivered %s, which was refused or is staged", r, m.name)
+	case at.Before(m.batch.due):
+		return nil, fmt.Errorf("%s delivered %s %v early", r, m.name, m.batch.due.Sub(at))
+	default:
+		return m, nil
+	}
 }
 
 // claims visits each claim of each message, oldest message first.

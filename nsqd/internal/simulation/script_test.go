@@ -25,7 +25,7 @@ var (
 	oldOpen, oldPaused = route{"old", "open"}, route{"old", "paused"}
 )
 
-var rules = []struct{ topic, channel, fields string }{
+var rules = []rule{
 	{"*", "", `{"dedup_window": "24h"}`},
 	{"orders", "mail", `{"max_attempts": 2}`},
 	{"history", "", `{"retention": "24h"}`},

@@ -164,17 +164,24 @@ func (w *world) wait(d time.Duration) {
 	}
 }
 
-func (w *world) options() node.Options {
+// A rule is a policy, with its fields as JSON.
+type rule struct{ topic, channel, fields string }
+
+func policiesOf(t *testing.T, rules []rule) *policy.Set {
 	var policies []policy.Policy
 	for _, rule := range rules {
 		p, err := policy.Parse(rule.topic, rule.channel, []byte(rule.fields))
 		if err != nil {
-			w.failf("%v", err)
+			t.Fatal(err)
 		}
 		policies = append(policies, p)
 	}
+	return policy.NewSet(policies, nil)
+}
+
+func (w *world) options() node.Options {
 	o := node.DefaultOptions()
-	o.FS, o.Dir, o.Policies = w.fs, dataDir, policy.NewSet(policies, nil)
+	o.FS, o.Dir, o.Policies = w.fs, dataDir, policiesOf(w.t, rules)
 	o.Logger = slog.New(slog.NewTextHandler(&w.log, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	o.SegmentBytes, o.SyncTimeout = segmentBytes, syncTimeout
 	if !w.fsync {

@@ -12,9 +12,14 @@ import (
 // was written, of which the unsynced part is still unsynced. From then on every
 // call to f fails. The result has f's capacity but none of its faults.
 func (f *FS) Kill() *FS {
+	f.CutAt(0)
+	return f.Clone()
+}
+
+// Clone is Kill, but f goes on working.
+func (f *FS) Clone() *FS {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.cutAt = 0
 	copies := map[*node]*node{nil: nil}
 	var clone func(*node) *node
 	cloneAll := func(entries map[string]*node) map[string]*node {
