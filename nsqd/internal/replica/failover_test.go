@@ -35,6 +35,25 @@ func TestFailedFoundingLeavesNothing(t *testing.T) {
 	})
 }
 
+func TestFoundingCutShortLeavesNothing(t *testing.T) {
+	withNodes(t, 3, func(c *cluster) {
+		founder := c.nodes[0]
+		founder.fs.SetFault(func(op faultfs.Op) error {
+			if op.Kind == faultfs.Write {
+				founder.fs.CutAt(0)
+			}
+			return nil
+		})
+		if err := founder.awaitOwn(); err == nil {
+			c.Fatal("a volume was founded without a disk")
+		}
+		founder.kill()
+		if founder.start(); len(founder.Volumes()) > 0 {
+			c.Errorf("left with %+v", founder.Volumes())
+		}
+	})
+}
+
 func TestFailoverAndHandback(t *testing.T) {
 	for name, stop := range map[string]struct {
 		end   func(*node)

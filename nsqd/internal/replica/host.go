@@ -72,6 +72,8 @@ func Open(cfg Config) (*Host, error) {
 		if id := ID(name); err == nil && id.Valid() {
 			if h.seats[id], err = h.openSeat(id); err != nil {
 				delete(h.seats, id)
+			} else if h.seats[id].isBlank() {
+				err = h.seats[id].erase()
 			}
 		}
 	}

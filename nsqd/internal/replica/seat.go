@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -52,6 +53,18 @@ func (h *Host) openSeat(id ID) (s *seat, err error) {
 		err = s.state.journal.Sync() // the last process may not have
 	}
 	return s, err
+}
+
+// isBlank reports whether the seat has no state, no log and no topic, as when a
+// crash came while it was being made or erased. It may be of a volume that no
+// other node knows, so no proof of its removal would ever come.
+func (s *seat) isBlank() bool {
+	isEmpty := func(dir string) bool {
+		names, err := s.host.cfg.FS.List(filepath.Join(s.dir, dir))
+		return errors.Is(err, fs.ErrNotExist) || err == nil && len(names) == 0
+	}
+	saved := s.state.get()
+	return saved.Self == 0 && saved.Ended == 0 && isEmpty(LogDir) && isEmpty(StoreDir)
 }
 
 func (s *seat) running() (*volumeCopy, error) {
