@@ -94,7 +94,9 @@ func (c *cluster) stopClients() {
 	c.unlocked(c.clients.Wait)
 }
 
-func upTo(rng *rand.Rand, d time.Duration) time.Duration { return 1 + time.Duration(rng.Int64N(int64(d))) }
+func upTo(rng *rand.Rand, d time.Duration) time.Duration {
+	return 1 + time.Duration(rng.Int64N(int64(d)))
+}
 
 func oneOf[T any](rng *rand.Rand, choices ...T) T { return choices[rng.IntN(len(choices))] }
 

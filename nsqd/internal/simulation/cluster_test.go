@@ -83,7 +83,7 @@ type process struct {
 func newCluster(t *testing.T, seed uint64, size int) *cluster {
 	c := &cluster{
 		t: t, policies: policiesOf(t, clusterRules), network: simnet.New(), rng: rand.New(rand.NewPCG(seed, 0)),
-		traffic: newTraffic(), wrapDisk: func(m *machine) vfs.FS { return m.fs },
+		traffic: newTraffic(), wrapDisk: plainDisk,
 	}
 	for i := range size {
 		m := &machine{name: string(rune('a' + i))}
@@ -93,6 +93,8 @@ func newCluster(t *testing.T, seed uint64, size int) *cluster {
 	c.resetDelay()
 	return c
 }
+
+func plainDisk(m *machine) vfs.FS { return m.fs }
 
 // run plays a script, and returns the promises that were broken.
 func (c *cluster) run(script func()) []string {
