@@ -241,7 +241,7 @@ func (f flow) fillNewCopy(t *trial) (got copyFigures, err error) {
 	if _, err := stored.publish(); err != nil {
 		return got, err
 	}
-	load, err := oneByOneFor2s.rig(t, c, c.nodes[0].raw())
+	load, err := c.rig(oneByOneFor2s)
 	if err != nil {
 		return got, err
 	}

@@ -42,17 +42,14 @@ func (t *trial) startTrio() (*trio, error) {
 	if _, err := c.nodes[0].call("PUT", "/policy?topic=*", `{"replicas":3}`); err != nil {
 		return nil, err
 	}
-	return c, nil
-}
-
-// rig sets f up on the first node, and waits until its volume is whole.
-func (c *trio) rig(f flow) (*rig, error) {
-	r, err := f.rig(c.trial, c, c.nodes[0].raw())
-	if err != nil {
+	if _, err := c.nodes[0].call("POST", "/pub?topic=founding", "The first publish founds the volume."); err != nil {
 		return nil, err
 	}
-	return r, c.AwaitWhole(c.trial.ctx)
+	return c, c.AwaitWhole(ctx)
 }
+
+// rig sets f up on the first node.
+func (c *trio) rig(f flow) (*rig, error) { return f.rig(c.trial, c, c.nodes[0].raw()) }
 
 // lose kills a node, and takes it out of the cluster.
 func (c *trio) lose(n *nsqd) {
