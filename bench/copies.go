@@ -116,9 +116,13 @@ func loseLeader(t *trial) (time.Duration, error) {
 		return 0, err
 	}
 
+	// For a random time after its start, up to 18 s, go-nsq looks nothing up.
+	// Without that jitter, this consumer is like one that has run for longer.
+	config := nsq.NewConfig()
+	config.LookupdPollJitter = 0
 	var killed, resumed time.Time
 	tally := r.ledgers[0].Tally()
-	consumer, err := t.newConsumer(topic, r.channelNames[0], nsq.NewConfig(), func(m *nsq.Message) error {
+	consumer, err := t.newConsumer(topic, r.channelNames[0], config, func(m *nsq.Message) error {
 		if killed.IsZero() {
 			killed = time.Now()
 			c.lose(leader)
