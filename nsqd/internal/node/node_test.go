@@ -284,3 +284,13 @@ func BenchmarkPullAndFinish(b *testing.B) {
 		})
 	}
 }
+
+func TestExpiredDedupIDsLeaveTheTableAtAStart(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run("option MaxLedgerEntries=2; restart; pub t?dedup=1 a; pub t?dedup=2 b; clock 121s")
+		must(t, s.Close())
+		s.opts.Directory, s.cluster.unsettled = nil, true // a node without a cluster, which nothing settles
+		must(t, s.start())
+		must(t, s.publish("t", &broker.PublishOptions{Dedup: "3"}, "c").Err)
+	})
+}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
@@ -51,9 +50,9 @@ func Encode(dst []byte, topic string, o Op) []byte {
 	case DeleteTopic:
 		return start(kindDeleteTopic)
 	case Prepare:
-		return start(kindPrepare).text(o.Token).number(uint64(o.Keep)).entry(&o.Entry)
+		return start(kindPrepare).text(o.Token).entry(&o.Entry)
 	case Abort:
-		return start(kindAbort).text(o.Token).number(uint64(o.Keep)).number(uint64(o.Time))
+		return start(kindAbort).text(o.Token).number(uint64(o.Time))
 	case Release:
 		return start(kindRelease).number(o.Mark)
 	case Void:
@@ -79,7 +78,7 @@ func Encode(dst []byte, topic string, o Op) []byte {
 	case Free:
 		return o.Seqs.Append(start(kindFree))
 	case Expire:
-		return start(kindExpire).number(uint64(o.Time)).number(uint64(o.Dedup)).number(uint64(o.Prepare))
+		return start(kindExpire).number(uint64(o.IDs)).number(uint64(o.Staged)).number(uint64(o.Ended))
 	case Compact:
 		return start(kindCompact)
 	case Restore:
@@ -171,9 +170,9 @@ func (d *decoder) op(kind byte) Op {
 	case kindDeleteTopic:
 		return DeleteTopic{}
 	case kindPrepare:
-		return Prepare{Token: string(d.field()), Keep: time.Duration(d.number()), Entry: d.entry()}
+		return Prepare{Token: string(d.field()), Entry: d.entry()}
 	case kindAbort:
-		return Abort{Token: string(d.field()), Keep: time.Duration(d.number()), Time: int64(d.number())}
+		return Abort{Token: string(d.field()), Time: int64(d.number())}
 	case kindRelease:
 		return Release{d.seq()}
 	case kindVoid:
@@ -197,7 +196,7 @@ func (d *decoder) op(kind byte) Op {
 		d.require(err == nil)
 		return o
 	case kindExpire:
-		return Expire{int64(d.number()), time.Duration(d.number()), time.Duration(d.number())}
+		return Expire{int64(d.number()), int64(d.number()), int64(d.number())}
 	case kindCompact:
 		return Compact{}
 	case kindRestore:

@@ -9,7 +9,6 @@ package op
 
 import (
 	"iter"
-	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
@@ -73,8 +72,6 @@ func (o *Append) Size() (n int64) {
 type Prepare struct {
 	Token string
 	Entry diskqueue.Entry
-	// Keep is how long an ended token stays, however full the table is.
-	Keep time.Duration
 }
 
 // Size implements [Publish].
@@ -84,7 +81,6 @@ func (o Prepare) Size() int64 { return EntrySize(&o.Entry) }
 type Abort struct {
 	Token string
 	Time  int64
-	Keep  time.Duration // as in Prepare
 }
 
 // Size implements [Publish].
@@ -136,14 +132,9 @@ type Seal struct{}
 // Free deletes the messages in Seqs, and gives their space back.
 type Free struct{ Seqs *seqset.Set }
 
-// Expire forgets the dedup ids and tokens that have outlived these windows at
-// Time, and what is staged under those tokens. The windows hold until the next
-// Expire or start: after a start, ids and ended tokens that were forgotten may
-// be known again until the next Expire.
-type Expire struct {
-	Time           int64
-	Dedup, Prepare time.Duration
-}
+// Expire forgets the dedup ids, the staged transactions and the ended tokens
+// that date from before these times. No other op makes a ledger forget.
+type Expire struct{ IDs, Staged, Ended int64 }
 
 // Compact gives back the space of ended transactions without delay.
 type Compact struct{}

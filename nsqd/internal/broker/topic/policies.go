@@ -109,7 +109,8 @@ func (ps *policies) apply() error {
 	}
 	changed := *ps.current() != *old
 	if changed || !ps.inForce {
-		errs = append(errs, t.sweeper.expireMessages()) // before a channel can deliver what has expired
+		// What has expired must be gone before it is delivered, or counted against a limit.
+		errs = append(errs, t.sweeper.expireMessages(), t.sweeper.expireLedger())
 	}
 	errs = append(errs, ps.applyToChannels(), t.channels.add(set.Channels(t.name), false))
 	if changed {

@@ -45,6 +45,7 @@ type sweeper struct {
 func (s *sweeper) init(t *Topic) {
 	s.topic = t
 	s.job.InitDisk(t.jobs, s.run)
+	t.store.Ledger().OnForget(func() { s.job.Within(sweepDelay) })
 }
 
 // run takes admin itself.
@@ -81,18 +82,20 @@ func (s *sweeper) countDrops(n uint64, reason string) {
 	}
 }
 
-// expireLedger forgets old dedup ids and tokens.
+// expireLedger has every copy forget old dedup ids and tokens. While the node is
+// waiting, that is only those which this one has had to forget.
 func (s *sweeper) expireLedger() (err error) {
-	t, p := s.topic, s.topic.policies.current()
-	if p.waiting {
-		return nil
-	}
+	t, waiting := s.topic, s.topic.policies.current().waiting
 	ledger, wall := t.store.Ledger(), t.jobs.Wall()
-	if next := ledger.NextExpiry(wall); next != 0 && next <= wall {
-		err = t.lane.Apply(op.Expire{Time: wall, Dedup: p.DedupWindow, Prepare: p.PrepareTTL})
+	due := op.Expire(ledger.Due(wall))
+	if waiting {
+		due = op.Expire(ledger.Untold())
+	}
+	if due != (op.Expire{}) {
+		err = t.lane.Apply(due)
 	}
 	s.countDrops(uint64(ledger.TakeExpired()), "prepare_ttl")
-	if next := ledger.NextExpiry(wall); next != 0 {
+	if next := ledger.NextExpiry(wall); next != 0 && !waiting {
 		s.job.Within(max(time.Duration(next-wall), sweepDelay))
 	}
 	return err

@@ -56,11 +56,6 @@ func (s transactionStep) run() (*Pending, int64, error) {
 
 func (s transactionStep) ledger() *ledger.Ledger { return s.publisher.topic.store.Ledger() }
 
-func (s transactionStep) keep() time.Duration {
-	p := s.publisher.topic.policies.current()
-	return min(p.DedupWindow, p.PrepareTTL)
-}
-
 func (s transactionStep) prepare(wall int64) (*Pending, int64, error) {
 	t, p := s.publisher.topic, s.publish
 	if p.Duplicate = s.ledger().Known(s.token, wall); p.Duplicate {
@@ -71,7 +66,7 @@ func (s transactionStep) prepare(wall int64) (*Pending, int64, error) {
 		return nil, 0, err
 	}
 	m.Prepare, m.Delay = s.token, int64(p.Options.Defer)
-	o := op.Prepare{Token: s.token, Keep: s.keep(), Entry: diskqueue.Entry{Time: wall, Tags: m.Append(nil), Count: p.Count, Bodies: p.Bodies, Body: p.Body}}
+	o := op.Prepare{Token: s.token, Entry: diskqueue.Entry{Time: wall, Tags: m.Append(nil), Count: p.Count, Bodies: p.Bodies, Body: p.Body}}
 	return s.propose(o, func() error {
 		if err := s.publisher.checkRoom(o.Size(), t.jobs.Now(), false); err != nil {
 			return err
@@ -87,7 +82,7 @@ func (s transactionStep) abort(wall int64) (*Pending, int64, error) {
 	case !needed:
 		return s.confirmEarlier()
 	}
-	return s.propose(op.Abort{Token: s.token, Time: wall, Keep: s.keep()}, func() error { return nil })
+	return s.propose(op.Abort{Token: s.token, Time: wall}, func() error { return nil })
 }
 
 func (s transactionStep) commit(wall int64) (*Pending, int64, error) {

@@ -83,7 +83,8 @@ func (b *Budget) forgetOldest(now int64) (forgot bool) {
 		l := b.queue[0]
 		l.mu.Lock()
 		if n, ok := l.ended.oldest(); ok && l.forgettableFrom(n.entry) <= l.queued.from {
-			_, forgot = l.ended.remove(n.key)
+			l.forgetEarlyLocked(&l.ended, n)
+			forgot = true
 		}
 		b.queue.update(l)
 		l.mu.Unlock()

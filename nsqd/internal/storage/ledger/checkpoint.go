@@ -18,10 +18,12 @@ func (l *Ledger) Checkpoint() error {
 func (l *Ledger) checkpointLocked() error {
 	l.mu.Lock()
 	fresh, unneeded, noted, round := l.unsaved, l.unneeded, l.noted, l.round
+	forgets, kept := l.forgets, l.keptLocked()
 	l.unneeded, l.round = seqset.Set{}, round+1
 	l.mu.Unlock()
 	l.releasing.Union(&unneeded)
-	if l.closed || len(fresh) == 0 && l.releasing.Len() == 0 && noted == l.saved && !l.damaged && !l.rewrite {
+	unchanged := len(fresh) == 0 && l.releasing.Len() == 0 && noted == l.saved && forgets == l.savedForgets
+	if l.closed || unchanged && !l.damaged && !l.rewrite {
 		return nil
 	}
 	l.cfg.Budget.track(l)
@@ -38,14 +40,14 @@ func (l *Ledger) checkpointLocked() error {
 		released.Union(&l.released)
 		err = l.journal.Replace(l.snapshot(round, released, noted))
 	} else {
-		err = l.appendDelta(fresh, released, noted)
+		err = l.appendDelta(fresh, kept, released, noted)
 	}
 	if err != nil {
 		return err
 	}
 	l.released.Union(released)
 	l.releasing.Clear()
-	l.saved, l.damaged, l.rewrite = noted, false, false
+	l.saved, l.savedForgets, l.damaged, l.rewrite = noted, forgets, false, false
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -58,12 +60,12 @@ func (l *Ledger) checkpointLocked() error {
 
 // appendDelta writes one frame, so that an outcome and the release of its
 // prepare are saved together or not at all.
-func (l *Ledger) appendDelta(fresh []change, released *seqset.Set, saved uint64) error {
-	marks := make([]mark, len(fresh))
+func (l *Ledger) appendDelta(fresh []change, kept Cutoffs, released *seqset.Set, saved uint64) error {
+	marks := make([]mark, len(fresh), len(fresh)+1)
 	for i, c := range fresh {
 		marks[i] = c.mark
 	}
-	f := frame{l.cfg.Log.IDBase(), saved, slices.AppendSeq(marks, l.releaseMarks(released))}
+	f := frame{l.cfg.Log.IDBase(), saved, slices.AppendSeq(append(marks, savedExpiry(kept)), l.releaseMarks(released))}
 	if err := l.journal.Append(f.encode()); err != nil {
 		return err
 	}

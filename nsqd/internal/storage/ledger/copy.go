@@ -94,22 +94,10 @@ func (l *Ledger) Import(exported []byte) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, m := range f.marks {
-		if m.round = l.round; m.kind != releaseMark {
+		if m.round = l.round; m.kind < releaseMark {
 			l.tableOf(m.kind).put(m.key, m.entry)
 		}
 	}
 	l.rewrite = true
 	return nil
-}
-
-// ForgetExcess drops ended tokens that are older than keep, for as long as the
-// budget is overdrawn. It is for a copy, which never asks for room.
-func (l *Ledger) ForgetExcess(now, keep int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for range 2 {
-		if n, ok := l.ended.oldest(); ok && l.cfg.Budget.tokens.Load() > l.cfg.Budget.Max && now-n.time >= keep {
-			l.ended.remove(n.key)
-		}
-	}
 }

@@ -14,6 +14,8 @@ const (
 	abortMark
 	// A releaseMark says that some sequences of the staged log are needed no more.
 	releaseMark
+	// An expiryMark says which of the dedup ids and ended tokens before it are forgotten.
+	expiryMark
 )
 
 // A mark is one line of the ledger.
@@ -28,6 +30,10 @@ type mark struct {
 // for a count.
 func savedRelease(stage key, first, end uint64) mark {
 	return mark{releaseMark, stage, entry{first: first, time: int64(end)}}
+}
+
+func savedExpiry(c Cutoffs) mark {
+	return mark{kind: expiryMark, entry: entry{first: uint64(c.IDs), time: c.Ended}}
 }
 
 // A frame of the journal is the log's id base, the sequence below which all
@@ -64,7 +70,7 @@ func decodeFrame(b []byte) (frame, error) {
 	f := frame{log: binary.BigEndian.Uint64(b), saved: binary.BigEndian.Uint64(b[8:])}
 	for b := range slices.Chunk(b[frameHeadSize:], markSize) {
 		m := mark{kind: kind(b[0]), key: key(b[1:])}
-		if m.kind < dedupMark || m.kind > releaseMark {
+		if m.kind < dedupMark || m.kind > expiryMark {
 			return frame{}, errBadFrame
 		}
 		b = b[1+len(m.key):]

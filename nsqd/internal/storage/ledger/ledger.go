@@ -12,11 +12,12 @@
 //     owner frees no record at or above [Ledger.Unsaved].
 //   - An ended transaction stays ended. The journal lists the staged records
 //     that are released, apart from the tokens, which can be forgotten.
+//   - A copy, which is only given marks and [Cutoffs], forgets nothing that its
+//     owner has not. What a checkpoint finds forgotten stays so after a start.
 //   - Seen, Room and Note never wait for a file, or for work that grows with a table.
 package ledger
 
 import (
-	"cmp"
 	"errors"
 	"log/slog"
 	"math"
@@ -24,7 +25,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/journal"
@@ -49,9 +49,6 @@ var (
 	// or an abort needs.
 	ErrNoTransaction = errors.New("no such transaction")
 )
-
-// Windows says how long entries are kept.
-type Windows struct{ Dedup, Prepare time.Duration }
 
 // Config places a ledger beside its topic's log.
 type Config struct {
@@ -78,27 +75,31 @@ type Ledger struct {
 	queued queuePlace
 
 	// Locks are taken in this order, with the Budget's before mu.
-	saving    sync.Mutex // orders checkpoints, and guards the next group
-	journal   *journal.File
-	rewrite   bool       // the journal needs a snapshot
-	damaged   bool       // the journal is, and has yet to be replaced
-	saved     uint64     // tagged records below it are in the journal
-	released  seqset.Set // the staged log's sequences that may be freed
-	releasing seqset.Set // those that a checkpoint is adding to released, or has failed to
+	saving       sync.Mutex // orders checkpoints, and guards the next group
+	journal      *journal.File
+	rewrite      bool       // the journal needs a snapshot
+	damaged      bool       // the journal is, and has yet to be replaced
+	saved        uint64     // tagged records below it are in the journal
+	savedForgets uint64     // forgets, as of the journal's last frame
+	released     seqset.Set // the staged log's sequences that may be freed
+	releasing    seqset.Set // those that a checkpoint is adding to released, or has failed to
 
 	staging sync.Mutex // held while the staged log is opened, written, recovered or closed
 
-	mu       sync.Mutex // guards the rest; never held during I/O
-	closed   bool       // written under all three locks
-	windows  Windows
-	ids      table // dedup ids
-	staged   table // prepared tokens
-	ended    table // committed and aborted tokens
-	unsaved  []change
-	unneeded seqset.Set // staged records for the next checkpoint to release, beside those of unsaved
-	round    uint32     // counts checkpoints
-	noted    uint64     // tagged records below it are in the tables
-	expired  int        // staged messages that have expired since the last TakeExpired
+	mu          sync.Mutex // guards the rest; never held during I/O
+	closed      bool       // written under all three locks
+	windows     Windows
+	onForget    func()
+	ids         table // dedup ids
+	staged      table // prepared tokens
+	ended       table // committed and aborted tokens
+	unsaved     []change
+	unneeded    seqset.Set // staged records for the next checkpoint to release, beside those of unsaved
+	round       uint32     // counts checkpoints
+	noted       uint64     // tagged records below it are in the tables
+	forgets     uint64     // counts the dedup ids and ended tokens that have been forgotten
+	endedCutoff int64      // follows the time of the last ended token that was
+	expired     int        // staged messages that have expired since the last TakeExpired
 }
 
 // A change is a mark that is not yet in the journal.
@@ -107,25 +108,18 @@ type change struct {
 	prepare entry // the staged record that it ends, if any
 }
 
-// New returns the empty ledger of a new topic. It does no I/O, and forgets
-// nothing until it is given windows.
+// New returns the empty ledger of a new topic. It does no I/O, and finds
+// nothing expired until it is given windows.
 func New(cfg Config) *Ledger {
 	return &Ledger{
-		cfg:     cfg,
-		journal: journal.New(cfg.FS, filepath.Join(cfg.Dir, JournalName), journal.Topic),
-		windows: Windows{Dedup: math.MaxInt64 / 2, Prepare: math.MaxInt64 / 2},
-		ids:     table{used: &cfg.Budget.ids},
-		staged:  table{used: &cfg.Budget.tokens},
-		ended:   table{used: &cfg.Budget.tokens},
+		cfg:      cfg,
+		journal:  journal.New(cfg.FS, filepath.Join(cfg.Dir, JournalName), journal.Topic),
+		windows:  Windows{Dedup: math.MaxInt64 / 2, Prepare: math.MaxInt64 / 2},
+		onForget: func() {},
+		ids:      table{used: &cfg.Budget.ids},
+		staged:   table{used: &cfg.Budget.tokens},
+		ended:    table{used: &cfg.Budget.tokens},
 	}
-}
-
-// SetWindows changes how long entries are kept, those already made included.
-func (l *Ledger) SetWindows(w Windows) {
-	l.mu.Lock()
-	l.windows = w
-	l.mu.Unlock()
-	l.cfg.Budget.track(l)
 }
 
 // Seen returns where the publish with this dedup id went, if there was one
@@ -180,65 +174,6 @@ func (l *Ledger) Unsaved() uint64 {
 		}
 	}
 	return math.MaxUint64
-}
-
-// NextExpiry returns when Expire will have work, or 0 if it never will.
-func (l *Ledger) NextExpiry(now int64) (next int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, t := range l.tables() {
-		if n, ok := t.oldest(); ok {
-			at := now + min(int64(l.windowLocked(t))-max(now-n.time, 0), int64(24*time.Hour))
-			next = min(cmp.Or(next, at), at)
-		}
-	}
-	return next
-}
-
-// Expire forgets the entries that have outlived their windows.
-func (l *Ledger) Expire(now int64) {
-	for _, t := range l.tables() {
-		for l.expireSome(t, now) {
-		}
-	}
-}
-
-// TakeExpired returns how many staged messages have expired since the last call.
-func (l *Ledger) TakeExpired() (n int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	n, l.expired = l.expired, 0
-	return n
-}
-
-func (l *Ledger) tables() [3]*table { return [...]*table{&l.ids, &l.staged, &l.ended} }
-
-func (l *Ledger) windowLocked(t *table) time.Duration {
-	if t == &l.ids {
-		return l.windows.Dedup
-	}
-	return l.windows.Prepare
-}
-
-// expireSome removes expired entries from one of the ledger's tables, and
-// reports whether there may be more.
-func (l *Ledger) expireSome(t *table, now int64) (more bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for range marksPerTurn {
-		switch n, ok := t.oldest(); {
-		case !ok:
-			t.clear()
-			return false
-		case !n.expired(now, l.windowLocked(t)):
-			return false
-		case t == &l.staged:
-			l.expired += int(l.unstageLocked(n.key).count)
-		default:
-			t.remove(n.key)
-		}
-	}
-	return true
 }
 
 // Recover forgets the marks and staged messages that a failed sync took with

@@ -90,7 +90,7 @@ func (o *owner) prepare(token, body string) {
 // sweep lets d pass, and returns how many staged messages expire.
 func (o *owner) sweep(d time.Duration) int {
 	o.now += int64(d)
-	o.Expire(o.now)
+	o.Expire(o.Due(o.now))
 	o.must(o.Tidy())
 	return o.TakeExpired()
 }

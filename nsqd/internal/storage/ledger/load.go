@@ -12,8 +12,8 @@ import (
 )
 
 // Load reads what an earlier run left, given the names in the directory. It
-// comes before any other use of the ledger. What has expired is left for the
-// first Expire.
+// comes before any other use of the ledger. What has expired since the last
+// checkpoint is left for the first Expire.
 func (l *Ledger) Load(names []string) error {
 	if slices.Contains(names, StagedName) {
 		if _, err := l.openStage(); err != nil {
@@ -52,6 +52,8 @@ func (l *Ledger) loadJournal() error {
 				l.ids.put(m.key, m.entry)
 			case m.kind == commitMark || m.kind == abortMark:
 				l.ended.put(m.key, m.entry)
+			case m.kind == expiryMark:
+				l.Expire(Cutoffs{IDs: int64(m.first), Ended: m.time})
 			}
 		}
 		if f.log == l.cfg.Log.IDBase() {
@@ -70,7 +72,7 @@ func (l *Ledger) loadJournal() error {
 		}
 		l.cfg.Logger.Error("the ledger is damaged: repeats of publishes whose segments are gone may be stored again", "file", path)
 	}
-	l.journal, l.noted = file, l.saved
+	l.journal, l.noted, l.savedForgets = file, l.saved, l.forgets
 	return nil
 }
 

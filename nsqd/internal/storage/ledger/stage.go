@@ -94,9 +94,10 @@ func (l *Ledger) lookUp(k key, now int64) (tokenState, error) {
 	if e, ok := l.ended.get(k, now, l.windows.Prepare); ok {
 		return tokenState{entry: e, committed: e.count > 0, aborted: e.count == 0}, nil
 	}
-	e, ok := l.staged.get(k, now, l.windows.Prepare)
-	if !ok {
-		l.expired += int(l.unstageLocked(k).count)
+	e, ok := l.staged.find(k)
+	if ok && e.expired(now, l.windows.Prepare) {
+		l.forgetEarlyLocked(&l.staged, node{key: k, entry: e})
+		return tokenState{}, nil
 	}
 	return tokenState{entry: e, staged: ok}, nil
 }
@@ -110,7 +111,7 @@ func (l *Ledger) Known(token string, now int64) bool {
 // Prepare stores e unseen under a token, which its tags must name too.
 func (l *Ledger) Prepare(token string, e diskqueue.Entry) error {
 	// A start would take an unsaved commit of the token's earlier use for this one's.
-	if l.mayHaveForgottenUnsaved(e.Time) {
+	if l.mayHaveUnsavedUse(keyOf(token), e.Time) {
 		if err := l.Checkpoint(); err != nil {
 			return err
 		}
@@ -118,11 +119,17 @@ func (l *Ledger) Prepare(token string, e diskqueue.Entry) error {
 	return l.appendStage(keyOf(token), e, l.holdLocked)
 }
 
-// mayHaveForgottenUnsaved is as a rule false: checkpoints come far sooner than windows end.
-func (l *Ledger) mayHaveForgottenUnsaved(now int64) bool {
+// mayHaveUnsavedUse reports whether a token may have ended before now, with a
+// mark that is not saved. As a rule checkpoints come far sooner than windows end.
+func (l *Ledger) mayHaveUnsavedUse(k key, now int64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.unsaved) > 0 && l.forgettableFrom(l.unsaved[0].entry) <= now
+	if len(l.unsaved) == 0 {
+		return false
+	}
+	first := l.unsaved[0]
+	e, ended := l.ended.find(k)
+	return first.time < l.endedCutoff || ended && e.round >= first.round && e.time < now
 }
 
 // appendStage writes a record to the staged log, and then calls note with mu held.

@@ -32,6 +32,7 @@ func (e entry) expired(now int64, window time.Duration) bool { return now-e.time
 type table struct {
 	used     *atomic.Int64 // its counter in the Budget
 	messages int           // the sum of the entries' counts
+	untold   int64         // its cutoff in [Ledger.Untold]
 
 	index  map[key]slot
 	pages  [][]node
@@ -87,6 +88,7 @@ func (t *table) put(k key, e entry) {
 	t.at(newest).newer, t.at(0).older = s, s
 	t.index[k] = s
 	t.messages += int(e.count)
+	t.untold = min(t.untold, e.time) // the clock may have stepped back
 	t.used.Add(1)
 }
 
@@ -123,7 +125,7 @@ func (t *table) remove(k key) (entry, bool) {
 // clear empties the table, and gives up its memory.
 func (t *table) clear() {
 	t.used.Add(-int64(t.len()))
-	*t = table{used: t.used}
+	*t = table{used: t.used, untold: t.untold}
 }
 
 // startScan makes the oldest entry the next that scan returns.

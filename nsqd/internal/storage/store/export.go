@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/op"
@@ -19,9 +18,6 @@ import (
 
 // exportBytes is about how many bytes of messages go in one op.
 const exportBytes = 512 << 10
-
-// keepForever lets a prepare make no other token be forgotten.
-const keepForever = math.MaxInt64
 
 // A Holding is what a store has of a topic, as far as an export needs to know.
 type Holding struct {
@@ -136,7 +132,7 @@ func (t *Topic) ExportState(theirChannels []string) (ops []op.Op, err error) {
 // applied after the ops of ExportState.
 func (t *Topic) ExportStaged(emit func(op.Op) error) error {
 	return t.ledger.ExportStaged(func(token string, e diskqueue.Entry) error {
-		return emit(op.Prepare{Token: token, Entry: e, Keep: keepForever})
+		return emit(op.Prepare{Token: token, Entry: e})
 	})
 }
 

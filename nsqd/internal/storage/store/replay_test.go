@@ -198,8 +198,6 @@ func (r *replica) describe(t *testing.T) (lines []string) {
 			must(t, err)
 			say("channel %s: %q", channel, frames)
 		}
-		// A start knows no windows until it is told them.
-		must(t, topic.Apply(op.Expire{Time: historyLength, Dedup: window, Prepare: window}))
 		for i := range keys {
 			key := fmt.Sprint("key", i)
 			at, seen := topic.Ledger().Seen(key, historyLength)
@@ -289,7 +287,7 @@ func (a *author) draw(t *store.Topic) op.Op {
 		}
 		return op.Free{Seqs: seqs}
 	case n < 98:
-		return op.Expire{Time: a.now, Dedup: window, Prepare: window}
+		return op.Expire{IDs: a.now - window, Staged: a.now - window, Ended: a.now - window}
 	default:
 		return op.Compact{}
 	}

@@ -152,8 +152,7 @@ func (t *Topic) apply(o op.Op) error {
 	case op.Free:
 		return t.free(o.Seqs)
 	case op.Expire:
-		t.ledger.SetWindows(ledger.Windows{Dedup: o.Dedup, Prepare: o.Prepare})
-		t.ledger.Expire(o.Time)
+		t.ledger.Expire(ledger.Cutoffs(o))
 		return nil
 	case op.Restore:
 		return t.restore(o)
@@ -177,10 +176,8 @@ func (t *Topic) Write(p op.Publish) error {
 	case *op.Append:
 		return t.check(t.append(p))
 	case op.Prepare:
-		defer t.ledger.ForgetExcess(p.Entry.Time, int64(p.Keep))
 		return t.check(t.ledger.Prepare(p.Token, p.Entry))
 	case op.Abort:
-		defer t.ledger.ForgetExcess(p.Time, int64(p.Keep))
 		return t.check(t.ledger.Abort(p.Token, p.Time))
 	}
 	return fmt.Errorf("a topic can't write %T", p)
