@@ -204,6 +204,19 @@ func TestHalfRemovedSegmentIsNotDamage(t *testing.T) {
 	}
 }
 
+func TestSegmentStaysWhileTheMetadataPromisesIt(t *testing.T) {
+	r := newRig(t, 1<<20)
+	r.fill(3, 10)
+	r.must(r.Roll())
+	r.restart()
+	r.disk.Fail(faultfs.ErrDropped, faultfs.Sync)
+	if r.Remove(1) == nil {
+		t.Fatal("the failure was not reported")
+	}
+	r.crash(0)
+	r.expect(0, run{1, 4})
+}
+
 func TestNewerFormatIsRefusedUntouched(t *testing.T) {
 	for _, name := range []string{MetaName, fileName(21, ".seg"), fileName(21, ".idx")} {
 		r := closedLog(t, indexed)
