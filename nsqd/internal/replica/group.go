@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
@@ -280,7 +281,7 @@ func (g *group) applyChange(e *pb.Entry) error {
 		return err
 	}
 	follows := ch.next.Index
-	ch.next.Index = e.GetIndex()
+	ch.next.Index, ch.next.Term = e.GetIndex(), e.GetTerm()
 	// Raft does not sync the commit index, and must never fall back behind this.
 	if err := c.state.save(func(s *state) {
 		if s.Commit = max(s.Commit, e.GetIndex()); s.Membership.Index == follows {
@@ -299,6 +300,21 @@ func (g *group) applyChange(e *pb.Entry) error {
 		c.failIf(c.checkMembership(ch.next))
 	})
 	return nil
+}
+
+// learnCommitLocked commits the entry of a membership that another node has applied,
+// if the log has it. Its leader may be lost, and a member that it removes deleted.
+// Those that are left would then wait for a majority of the members before it.
+func (g *group) learnCommitLocked(m membership) {
+	if g.leader != 0 || m.Index <= g.members.Index || m.Term == 0 {
+		return
+	}
+	// Only a leader can tell Raft. Its answer to this one, which is no member, is dropped.
+	_ = g.raft.Step(&pb.Message{
+		Type: pb.MsgApp.Enum(), From: new(uint64(math.MaxInt64)), To: new(g.copy.self), Term: new(g.raft.BasicStatus().GetTerm()),
+		Index: new(m.Index), LogTerm: new(m.Term), Commit: new(m.Index),
+	})
+	_ = g.raft.ForgetLeader() // it never fails
 }
 
 // checkMembership returns why a copy must stop, given a committed membership.

@@ -25,6 +25,7 @@ type member struct {
 // never changed.
 type membership struct {
 	Index   uint64   `json:"index"`
+	Term    uint64   `json:"term,omitempty"`
 	Members []member `json:"members"`
 	// NextID is the id of the next member to be added.
 	NextID uint64 `json:"next_id"`

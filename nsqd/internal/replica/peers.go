@@ -348,9 +348,10 @@ func (ps *peers) takeReportLocked(p *peer, r report) {
 	if seen, ok := ps.witnesses[p.id]; ok {
 		ps.witnesses[p.id] = witness{seen.Boot, max(seen.Stamp, r.Stamp)}
 	}
-	// Raft waits for ever for a snapshot's answer, unless it is told otherwise.
+	// Raft waits for ever for a snapshot's answer, unless it is told otherwise. Even
+	// a copy that has been filled may not give one: it may have restarted since.
 	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
-		if id == p.id && progress.State == tracker.StateSnapshot && !r.Filling {
+		if id == p.id && progress.State == tracker.StateSnapshot && !r.Unsound {
 			g.raft.ReportSnapshot(id, raft.SnapshotFailure)
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -49,6 +50,44 @@ func TestForgottenMemberIsReplacedAtOnce(t *testing.T) {
 		c.nodes[0].Forget(c.nodes[1].self.Address)
 		c.await("a new copy", 3*time.Second, func() bool { return c.nodes[3].status().Whole() })
 		c.awaitWhole()
+	})
+}
+
+func TestNewCopySurvivesAPowerCutAtEachChangeOfItsState(t *testing.T) {
+	for cutAt := range int32(6) {
+		withVolume(t, 4, func(c *cluster) {
+			spare, fs := c.nodes[3], c.nodes[3].fs
+			var writes atomic.Int32
+			fs.SetFault(func(op faultfs.Op) error {
+				if op.Kind == faultfs.Write && strings.Contains(op.Name, replica.StateName) && writes.Add(1) > cutAt {
+					fs.CutAt(0)
+				}
+				return nil
+			})
+			c.nodes[1].kill()
+			c.nodes[0].Forget(c.nodes[1].self.ID)
+			c.await("the cut", 5*time.Second, func() bool { return writes.Load() > cutAt })
+			spare.cutPower()
+			spare.start()
+			c.awaitWhole()
+		})
+	}
+}
+
+// Raft would have the other two wait for three of the four voters that they know.
+func TestLeaderIsLostWhenOnlyTheRemovedMemberKnowsOfItsRemoval(t *testing.T) {
+	withVolume(t, 4, func(c *cluster) {
+		leader, removed, others := c.nodes[0], c.nodes[1], c.nodes[2:]
+		c.network.SetDelay(50 * time.Millisecond)
+		removed.SetLeaving(true)
+		c.await("a fourth member", 5*time.Second, func() bool { return len(leader.status().Members) == 4 })
+		c.await("the removal", 5*time.Second, func() bool { return len(leader.status().Members) == 3 })
+		for _, n := range others {
+			c.network.Cut(leader.self.ID, n.self.ID)
+		}
+		leader.destroy()
+		c.await("the copy's end", time.Second, func() bool { return removed.status().ID == "" })
+		c.wantStored(c.awaitLeader(10*time.Second, others...))
 	})
 }
 

@@ -297,6 +297,9 @@ func (s *seat) askAround(ctx context.Context, saved state, pristine bool) (proof
 			m.NextID > saved.Self {
 			return m, true
 		}
+		if c, _ := s.running(); c != nil {
+			c.group.do(func() { c.group.learnCommitLocked(m) })
+		}
 		if r.Answer == absent && !m.valid() {
 			absentees++
 		}

@@ -119,8 +119,8 @@ func (c *cluster) compareCopies() {
 		if err := c.call(p, p.closeAlone); err != nil {
 			c.violatef("%s does not stop cleanly: %v", p.id, err)
 		}
-		p.end(powerCut)
-		disks[p] = p.fs.Crash(0)
+		p.end(killed)
+		disks[p] = p.fs.Kill()
 	}
 	for id, copies := range volumes {
 		var first []string
