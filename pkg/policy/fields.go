@@ -54,7 +54,10 @@ var topicFields = []field[Topic]{
 	define("prepare_ttl", `"168h"`, positiveDuration, func(t *Topic, v time.Duration) { t.PrepareTTL = v }),
 	define("paused", `false`, boolean, func(t *Topic, v bool) { t.Paused = v }),
 	define("replicas", `1`, replicas, func(t *Topic, v int) { t.Replicas = v }),
+	define("scope", `"node"`, oneOf[Scope]("node", "cluster"), func(t *Topic, v Scope) { t.Scope = v }),
 }
+
+var scopeField = slices.Index(namesOf(topicFields), "scope")
 
 var channelFields = []field[Channel]{
 	lossy(define("start", none, position, func(c *Channel, v Position) { c.Start = v })),

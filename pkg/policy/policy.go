@@ -58,11 +58,11 @@ func (p Policy) Merge(patch []byte) (Policy, error) {
 			delete(changes.Fields, name)
 		}
 	}
-	if err := changes.Validate(); err != nil {
+	if err := changes.check(); err != nil {
 		return Policy{}, err
 	}
 	p.Fields = merged
-	if changes.Fields["replicas"] != nil || changes.Fields["sync"] != nil {
+	if changes.Fields["replicas"] != nil || changes.Fields["sync"] != nil || changes.Fields["scope"] != nil {
 		if err := p.checkReplicas(); err != nil {
 			return Policy{}, err
 		}
@@ -73,9 +73,18 @@ func (p Policy) Merge(patch []byte) (Policy, error) {
 	return p, nil
 }
 
-// Validate checks the patterns and every field. Where one of them is at fault,
-// the error is a [*FieldError].
+// Validate checks the patterns and every field of a node's own policy, such as
+// one from its config file. Where one of them is at fault, the error is a [*FieldError].
 func (p Policy) Validate() error {
+	for _, name := range []string{"scope", homesField} {
+		if p.Fields[name] != nil {
+			return &FieldError{name, errors.New("all nodes must agree where a topic lives, so a config file can't say: use nsqctl policy set")}
+		}
+	}
+	return p.check()
+}
+
+func (p Policy) check() error {
 	const want = "bad value %.80q: want a name (" + protocol.NameRule + ") in which * matches any run of characters"
 	if !validPattern(p.Topic) {
 		return &FieldError{"topic", fmt.Errorf(want, p.Topic)}
@@ -97,13 +106,15 @@ func (p Policy) Validate() error {
 // Replicates reports whether p asks for several copies.
 func (p Policy) Replicates() bool {
 	n, _ := replicas(p.Fields["replicas"]) // a bad value asks for none
-	return p.Channel == "" && n > 1
+	return p.Channel == "" && n > 1 || p.ClusterScoped()
 }
 
 func (p Policy) checkReplicas() error {
 	switch {
 	case !p.Replicates():
 		return nil
+	case protocol.IsEphemeral(p.Topic) && p.ClusterScoped():
+		return &FieldError{"scope", errors.New(`an ephemeral topic lives in one node's memory: want "node", or a durable topic`)}
 	case protocol.IsEphemeral(p.Topic):
 		return &FieldError{"replicas", errors.New("an ephemeral topic lives in one node's memory: want 1, or a durable topic")}
 	case scalar(p.Fields["sync"]) == "write":
@@ -114,6 +125,10 @@ func (p Policy) checkReplicas() error {
 
 func (p Policy) checkField(name string) error {
 	raw := p.Fields[name]
+	if name == homesField && p.Channel == "" {
+		_, err := parseHomes(raw)
+		return err
+	}
 	isTopics, topicErr := check(topicFields, name, raw)
 	isChannels, channelErr := check(channelFields, name, raw)
 	switch {

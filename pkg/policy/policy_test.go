@@ -26,7 +26,7 @@ func must(t *testing.T, patterns, body string) Policy {
 
 func TestEveryField(t *testing.T) {
 	topic := must(t, "t", `{"sync":"fsync","retention":"72h","segment_age":"1m","max_age":"90s","max_bytes":"512MiB",
-		"on_full":"drop_oldest","dedup_window":"5s","prepare_ttl":"1h","paused":true,"replicas":3}`)
+		"on_full":"drop_oldest","dedup_window":"5s","prepare_ttl":"1h","paused":true,"replicas":3,"scope":"node"}`)
 	channel := must(t, "t/c", `{"start":"seq:9","delivery":"at_most_once","msg_timeout":"3s","max_attempts":4,"dead_topic":"d",
 		"retry_backoff":"250ms","max_depth":1000,"rate":0.5,"requeue_on_disconnect":true,"paused":true,
 		"bind":["eu.*","x"],"order":"key","forward_to":"f"}`)
@@ -34,7 +34,7 @@ func TestEveryField(t *testing.T) {
 		t.Fatal("this test leaves a field out")
 	}
 	s := NewSet([]Policy{topic, channel}, nil)
-	wantTopic := Topic{SyncFsync, 72 * time.Hour, time.Minute, 90 * time.Second, 512 << 20, DropOldest, 5 * time.Second, time.Hour, true, 3}
+	wantTopic := Topic{SyncFsync, 72 * time.Hour, time.Minute, 90 * time.Second, 512 << 20, DropOldest, 5 * time.Second, time.Hour, true, 3, ScopeNode}
 	if got := s.Topic("t", false); got != wantTopic {
 		t.Errorf("topic: %+v", got)
 	}

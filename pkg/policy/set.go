@@ -16,12 +16,14 @@ import (
 // policies come before local ones; then the more specific topic pattern wins,
 // then the more specific channel pattern, then the one that sorts first.
 type Set struct {
-	topics     rules[Topic]
-	channels   rules[Channel]
-	forwards   map[string][]string // for each forward_to target, the topics that it forwards to
-	circuits   map[string]int      // the same for two targets if each forwards to the other in the end
-	replicates bool
-	shared     *Set // the cluster's policies alone, if there are local ones too
+	topics      rules[Topic]
+	channels    rules[Channel]
+	forwards    map[string][]string // for each forward_to target, the topics that it forwards to
+	circuits    map[string]int      // the same for two targets if each forwards to the other in the end
+	replicates  bool
+	homes       map[string]Homes // by topic pattern
+	homeVolumes map[string]bool
+	shared      *Set // the cluster's policies alone, if there are local ones too
 }
 
 // A Source says where an effective value came from.
@@ -76,7 +78,11 @@ func NewSet(cluster, local []Policy) *Set {
 			source = FromLocal
 		}
 		if p.Channel == "" {
-			topics = append(topics, compile(p, source, topicFields))
+			r := compile(p, source, topicFields)
+			if source == FromLocal || p.ClusterScoped() && p.Homes() == nil {
+				r.values[scopeField] = value[Topic]{} // only the cluster's list can say where a topic lives
+			}
+			topics = append(topics, r)
 		} else {
 			channels = append(channels, compile(p, source, channelFields))
 		}
@@ -84,6 +90,7 @@ func NewSet(cluster, local []Policy) *Set {
 	s := &Set{topics: indexRules(topics), channels: indexRules(channels)}
 	s.replicates = slices.ContainsFunc(ranked, Policy.Replicates)
 	s.linkForwards(ranked)
+	s.listHomes(cluster)
 	if len(local) > 0 {
 		s.shared = NewSet(cluster, nil)
 	}
@@ -185,11 +192,14 @@ func (s *Set) orEmpty() *Set {
 
 // Topic returns a topic's effective settings. If the topic holds dead letters,
 // no glob may make it expire or drop them. An ephemeral topic is never
-// replicated, and a replicated one never relaxed.
+// replicated, one with a home always is, and a replicated one is never relaxed.
 func (s *Set) Topic(topic string, dead bool) Topic {
 	t, _ := s.topic(topic, dead)
 	if protocol.IsEphemeral(topic) {
-		t.Replicas = 1
+		t.Replicas, t.Scope = 1, ScopeNode
+	}
+	if t.Scope == ScopeCluster {
+		t.Replicas = 3 // writes on different nodes can each be sound, and together take them away
 	}
 	if t.Replicated() && t.Sync == SyncWrite {
 		t.Sync = SyncFsync
@@ -235,7 +245,14 @@ func (s *Set) Explain(topic, channel string, dead bool) map[string]Value {
 		written, winners := s.topic(topic, dead)
 		values, effective := explain(topicFields, winners), s.Topic(topic, dead)
 		if effective.Replicas != written.Replicas {
-			values["replicas"] = Value{Value: json.RawMessage(`1`), Source: FromDefault}
+			values["replicas"] = Value{Value: json.RawMessage(strconv.Itoa(effective.Replicas)), Source: FromDefault}
+		}
+		if effective.Scope != written.Scope {
+			values["scope"] = topicDefaults.values[scopeField].Value
+		}
+		if home := values["scope"]; effective.Scope == ScopeCluster {
+			home.Value = json.RawMessage(strconv.Quote(s.Home(topic).Volume))
+			values["home"] = home
 		}
 		if effective.Sync != written.Sync {
 			values["sync"] = Value{Value: json.RawMessage(`"fsync"`), Source: FromDefault}

@@ -28,6 +28,7 @@ type Topic struct {
 	PrepareTTL  time.Duration // how long staged messages are kept
 	Paused      bool
 	Replicas    int // copies of each new message: 1 or 3
+	Scope       Scope
 }
 
 // Replicated reports whether new messages are kept on several nodes.
@@ -80,6 +81,15 @@ const (
 	SyncFsync   Sync = iota // once on the disk
 	SyncWrite               // once written to the operating system
 	SyncDefault             // as each node's --sync-every says
+)
+
+// Scope says how far a topic's order, dedup, transactions and limits reach.
+type Scope uint8
+
+// The values of the scope field.
+const (
+	ScopeNode    Scope = iota // each node stores what it is sent
+	ScopeCluster              // every node relays to the topic's [Home]
 )
 
 // OnFull says what a topic does at its size cap.
