@@ -21,7 +21,7 @@ var layers = []struct{ name, imports string }{
 	{"edge/tcp", "auth broker node node/pubopt"},
 	{"edge/httpd", "auth broker drainstate node node/pubopt node/stats replica storage/vfs"},
 	{"edge/drain", "broker drainstate fill job node op replica storage/disk storage/store storage/vfs"},
-	{"edge/legacy", "broker drainstate node storage/vfs"},
+	{"edge/legacy", "broker drainstate node replica storage/vfs"},
 	{"edge/registry", "replica storage/vfs"},
 	{"edge/statsd", "node/stats"},
 	{"edge/metrics", "node/stats"},

@@ -16,15 +16,21 @@ var exportCommand = command{
 can start on them, and reports what that format cannot hold. Without --to it asks
 first, converts DIR itself, and sets Millrace's files aside in it.
 
+Every copy of a replicated volume is exported. When you export all of a cluster's
+nodes, give each --own-volumes, or NSQ gets those messages three times.
+
   nsqctl export --to=/var/lib/nsq /var/lib/millrace`,
 	define: func(f *flag.FlagSet) body {
 		to := f.String("to", "", "new or empty `directory` for NSQ's files; DIR is then left as it is")
-		return func(ctx context.Context, s *session, args []string) error { return export(ctx, s, args[0], *to) }
+		own := f.Bool("own-volumes", false, "leave out the copies of replicated volumes that other nodes have founded")
+		return func(ctx context.Context, s *session, args []string) error {
+			return export(ctx, s, args[0], datadir.ExportOptions{To: *to, OwnVolumes: *own})
+		}
 	},
 }
 
-func export(ctx context.Context, s *session, dir, to string) error {
-	if to == "" {
+func export(ctx context.Context, s *session, dir string, o datadir.ExportOptions) error {
+	if o.To == "" {
 		if err := s.confirm(ctx, "This converts %s to stock NSQ's format, and sets Millrace's files aside in it.", dir); err != nil {
 			return err
 		}
@@ -33,10 +39,11 @@ func export(ctx context.Context, s *session, dir, to string) error {
 	stop := s.progress(ctx, func(context.Context) string {
 		return fmt.Sprintf("exported %d of %s", done.Load(), count(total.Load(), "message"))
 	})
-	result, err := datadir.Export(ctx, dir, datadir.ExportOptions{To: to, Progress: func(n, of int64) {
+	o.Progress = func(n, of int64) {
 		total.Store(of)
 		done.Store(n)
-	}})
+	}
+	result, err := datadir.Export(ctx, dir, o)
 	stop()
 	if err != nil {
 		return advise(err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/millrace/millrace/nsqd/datadir"
 )
@@ -33,7 +34,8 @@ var salvageCommand = command{
 	summary: "rewrite its damaged files without the damage",
 	help: `Verifies a stopped nsqd's --data-path and, after asking, rewrites the files that
 are damaged. Sound messages keep their ids, and the damaged bytes are kept aside.
-It needs room for one segment, and may be run again if it is interrupted.`,
+It needs room for one segment, and may be run again if it is interrupted.
+Copies of replicated volumes are left as they are: nsqd mends them from a peer.`,
 	define: flagless(salvage),
 }
 
@@ -76,14 +78,17 @@ func salvage(ctx context.Context, s *session, args []string) error {
 				s.notef("%s: %s", d.File, d.Problem)
 			}
 		}
-		if err := s.confirm(ctx, "This rewrites these files without the damage."); err != nil {
+		if err := s.confirm(ctx, "This rewrites these files without the damage, except those in volumes/."); err != nil {
 			return err
 		}
 		if report, err = s.survey(ctx, dir, "salvaging", datadir.Salvage); err != nil {
 			return err
 		}
 	}
-	return show(s, report, func(p *page) { drawReport(p, report, "DAMAGE REMOVED") })
+	if err := show(s, report, func(p *page) { drawReport(p, report, "DAMAGE REMOVED") }); err != nil || len(report.Unrepaired) == 0 {
+		return err
+	}
+	return errors.New("copies of replicated volumes are still damaged; start nsqd, which mends them from a peer")
 }
 
 func drawReport(p *page, r datadir.Report, damage string) {
@@ -101,13 +106,23 @@ func drawReport(p *page, r datadir.Report, damage string) {
 	for _, file := range r.Aside {
 		p.row(file)
 	}
-	if len(r.Damage) == 0 {
+	if len(r.Copies) > 0 {
+		p.gap()
+		p.sayf("That includes the copies of %s: %s.", count(len(r.Copies), "replicated volume"), strings.Join(r.Copies, ", "))
+	}
+	if len(r.Damage)+len(r.Unrepaired) == 0 {
 		p.gap()
 		p.sayf("Found no damage.")
-		return
 	}
-	p.table("TOPIC", "FILE", damage)
-	for _, d := range r.Damage {
+	drawDamage(p, damage, r.Damage)
+	drawDamage(p, "DAMAGE LEFT", r.Unrepaired)
+}
+
+func drawDamage(p *page, title string, damage []datadir.Damage) {
+	if len(damage) > 0 {
+		p.table("TOPIC", "FILE", title)
+	}
+	for _, d := range damage {
 		p.row(d.Topic, d.File, d.Problem)
 	}
 }

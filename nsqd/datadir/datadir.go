@@ -16,11 +16,16 @@ import (
 // ErrInUse means that another process, such as an nsqd, holds the directory.
 var ErrInUse = vfs.ErrLocked
 
-// A Report describes a data directory as the next start would find it.
+// A Report describes a data directory as the next start would find it. Its topics
+// count what adopted volumes and copies of replicated ones hold too.
 type Report struct {
 	Topics []Topic `json:"topics"` // sorted by name
 	// Damage is empty for a sound directory. What a crash leaves is not damage.
 	Damage []Damage `json:"damage"`
+	// Copies names the replicated volumes of which the directory has a copy.
+	Copies []string `json:"copies"`
+	// Unrepaired is the damage that a salvage has left, which is that of copies.
+	Unrepaired []Damage `json:"unrepaired,omitempty"`
 	// Aside lists the files that keep bytes found damaged earlier.
 	Aside []string `json:"aside"`
 }
@@ -74,6 +79,9 @@ func Verify(ctx context.Context, dir string) (Report, error) {
 // aside. Sound messages keep their ids. The report lists the damage that is now
 // gone. Salvage needs room for one segment, and may be run again if interrupted.
 // Like a start, it leaves dir in today's format.
+//
+// It leaves copies of replicated volumes alone: one that looked sound without its
+// damaged messages would take them from the others. A start mends it from those.
 func Salvage(ctx context.Context, dir string) (Report, error) {
 	return locked(dir, func() (Report, error) {
 		if err := legacy.UpgradeFormat(vfs.OS(), dir); err != nil {
@@ -88,6 +96,9 @@ type ExportOptions struct {
 	// To is an empty or new directory for NSQ's files. If To is "", they go
 	// into the data directory itself, and Millrace's are set aside in it.
 	To string
+	// OwnVolumes leaves out the copies of replicated volumes that other nodes have
+	// founded, so that a cluster's nodes do not each export the same messages.
+	OwnVolumes bool
 	// Progress, unless nil, is told now and then how many messages have been
 	// read, and of how many.
 	Progress func(done, total int64)
@@ -101,7 +112,8 @@ type Exported struct {
 	Bytes    int64 `json:"bytes"`
 	// SetAside is where Millrace's files went, after an export in place.
 	SetAside string `json:"set_aside,omitempty"`
-	// Warnings say what NSQ's format could not hold, for people to read.
+	// Warnings say what NSQ's format could not hold, and what has become of each
+	// replicated volume, for people to read.
 	Warnings []string `json:"warnings"`
 }
 
@@ -111,7 +123,7 @@ type Exported struct {
 func Export(ctx context.Context, dir string, o ExportOptions) (Exported, error) {
 	return locked(dir, func() (Exported, error) {
 		export := func() (Exported, error) {
-			done, err := legacy.Export(ctx, legacy.ExportOptions{FS: vfs.OS(), Dir: dir, To: o.To, Progress: o.Progress})
+			done, err := legacy.Export(ctx, legacy.ExportOptions{FS: vfs.OS(), Dir: dir, To: o.To, OwnOnly: o.OwnVolumes, Progress: o.Progress})
 			return Exported(done), err
 		}
 		if o.To == "" {

@@ -2,6 +2,7 @@ package datadir
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
+	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/volume"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -41,32 +43,89 @@ type surveyor struct {
 }
 
 func survey(ctx context.Context, fsys vfs.FS, dir string, m method) (Report, error) {
-	s := surveyor{m, fsys, dir, Report{Topics: []Topic{}, Damage: []Damage{}, Aside: []string{}}}
-	entries, err := fsys.List(filepath.Join(dir, node.TopicsDir))
-	if errors.Is(err, fs.ErrNotExist) {
+	s := surveyor{m, fsys, dir, Report{Topics: []Topic{}, Damage: []Damage{}, Copies: []string{}, Aside: []string{}}}
+	if _, err := fsys.List(filepath.Join(dir, node.TopicsDir)); errors.Is(err, fs.ErrNotExist) {
 		return Report{}, fmt.Errorf("%s holds no Millrace data: it has no directory %q", dir, node.TopicsDir)
-	} else if err != nil {
+	}
+	adopted, err := node.AdoptedIDs(fsys, dir)
+	if err != nil {
 		return Report{}, err
 	}
-	if m.repairs && slices.Contains(entries, volume.WALName) {
+	stores := []string{node.TopicsDir}
+	for _, id := range adopted {
+		stores = append(stores, filepath.Join(node.AdoptedDir, id, node.TopicsDir))
+	}
+	if m.repairs && slices.ContainsFunc(stores, func(path string) bool { return s.exists(filepath.Join(path, volume.WALName)) }) {
 		return s.replayAndRepair(ctx)
 	}
-	for _, entry := range entries {
-		if err := ctx.Err(); err != nil {
-			return Report{}, err
-		}
-		if topic, ok := store.TopicOfDir(entry); ok {
-			if err := s.checkTopic(topic, filepath.Join(node.TopicsDir, entry)); err != nil {
-				return Report{}, fmt.Errorf("topic %s: %w", topic, err)
-			}
-		} else if err := s.checkShared(entry); err != nil {
+	for _, path := range stores {
+		if err := s.checkStore(ctx, path); err != nil {
 			return Report{}, err
 		}
 	}
-	if err := s.count(); err != nil {
+	copies, err := s.count()
+	for _, c := range copies {
+		if err == nil {
+			err = s.checkCopy(ctx, c)
+		}
+	}
+	if err != nil {
 		return Report{}, err
 	}
 	return s.report, nil
+}
+
+// exists, like the methods below, takes a directory's path within the data directory.
+func (s *surveyor) exists(path string) bool {
+	_, err := s.fs.List(filepath.Join(s.dir, path))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// checkStore checks a folder of topics, if that is there.
+func (s *surveyor) checkStore(ctx context.Context, path string) error {
+	entries, err := s.fs.List(filepath.Join(s.dir, path))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	for _, entry := range entries {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if topic, ok := store.TopicOfDir(entry); ok {
+			if err := s.checkTopic(topic, filepath.Join(path, entry)); err != nil {
+				return fmt.Errorf("topic %s: %w", topic, err)
+			}
+		} else if err := s.checkShared(filepath.Join(path, entry)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkCopy checks a copy of a replicated volume, and never repairs it.
+func (s *surveyor) checkCopy(ctx context.Context, c replica.Stored) error {
+	reader := surveyor{method: s.method, fs: s.fs, dir: s.dir}
+	if s.repairs {
+		reader.method = verify
+	}
+	err := errors.Join(reader.checkStore(ctx, filepath.Join(c.Dir(), replica.StoreDir)), reader.checkJournal("", filepath.Join(c.Dir(), replica.StateName)))
+	if log := filepath.Join(c.Dir(), replica.LogDir); err == nil && s.exists(log) {
+		err = reader.checkLog("", log)
+	}
+	found := reader.report.Damage
+	if c.Flaw != "" || len(found) > 0 {
+		found = append(found, Damage{"", c.Dir(), cmp.Or(c.Flaw, "it is damaged") + ": nsqd mends this copy from the volume's others, which may have all that it lacks"})
+	}
+	if s.repairs {
+		s.report.Unrepaired = append(s.report.Unrepaired, found...)
+	} else {
+		s.report.Damage = append(s.report.Damage, found...)
+	}
+	s.report.Copies, s.report.Aside = append(s.report.Copies, string(c.ID)), append(s.report.Aside, reader.report.Aside...)
+	if err != nil {
+		return fmt.Errorf("volume %s: %w", c.ID, err)
+	}
+	return nil
 }
 
 // replayAndRepair first puts back what the write-ahead log has. A repaired log
@@ -80,13 +139,13 @@ func (s *surveyor) replayAndRepair(ctx context.Context) (Report, error) {
 		return Report{}, err
 	}
 	after, err := survey(ctx, s.fs, s.dir, s.method)
-	after.Damage = before.Damage
+	after.Damage = slices.DeleteFunc(before.Damage, func(d Damage) bool { return strings.HasPrefix(d.File, replica.VolumesDir) })
 	return after, err
 }
 
 // checkShared checks an entry of the topics' folder that belongs to no one topic.
-func (s *surveyor) checkShared(entry string) error {
-	switch path := filepath.Join(node.TopicsDir, entry); entry {
+func (s *surveyor) checkShared(path string) error {
+	switch filepath.Base(path) {
 	case volume.WALName:
 		return s.checkLog("", path)
 	case store.CatalogName:
@@ -95,7 +154,6 @@ func (s *surveyor) checkShared(entry string) error {
 	return nil
 }
 
-// checkTopic, like the methods below, takes a path within the data directory.
 func (s *surveyor) checkTopic(topic, path string) error {
 	names, err := s.fs.List(filepath.Join(s.dir, path))
 	if err != nil {
@@ -144,6 +202,9 @@ func journalKind(path string) (kind journal.Kind, cost string) {
 	if _, ok := store.ChannelOfFile(filepath.Base(path)); ok {
 		return journal.Channel, "finished messages may be delivered again"
 	}
+	if filepath.Base(path) == replica.StateName {
+		return journal.Replica, "the copy can vote no more"
+	}
 	if filepath.Base(path) == store.CatalogName {
 		return journal.Topic, "files that are missing may go unnoticed"
 	}
@@ -178,11 +239,12 @@ func (s *surveyor) checkJournal(topic, path string) error {
 	return errors.Join(err, file.Close())
 }
 
-// count rehearses a start, to report what that would find, and miss.
-func (s *surveyor) count() error {
-	b, err := s.open(vfs.Overlay(s.fs))
+// count rehearses a start, to report what that would find, and miss. It returns
+// the copies of replicated volumes.
+func (s *surveyor) count() ([]replica.Stored, error) {
+	b, copies, err := node.Rehearse(s.fs, s.dir, func(replica.Stored) bool { return true })
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, t := range b.Stats(broker.StatsFilter{}) {
 		topic := Topic{
@@ -194,8 +256,8 @@ func (s *surveyor) count() error {
 		}
 		s.report.Topics = append(s.report.Topics, topic)
 	}
-	errs := []error{b.Health(), b.Close()}
 	missing := b.MissingFiles()
+	errs := []error{b.Health(), b.Close()}
 	slices.SortFunc(missing, func(x, y store.MissingFile) int { return strings.Compare(x.Path, y.Path) })
 	for _, m := range missing {
 		path, err := filepath.Rel(s.dir, m.Path)
@@ -205,21 +267,17 @@ func (s *surveyor) count() error {
 	if s.repairs && len(missing) > 0 {
 		errs = append(errs, s.startAndStop())
 	}
-	return errors.Join(errs...)
+	return copies, errors.Join(errs...)
 }
 
 // startAndStop opens the directory as a node would. That replays the
 // write-ahead log, and accepts the loss of any file that is missing.
 func (s *surveyor) startAndStop() error {
-	n, err := s.open(s.fs)
+	o := node.DefaultOptions()
+	o.FS, o.Dir, o.Offline = s.fs, s.dir, true
+	n, err := node.Open(o)
 	if err != nil {
 		return err
 	}
 	return n.Close()
-}
-
-func (s *surveyor) open(fsys vfs.FS) (*node.Node, error) {
-	o := node.DefaultOptions()
-	o.FS, o.Dir, o.Offline = fsys, s.dir, true
-	return node.Open(o)
 }

@@ -3,6 +3,7 @@ package migrate
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,8 +41,7 @@ func TestDrainingOneNodeOfThreeLosesNothingAndKeepsDelays(t *testing.T) {
 		for _, node := range staying {
 			deferred = append(deferred, node.Get(t, "/channel/peek?state=deferred&topic=orders&channel="+channel).JSON().List("messages")...)
 		}
-		// A handover whose answer comes too late is repeated.
-		if len(deferred) == 0 || deferred[0].Text("body") != "later" {
+		if len(deferred) != 1 || deferred[0].Text("body") != "later" {
 			t.Fatalf("deferred in %s: %v", channel, deferred)
 		}
 		// The minute allows for a wall clock that steps.
@@ -68,4 +68,21 @@ func TestADrainSurvivesARestartUntilCancelled(t *testing.T) {
 	node.AwaitExit(t)
 	node.Restart(t)
 	node.Get(t, "/ready").OK()
+}
+
+func TestNoHandoverBetweenTheReleaseAndThisVersion(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 1, 1)
+	nodes := []*rig.Daemon{c.Nodes[0], rig.Release.NSQD(t, c.Join()...)}
+	for i, cause := range []string{"run an older release", "too old to send"} {
+		node := nodes[i]
+		node.AwaitNodes(t, nodes...)
+		node.Create(t, "orders", "billing")
+		node.Publish(t, "orders", "a")
+		node.Post(t, "/drain?handover=true&exit=false", "").OK()
+		rig.Until(t, "the status has the cause", func() bool { return strings.Contains(node.Get(t, "/drain").OK(), cause) })
+		rig.ExpectSame(t, node.Subscribe(t, "orders", "billing", 1).Drain(1), []string{"a"})
+		node.Await(t, "/drain", rig.Object{"moved": 0, "blockers": []rig.Object{}})
+		node.Do(t, http.MethodDelete, "/drain", "").OK()
+	}
 }

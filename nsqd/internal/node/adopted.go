@@ -194,12 +194,14 @@ func (a *Adopted) Has(id string) (bool, error) {
 	return slices.Contains(names, id) || slices.Contains(names, id+endedSuffix), err
 }
 
-func (a *Adopted) serveLocked(id string) error {
+func (a *Adopted) serveLocked(id string) error { return a.serveFromLocked(id, a.path(id, TopicsDir)) }
+
+func (a *Adopted) serveFromLocked(id, dir string) error {
 	cfg, stored := a.node.volumes.config(id), a.base
 	if a.node.opts.Offline {
 		cfg.Jobs.Stop()
 	}
-	stored.Dir, stored.Jobs, stored.Logger = a.path(id, TopicsDir), cfg.Jobs, cfg.Logger
+	stored.Dir, stored.Jobs, stored.Logger = dir, cfg.Jobs, cfg.Logger
 	local, err := volume.Open(stored)
 	if err != nil {
 		cfg.Jobs.Stop()

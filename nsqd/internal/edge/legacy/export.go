@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
+	"github.com/millrace/millrace/nsqd/internal/replica"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/drainstate"
@@ -29,6 +30,8 @@ type ExportOptions struct {
 	Dir string
 	// To is an empty directory, or "" to write into Dir.
 	To string
+	// OwnOnly leaves out the copies of volumes that other nodes have founded.
+	OwnOnly bool
 	// Progress may be nil.
 	Progress func(done, total int64)
 }
@@ -47,9 +50,8 @@ func Export(ctx context.Context, o ExportOptions) (Exported, error) {
 	if err := checkExportable(dir); err != nil {
 		return Exported{}, err
 	}
-	c := node.DefaultOptions()
-	c.FS, c.Dir, c.Offline = vfs.Overlay(o.FS), o.Dir, true
-	b, err := node.Open(c)
+	wanted := func(c replica.Stored) bool { return c.Own || !o.OwnOnly }
+	b, copies, err := node.Rehearse(o.FS, o.Dir, wanted)
 	if err != nil {
 		return Exported{}, err
 	}
@@ -60,6 +62,12 @@ func Export(ctx context.Context, o ExportOptions) (Exported, error) {
 		return Exported{}, err
 	}
 	e := exporter{to: dir, progress: o.Progress, result: Exported{Warnings: []string{}}}
+	for _, c := range copies {
+		e.warnOfCopy(c, wanted(c))
+	}
+	if _, err := dir.read(drainstate.CommitFileName); err == nil {
+		e.result.Warnings = append(e.result.Warnings, "a handover was in its last step: a peer may have these messages too")
+	}
 	if o.To != "" {
 		e.to = directory{o.FS, o.To}
 		err = e.claimEmpty()
@@ -98,7 +106,7 @@ func retire(dir directory) (string, error) {
 		return "", err
 	}
 	return dir.setAside(slices.DeleteFunc(names, func(name string) bool {
-		return name != node.TopicsDir && name != drainstate.FileName
+		return !slices.Contains([]string{node.TopicsDir, node.AdoptedDir, replica.VolumesDir, drainstate.FileName, drainstate.CommitFileName}, name)
 	}), exportedDir)
 }
 
@@ -243,6 +251,24 @@ func (e *exporter) sumUp(topics []broker.TopicStats) {
 	e.warn(damaged, "damaged places whose messages are left out (nsqctl verify lists them)")
 	if e.largest > stockMaxMsgSize {
 		e.warn(e.largest, "stock nsqd skips a segment with a message above its --max-msg-size, which must be at least")
+	}
+}
+
+func (e *exporter) warnOfCopy(c replica.Stored, exported bool) {
+	warn := func(what string) {
+		e.result.Warnings = append(e.result.Warnings, fmt.Sprintf("replicated volume %s %s", c.ID, what))
+	}
+	switch {
+	case !exported:
+		warn("is left out: export it from the node that founded it, or here without --own-volumes")
+		return
+	case c.Own:
+		warn("is exported: give --own-volumes on the other nodes, or they export it too")
+	default:
+		warn("is exported from a copy for another node: if that is exported too, give --own-volumes here")
+	}
+	if c.Flaw != "" {
+		warn("may lack messages, so export another copy: " + c.Flaw)
 	}
 }
 
