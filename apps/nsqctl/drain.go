@@ -31,7 +31,7 @@ state of every node's drain, and what holds each one up.
   nsqctl drain q7.example.net:4151 --handover`,
 	define: func(f *flag.FlagSet) body {
 		d := new(drain)
-		f.BoolVar(&d.handover, "handover", false, "move the messages to other nodes, rather than wait for consumers")
+		f.BoolVar(&d.handover, "handover", false, "move its volumes to other nodes, rather than wait for consumers")
 		f.BoolVar(&d.stay, "stay", false, "leave the node running once it is empty")
 		f.BoolVar(&d.detach, "no-wait", false, "start the drain and return")
 		f.BoolVar(&d.cancel, "cancel", false, "end the drain: the node takes publishes again")

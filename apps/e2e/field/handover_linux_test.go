@@ -101,8 +101,8 @@ func TestAHandoverKeepsEverything(t *testing.T) {
 	leaving.Post(t, "/pub?topic=orders&prepare=tx", "staged").OK()
 	// Each message as id, time, body and attempts.
 	describe := func(node *rig.Daemon) (all []string) {
-		for _, target := range []string{"/topic/read?topic=orders&from=oldest", "/channel/peek" + billing, "/channel/peek" + billing + "&state=deferred"} {
-			for _, m := range node.Get(t, target+"&max=100").JSON().List("messages") {
+		for _, target := range []string{"/topic/messages?topic=orders&from=oldest", "/channel/peek" + billing, "/channel/peek" + billing + "&state=deferred"} {
+			for _, m := range node.Get(t, target).JSON().List("messages") {
 				all = append(all, fmt.Sprintln(m["id"], m["timestamp"], m["body"], m["attempts"]))
 			}
 		}

@@ -60,14 +60,17 @@ func TestOfflineCommandsCoverCopies(t *testing.T) {
 	holder.Stop(t) // with a checkpoint
 	founder.Publish(t, "orders", "late")
 	founder.Kill()
-	holder.Kill()
 
 	// A power cut could leave the last message in the Raft log alone.
-	dir := backUp(t, founder.DataPath)
+	dir, cut := backUp(t, founder.DataPath), false
 	for path, data := range contents(t, dir) {
 		if at := bytes.Index(data, []byte("late")); at > 0 && strings.Contains(path, "topic-orders.d") {
 			rig.Must(t, os.Truncate(path, int64(at)))
+			cut = true
 		}
+	}
+	if !cut {
+		t.Fatal("no segment has the last message")
 	}
 	before := contents(t, dir)
 	report := offline(t, 0, "verify", dir)
