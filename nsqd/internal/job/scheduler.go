@@ -2,8 +2,8 @@
 // is a [Job] with one timer, which is set only while there is something to do.
 //
 // Invariant: disk jobs and the helpers of [Each] are together at most
-// [MaxDiskJobs]. Jobs that must run on time, such as saving a channel's
-// progress, do not count.
+// [MaxDiskJobs] in each pool; see [Scheduler.NewPool]. Jobs that must run on
+// time, such as saving a channel's progress, do not count.
 package job
 
 import (
@@ -19,9 +19,13 @@ type Scheduler struct {
 	*Clock
 	report func(error)
 	slots  chan struct{} // holds a token for each goroutine that does I/O
+	*lifetime
+}
 
+// A lifetime is the time from Start to Stop.
+type lifetime struct {
 	started chan struct{}
-	start   func()
+	letRun  func()
 	running sync.WaitGroup
 
 	mu      sync.RWMutex
@@ -37,21 +41,27 @@ func NewScheduler(clock *Clock, report func(error)) *Scheduler {
 // all else with s.
 func (s *Scheduler) Fork() *Scheduler { return newScheduler(s.Clock, s.report, s.slots) }
 
+// NewPool returns a Scheduler whose disk jobs neither wait for those of s nor
+// hold them up. It shares all else with s.
+func (s *Scheduler) NewPool() *Scheduler {
+	return &Scheduler{s.Clock, s.report, make(chan struct{}, MaxDiskJobs), s.lifetime}
+}
+
 func newScheduler(clock *Clock, report func(error), slots chan struct{}) *Scheduler {
-	s := &Scheduler{Clock: clock, report: report, slots: slots, started: make(chan struct{})}
-	s.start = sync.OnceFunc(func() { close(s.started) })
+	s := &Scheduler{Clock: clock, report: report, slots: slots, lifetime: &lifetime{started: make(chan struct{})}}
+	s.letRun = sync.OnceFunc(func() { close(s.started) })
 	return s
 }
 
 // Start lets jobs run, those that are already due included.
-func (s *Scheduler) Start() { s.start() }
+func (s *Scheduler) Start() { s.letRun() }
 
 // Stop waits for the running jobs. None runs once it has returned.
 func (s *Scheduler) Stop() {
 	s.mu.Lock()
 	s.stopped = true
 	s.mu.Unlock()
-	s.start()
+	s.letRun()
 	s.running.Wait()
 }
 

@@ -157,6 +157,16 @@ type cluster struct {
 	channels  map[string][]string
 	listed    map[string]bool // "topic/" and "topic/channel"
 	deleted   []string
+	slow      string // a glob of the topics whose answers wait for gate
+	gate      chan struct{}
+}
+
+// holdAnswers has those about some topics arrive only after release.
+func (c *cluster) holdAnswers(glob string) (release func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.slow, c.gate = glob, make(chan struct{})
+	return func() { close(c.gate) }
 }
 
 func (c *cluster) set(topic string, channels []string) {
@@ -167,8 +177,12 @@ func (c *cluster) set(topic string, channels []string) {
 
 func (c *cluster) Channels(topic string) ([]string, bool) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.channels[topic], !c.unsettled
+	names, settled, slow, gate := c.channels[topic], !c.unsettled, c.slow, c.gate
+	c.mu.Unlock()
+	if gate != nil && policy.Match(slow, topic) {
+		<-gate
+	}
+	return names, settled
 }
 
 func (c *cluster) Added(topic, channel string) {

@@ -31,7 +31,7 @@ const (
 	// descriptors, and at most maxOpenFiles.
 	descriptorShare = 4
 	maxOpenFiles    = 8192
-	// maxSyncs caps the fsyncs under way. Background work leaves some to publishes.
+	// maxSyncs caps the fsyncs under way. No one pool of jobs can take them all.
 	maxSyncs = job.MaxDiskJobs + 4
 	// cacheBytes caps the memory that all logs together use for reading.
 	cacheBytes = 8 << 20

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"
@@ -190,5 +191,67 @@ func TestHealthChangesNothingAndWaitsForNoRewrite(t *testing.T) {
 		s.fs.SetCapacity(1 << 30)
 		release()
 		must(t, <-trimmed)
+	})
+}
+
+func TestSlowStatfsHoldsUpOnePublish(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run("pub t a; pub u a; sleep 5s")
+		held, release := s.hold("*", faultfs.Free)
+		defer release()
+		go s.publish("t", nil, "measures")
+		sleepUntilHeld(t, held)
+		for range 3 {
+			s.run("pub t b; pub u b; sleep 2s")
+		}
+		s.run("pub t?prepare=p c")
+	})
+}
+
+func TestSlowDirectoryHoldsUpNoOtherWork(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run(`policy u {"segment_age":"1s"}; create u/x; unsettled`)
+		for i := range 2 * job.MaxDiskJobs {
+			must(t, s.publish(fmt.Sprint("t", i), nil, "m").Err)
+		}
+		s.run("create t0/doomed")
+		s.cluster.set("t0", []string{"doomed"})
+		answer := s.cluster.holdAnswers("t*")
+		go s.Settle()
+		s.run("sleep 5s; create t0/x; delete t0/doomed; pub u m; drain u/x => m; sleep 1m; files *-u.d/*.seg => 0")
+		s.cluster.set("t0", []string{"y"})
+		answer()
+		s.run("sleep 1s; drain t0/y => m; stat t0/doomed => absent")
+	})
+}
+
+func TestLongSweepsPutOffNoSync(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run(`policy relaxed {"sync":"write"}; policy t* {"sync":"write","segment_age":"1s"}`)
+		held, release := s.hold("*.seg", faultfs.Remove)
+		for i := range job.MaxDiskJobs {
+			s.run(fmt.Sprintf("create t%d/x; pub t%[1]d m; drain t%[1]d/x => m", i))
+		}
+		if sleep(time.Minute); held.Load() != job.MaxDiskJobs {
+			t.Errorf("only %d sweeps are held", held.Load())
+		}
+		s.run("pub relaxed m")
+		sleep(s.opts.SyncTimeout)
+		left := s.fs.Crash(0)
+		release()
+		s.die(left)
+		s.run("read relaxed oldest => m")
+	})
+}
+
+func TestReadingABacklogForANewBindHoldsUpNoMandatoryPublish(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		s.run(`policy t/x {"bind":["k"]}; create t/x; unsettled; doubt; pub t?key=k a; restart; stat t/x Depth=1`)
+		held, release := s.hold("*.seg", faultfs.Read)
+		go s.Settle()
+		sleepUntilHeld(t, held)
+		s.run("pub t?key=k&mandatory=true b")
+		release()
+		s.run("sleep 1s; drain t/x => a b")
 	})
 }

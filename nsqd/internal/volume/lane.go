@@ -42,8 +42,8 @@ type localLane struct {
 
 func newLane(v *Local, t *store.Topic) *localLane {
 	l := &localLane{volume: v, topic: t}
-	l.flushJob.InitDisk(v.jobs(), l.flush)
-	l.checkpointJob.InitDisk(v.jobs(), l.checkpoint)
+	l.flushJob.InitDisk(v.syncs, l.flush)
+	l.checkpointJob.InitDisk(v.syncs, l.checkpoint)
 	return l
 }
 

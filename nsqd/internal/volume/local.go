@@ -37,6 +37,8 @@ type Local struct {
 	cfg   Config
 	store *store.Store
 	wal   wal
+	// syncs runs what SyncTimeout promises, which must not wait for long sweeps.
+	syncs *job.Scheduler
 
 	// These tell whether one topic is being waited for, or several.
 	waiting    atomic.Int64 // publishes that are written, and not yet durable
@@ -52,7 +54,7 @@ func Open(cfg Config) (*Local, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Local{cfg: cfg, store: s, lanes: make(map[string]*localLane)}
+	v := &Local{cfg: cfg, store: s, syncs: cfg.Jobs.NewPool(), lanes: make(map[string]*localLane)}
 	for _, t := range s.Topics() {
 		// A process that was killed has left its last writes unsynced.
 		v.addLane(t).scheduleCheckpoint()

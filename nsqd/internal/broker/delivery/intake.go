@@ -200,7 +200,7 @@ func (in *Intake) walk(q *queue.Queue, from, to uint64, why Reason) error {
 	return err
 }
 
-// whileStopped runs f while nothing else is taken in, and then catches up.
+// whileStopped runs f while nothing else is taken in. The caller must then catch up.
 func (in *Intake) whileStopped(f func() error) error {
 	in.walking.Lock()
 	defer in.walking.Unlock()
@@ -210,14 +210,14 @@ func (in *Intake) whileStopped(f func() error) error {
 		in.stopped = stopped
 	}
 	setStopped(true)
-	err := f()
-	setStopped(false)
-	return errors.Join(err, in.catchUpLocked(Arrivals))
+	defer setStopped(false)
+	return f()
 }
 
 // SetFilter changes what the channel takes in, from the next message to be
 // released, or if the old filter was held, from the first that it held back.
-func (in *Intake) SetFilter(filter Filter) error {
+// It passes the change itself to guard, and reads any backlog outside of that.
+func (in *Intake) SetFilter(filter Filter, guard func(change func() error) error) error {
 	c, old := in.channel, in.Filter()
 	if old.Equal(filter) {
 		return nil
@@ -228,7 +228,7 @@ func (in *Intake) SetFilter(filter Filter) error {
 		in.filter.Store(&filter)
 		c.Journal.rewrite = true
 	}
-	return in.whileStopped(func() error {
+	change := func() error {
 		if err := in.catchUpLocked(Arrivals); err != nil {
 			return err
 		}
@@ -238,7 +238,12 @@ func (in *Intake) SetFilter(filter Filter) error {
 			set(old)
 		}
 		return err
-	})
+	}
+	if err := in.CatchUp(Arrivals); err != nil {
+		return err
+	}
+	err := guard(func() error { return in.whileStopped(change) })
+	return errors.Join(err, in.CatchUp(Arrivals))
 }
 
 // Seek makes the channel go on from a sequence, as if it had finished all
@@ -257,5 +262,5 @@ func (in *Intake) Seek(seq uint64) (previous uint64, err error) {
 			c.Journal.rewrite = true
 		})
 	})
-	return previous, err
+	return previous, errors.Join(err, in.CatchUp(Arrivals))
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
@@ -19,6 +20,7 @@ type channels struct {
 	source     *delivery.Source
 	moveSource move.Source
 	unrouted   unroutedCount
+	deletions  atomic.Uint64
 
 	mu     sync.RWMutex
 	list   []*Channel // in no order; each knows its place
@@ -196,6 +198,7 @@ func (cs *channels) delete(name string) error {
 		}
 		deleted, err := c.Journal.Delete()
 		if deleted {
+			cs.deletions.Add(1)
 			t.whole.removeChannel(c)
 			c.shut()
 			t.logger.Info("channel deleted", "channel", name)

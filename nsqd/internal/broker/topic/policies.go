@@ -40,13 +40,15 @@ type settings struct {
 }
 
 // policies puts the node's policies in force on one topic. Its methods, except
-// current, run under the topic's admin.
+// current and askCluster, run under the topic's admin.
 type policies struct {
 	topic    *Topic
 	settings atomic.Pointer[settings]
 	// applied is the set that is wholly in force, if inForce.
 	applied *policy.Set
 	inForce bool
+	// adoptJob refreshes a provisional topic, for a sweep must not wait for the cluster.
+	adoptJob job.Job
 }
 
 func (ps *policies) init(t *Topic) {
@@ -169,7 +171,7 @@ func (ps *policies) applyTo(c *Channel) (err error) {
 	c.ignored = p.Ignored
 	old := c.Intake.Filter()
 	if filter := ps.filter(p, old); !filter.Equal(old) {
-		err = t.publisher.whileRerouting(func() error { return c.Intake.SetFilter(filter) })
+		err = c.Intake.SetFilter(filter, t.publisher.whileRerouting)
 	}
 	waiting, held := ps.current().waiting, false
 	if waiting {
@@ -181,38 +183,66 @@ func (ps *policies) applyTo(c *Channel) (err error) {
 	return errors.Join(err, c.SetPolicy(p, held), c.Mover.SetPolicy(p, waiting))
 }
 
-// adoptClusterChannels ends a provisional topic's wait: the channels that the
-// cluster has for it start at its beginning.
-func (ps *policies) adoptClusterChannels() error {
+// clusterChannels is what the cluster has said of a provisional topic.
+type clusterChannels struct {
+	names     []string
+	settled   bool
+	deletions uint64 // the topic's, when it was asked
+}
+
+// awaitsCluster reports whether a provisional topic may end its wait.
+func (ps *policies) awaitsCluster() bool {
+	_, waiting := ps.topic.set.cfg.Policies()
+	return ps.topic.flags().ProvisionalUntil != 0 && !waiting
+}
+
+// askCluster returns nil if there is nothing to ask. It may wait for the network.
+func (ps *policies) askCluster() *clusterChannels {
+	if !ps.awaitsCluster() {
+		return nil
+	}
 	t := ps.topic
-	until := t.flags().ProvisionalUntil
-	if _, waiting := t.set.cfg.Policies(); until == 0 || waiting {
+	answer := &clusterChannels{deletions: t.channels.deletions.Load()}
+	answer.names, answer.settled = t.set.cfg.Index.directory.Channels(t.name)
+	return answer
+}
+
+// adopt ends a provisional topic's wait: the channels that the cluster has for it
+// start at its beginning. Without a current answer, it sees that one is asked for.
+func (ps *policies) adopt(answer *clusterChannels) error {
+	t := ps.topic
+	if !ps.awaitsCluster() {
 		return nil
 	}
-	names, settled := t.set.cfg.Index.directory.Channels(t.name)
-	if wait := until - t.jobs.Wall(); !settled && wait > 0 {
-		t.sweeper.job.Within(time.Duration(wait))
+	if answer == nil || answer.deletions != t.channels.deletions.Load() {
+		ps.adoptJob.Within(0)
 		return nil
 	}
-	if err := t.channels.add(names, true); err != nil {
+	if wait := t.flags().ProvisionalUntil - t.jobs.Wall(); !answer.settled && wait > 0 {
+		ps.adoptJob.Within(time.Duration(wait))
+		return nil
+	}
+	if err := t.channels.add(answer.names, true); err != nil {
 		return err
 	}
 	t.sweeper.job.Within(sweepDelay)
 	return t.changeFlags(func(f *op.Flags) { f.ProvisionalUntil = 0 })
 }
 
-// update brings the topic up to date with the policies and the cluster.
-func (ps *policies) update() error {
+// update brings the topic up to date with the policies, and with the cluster's
+// answer unless that is nil.
+func (ps *policies) update(answer *clusterChannels) error {
 	var err error
 	if len(ps.topic.flags().Expected) > 0 {
 		err = ps.topic.addExpected()
 	}
-	return errors.Join(err, ps.adoptClusterChannels(), ps.apply())
+	return errors.Join(err, ps.adopt(answer), ps.apply())
 }
 
 // refresh is update for a caller that does not hold admin.
 func (t *Topic) refresh() error {
-	if err := t.exclusively(t.policies.update); err != nil && !errors.Is(err, broker.ErrClosed) {
+	answer := t.policies.askCluster()
+	if err := t.exclusively(func() error { return t.policies.update(answer) }); err != nil && !errors.Is(err, broker.ErrClosed) {
 		t.sweeper.job.Within(job.RetryDelay)
 		return fmt.Errorf("topic %s: %w", t.name, err)
 	}

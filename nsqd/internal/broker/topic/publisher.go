@@ -23,6 +23,9 @@ const (
 	segmentOverhead = 128
 )
 
+// errUnmeasured says that the disk must be asked whether a draft fits.
+var errUnmeasured = errors.New("free space must be measured")
+
 // A Mode says how a batch is published. The zero value lets each Publish have
 // its own result.
 type Mode struct {
@@ -49,8 +52,7 @@ func (m Mode) StopsAt(p *broker.Publish) bool {
 }
 
 // A publisher decides a topic's publishes: it checks them, numbers them and
-// proposes them, all under one lock. The only system call made under it is the
-// occasional measuring of free disk space.
+// proposes them, all under one lock. No system call is made under it.
 type publisher struct {
 	topic *Topic
 	// tokens lets one step at a time be decided for a given transaction.
@@ -168,22 +170,26 @@ func (t *Topic) makingRoom(mayDrop bool, publish func() (_ *Pending, size int64,
 func (p *publisher) append(batch []broker.Publish, mode Mode) (_ *Pending, size int64, err error) {
 	d := newDraft()
 	defer d.recycle()
-	for {
-		pending, blocker, err := p.decide(d, batch, mode)
-		if blocker == nil {
+	for taken := int64(0); ; d.reset() {
+		switch pending, blocker, err := p.decide(d, batch, mode, taken); {
+		case blocker != nil:
+			_ = blocker.Wait() // whether this is a repeat depends on how that one ends
+		case errors.Is(err, errUnmeasured):
+			if taken, err = d.bytes, p.topic.set.cfg.Disk.Take(d.bytes, d.now); err != nil {
+				return nil, d.bytes, err
+			}
+		default:
 			return pending.start(err, d.bytes)
 		}
-		// Whether this is a repeat depends on how that one ends.
-		_ = blocker.Wait()
-		d.reset()
 	}
 }
 
 func isMandatory(p broker.Publish) bool { return p.Options != nil && p.Options.Mandatory }
 
 // decide proposes a batch, unless it has nothing to store or to confirm, or has
-// a dedup id that the pending publish blocker has too.
-func (p *publisher) decide(d *draft, batch []broker.Publish, mode Mode) (pending, blocker *Pending, err error) {
+// a dedup id that the pending publish blocker has too. The disk has already
+// granted it taken bytes.
+func (p *publisher) decide(d *draft, batch []broker.Publish, mode Mode, taken int64) (pending, blocker *Pending, err error) {
 	t := p.topic
 	if slices.ContainsFunc(batch, isMandatory) {
 		p.routing.RLock()
@@ -217,7 +223,13 @@ func (p *publisher) decide(d *draft, batch []broker.Publish, mode Mode) (pending
 			}
 		}
 		prepaid := mode.commits != "" || mode.oversize && t.sweeper.fits(0) == nil
-		if err := p.checkRoom(d.bytes, d.now, prepaid); err != nil {
+		if err := t.sweeper.fits(d.bytes); err != nil && !prepaid {
+			return nil, nil, err
+		}
+		if !t.Ephemeral() && d.bytes > taken && !t.set.cfg.Disk.TryTake(d.bytes, d.now) {
+			return nil, nil, errUnmeasured
+		}
+		if err := t.set.cfg.Volume.Room(d.bytes); err != nil {
 			return nil, nil, err
 		}
 		seal = p.sealsLocked(d.bytes)
@@ -239,22 +251,6 @@ func (p *publisher) writableLocked() error {
 		return err
 	}
 	return p.topic.set.cfg.Disk.Explain(p.topic.store.Err())
-}
-
-// checkRoom checks that n more bytes fit on the disk, and unless they are
-// prepaid in the topic.
-func (p *publisher) checkRoom(n, now int64, prepaid bool) error {
-	t := p.topic
-	if err := t.sweeper.fits(n); err != nil && !prepaid {
-		return err
-	}
-	if t.Ephemeral() {
-		return nil
-	}
-	if err := t.set.cfg.Disk.Take(n, now); err != nil {
-		return err
-	}
-	return t.set.cfg.Volume.Room(n)
 }
 
 // sealsLocked reports whether n more bytes should start a segment.

@@ -61,6 +61,8 @@ type Config struct {
 type Set struct {
 	cfg                Config
 	disbanding, frozen atomic.Bool
+	// refreshes has a pool of its own, as they may wait for the cluster.
+	refreshes *job.Scheduler
 
 	mu     sync.RWMutex
 	topics map[string]*Topic
@@ -71,7 +73,7 @@ type Set struct {
 // The scheduler must not have started, or a job could move messages to a topic
 // that is not yet there.
 func Open(cfg Config) (*Set, error) {
-	s := &Set{cfg: cfg, topics: make(map[string]*Topic)}
+	s := &Set{cfg: cfg, refreshes: cfg.Jobs.NewPool(), topics: make(map[string]*Topic)}
 	if cfg.ID == broker.LocalVolume {
 		cfg.Index.local = s
 	}
@@ -314,7 +316,7 @@ func (t *Topic) eraseLocked(tell farewell) error {
 
 // Refresh brings every topic up to date with the policies and the cluster.
 func (s *Set) Refresh() {
-	_ = job.Each(s.cfg.Jobs, s.All(), func(t *Topic) error {
+	_ = job.Each(s.refreshes, s.All(), func(t *Topic) error {
 		s.cfg.Jobs.Report(t.refresh()) // the topic's sweep tries again
 		return nil
 	})

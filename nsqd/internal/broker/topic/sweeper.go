@@ -52,7 +52,7 @@ func (s *sweeper) init(t *Topic) {
 func (s *sweeper) run() error {
 	t := s.topic
 	if err := t.exclusively(func() error {
-		return errors.Join(t.policies.update(), s.repairJournals(), s.expireMessages(), s.expireLedger(), s.sweepSegments())
+		return errors.Join(t.policies.update(nil), s.repairJournals(), s.expireMessages(), s.expireLedger(), s.sweepSegments())
 	}); err != nil {
 		return fmt.Errorf("topic %s: %w", t.name, err)
 	}

@@ -76,6 +76,7 @@ func newTopic(s *Set, lane volume.Lane) *Topic {
 		FirstNew: stored.End(), Sweep: &t.sweeper.job, SweepDelay: sweepDelay,
 	}, move.Source{Topic: t.name, Topics: s, Jobs: t.jobs, Logger: t.logger})
 	t.policies.init(t)
+	t.policies.adoptJob.InitDisk(s.refreshes, t.refresh)
 	lane.RepairWith(&t.sweeper.job)
 	return t
 }
@@ -266,6 +267,7 @@ func (t *Topic) shut() {
 	t.closed = true
 	t.publisher.close()
 	t.sweeper.job.End()
+	t.policies.adoptJob.End()
 	for _, c := range t.channels.all() {
 		c.shut()
 	}

@@ -67,8 +67,15 @@ func (s transactionStep) prepare(wall int64) (*Pending, int64, error) {
 	}
 	m.Prepare, m.Delay = s.token, int64(p.Options.Defer)
 	o := op.Prepare{Token: s.token, Entry: diskqueue.Entry{Time: wall, Tags: m.Append(nil), Count: p.Count, Bodies: p.Bodies, Body: p.Body}}
+	size := o.Size()
+	if err = t.sweeper.fits(size); err == nil && !t.Ephemeral() {
+		err = t.set.cfg.Disk.Take(size, t.jobs.Now())
+	}
+	if err != nil {
+		return nil, size, err
+	}
 	return s.propose(o, func() error {
-		if err := s.publisher.checkRoom(o.Size(), t.jobs.Now(), false); err != nil {
+		if err := cmp.Or(t.sweeper.fits(size), t.set.cfg.Volume.Room(size)); err != nil {
 			return err
 		}
 		return s.ledger().MakeRoomForToken(wall)

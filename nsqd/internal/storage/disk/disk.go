@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -47,6 +48,8 @@ type Disk struct {
 	// scarceUntil is shortly after the last write that failed for lack of space.
 	scarceUntil atomic.Int64
 
+	measuring job.Mutex // held while Take asks the file system
+
 	mu sync.Mutex
 	// refused is the size of the last claim, if that failed. The disk counts as
 	// full until so much would fit, though a few bytes may be spare.
@@ -72,21 +75,33 @@ func (d *Disk) Spare() (spare int64, critical bool, err error) {
 	return free - d.cfg.MinFreeBytes, free < d.cfg.MinFreeBytes/2, err
 }
 
-// Take claims n bytes if they are spare, as a rule without a system call. Now
-// is on the steady clock.
+// TryTake claims n bytes if they are known to be spare. It never waits, so any
+// lock may be held. Now is on the steady clock.
+func (d *Disk) TryTake(n, now int64) bool {
+	return d.unchecked(now) || now < d.expires.Load() && d.credit.Add(-n) >= 0
+}
+
+// Take claims n bytes if they are spare, as a rule without a system call. While
+// one caller measures, the others go on with what is left of the credit.
 func (d *Disk) Take(n, now int64) error {
-	if d.unchecked(now) || d.credit.Add(-n) >= 0 && now < d.expires.Load() {
-		return nil
+	expires := d.expires.Load()
+	if stale := now >= expires && !d.unchecked(now); !stale || !d.expires.CompareAndSwap(expires, math.MaxInt64) {
+		if d.TryTake(n, now) {
+			return nil
+		}
+	}
+	d.measuring.Lock()
+	defer d.measuring.Unlock()
+	free, err := d.Free()
+	if err != nil {
+		d.expires.Store(0)
+		return err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	free, err := d.Free()
-	if err != nil {
-		return err
-	}
 	spare := free - d.cfg.MinFreeBytes - n
 	d.credit.Store(spare >> 1)
-	d.expires.Store(job.Later(now, measureEvery))
+	d.expires.Store(job.Later(d.cfg.Clock.Now(), measureEvery))
 	if spare < 0 {
 		d.refused = n
 		return d.fullError(free)
@@ -145,7 +160,7 @@ func (d *Disk) Explain(err error) error {
 	if !vfs.OutOfSpace(err) || errors.Is(err, ErrFull) {
 		return err
 	}
-	d.expires.Store(0)
+	d.credit.Store(-1)
 	d.scarceUntil.Store(job.Later(d.cfg.Clock.Now(), measureEvery))
 	return fmt.Errorf("%w: %w", ErrFull, err)
 }
