@@ -12,29 +12,42 @@ type member struct {
 	listing
 	address string // for TCP; also its name in the hash
 
-	link      *link
-	restUntil time.Time // after a failure
-	credit    int64     // for byWeight
+	// link is closed when an answer is late. patient never is: it has the
+	// publishes that can go nowhere else, which a new connection would only
+	// repeat, or let overtake each other.
+	link, patient *link
+	restUntil     time.Time // after a failure
+	credit        int64     // for byWeight
+}
+
+func (m *member) hangUp(cause error) {
+	for _, l := range []*link{m.link, m.patient} {
+		if l != nil {
+			l.fail(cause)
+		}
+	}
 }
 
 // reluctance ranks members for a publish. Even the worst is tried in the end,
 // since what the pool knows of it may be out of date.
-func (m *member) reluctance(now time.Time) int {
+//
+// For a publish that stays with its node, a failure is no reason to go elsewhere.
+func (m *member) reluctance(now time.Time, stays bool) int {
 	switch {
 	case m.Draining:
 		return 2
-	case now.Before(m.restUntil):
+	case !stays && now.Before(m.restUntil):
 		return 1
 	}
 	return 0
 }
 
-// fittest appends to dst the eligible members with the least reluctance.
-func fittest(dst, members []*member, now time.Time, eligible func(*member) bool) []*member {
+// fittest appends to dst the members that may take pub and have the least reluctance.
+func fittest(dst, members []*member, now time.Time, pub *publish) []*member {
 	least := math.MaxInt
 	for _, m := range members {
-		r := m.reluctance(now)
-		if r > least || !eligible(m) {
+		r := m.reluctance(now, pub.stays)
+		if r > least || !pub.mayGoTo(m) {
 			continue
 		}
 		if r < least {

@@ -2,117 +2,140 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/nsqio/go-nsq"
+
+	"github.com/millrace/millrace/pkg/policy"
 )
 
 const (
-	// maxListing bounds a reply of /nodes, which names every topic of every node.
-	maxListing = 256 << 20
 	// maxWeight is the most that nsqd's --weight takes.
 	maxWeight = 1_000_000
+	// hurriedRefresh is how often the lookupds are asked while a publish is stuck.
+	hurriedRefresh = time.Second
 )
-
-// A listing is a node in the reply of /nodes.
-type listing struct {
-	Host     string `json:"broadcast_address"`
-	TCPPort  int    `json:"tcp_port"`
-	HTTPPort int    `json:"http_port"`
-	Weight   int64  `json:"weight"`
-	Draining bool   `json:"draining"`
-	// Stock is false for every node that a stock nsqlookupd lists.
-	Stock bool `json:"stock"`
-}
-
-func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }
 
 // watch keeps the members up to date until ctx ends.
 func (p *Pool) watch(ctx context.Context) {
-	tick := time.NewTicker(p.config.Refresh)
-	defer tick.Stop()
+	usual, hurried := time.Tick(p.config.Refresh), time.Tick(hurriedRefresh)
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tick.C:
-			if err := p.refresh(ctx); err != nil && ctx.Err() == nil {
-				p.config.Logger.Warn("keeping the nodes that are known", "error", err)
+		case <-usual:
+		case <-hurried:
+			if !p.stuck.Swap(false) {
+				continue
 			}
+		}
+		if err := p.refresh(ctx); err != nil && ctx.Err() == nil {
+			p.config.Logger.Warn("keeping the nodes that are known", "error", err)
 		}
 	}
 }
 
-// refresh takes the members from every lookupd that answers. If none lists a
-// node, as after they have all restarted, the members stay as they are.
+// refresh learns from every lookupd that answers. If none lists a node, as
+// after they have all restarted, the pool stays as it is.
 func (p *Pool) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, p.config.Timeout)
 	defer cancel()
-	lists, errs := make([][]listing, len(p.config.Lookupds)), make([]error, len(p.config.Lookupds))
+	surveys, errs := make([]survey, len(p.config.Lookupds)), make([]error, len(p.config.Lookupds))
 	var wg sync.WaitGroup
 	for i, lookupd := range p.config.Lookupds {
-		wg.Go(func() { lists[i], errs[i] = p.list(ctx, lookupd) })
+		wg.Go(func() { surveys[i], errs[i] = ask(ctx, Node{URL: lookupd, HTTPClient: p.config.HTTPClient}) })
 	}
 	wg.Wait()
-
-	listed := make(map[string]listing)
-	for _, l := range slices.Concat(lists...) {
-		address := hostPort(l.Host, l.TCPPort)
-		// A stock nsqlookupd knows less, and gives no weight.
-		if other, ok := listed[address]; !ok || other.Weight == 0 || l.Draining {
-			listed[address] = l
-		}
-	}
-	if len(listed) == 0 {
+	if !slices.ContainsFunc(surveys, func(s survey) bool { return len(s.listed) > 0 }) {
 		return errors.Join(append([]error{ErrNoNodes}, errs...)...)
 	}
-	p.replace(listed)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var policies []*policy.Set
+	for _, s := range surveys {
+		p.knowsAll = p.knowsAll || s.whole
+		if s.policies != nil {
+			policies = append(policies, s.policies)
+		}
+	}
+	if len(policies) > 0 {
+		p.policies = policies
+	}
+	p.replaceLocked(roster(surveys, p.members, time.Now(), p.config.ForgetAfter))
 	return nil
 }
 
-func (p *Pool) list(ctx context.Context, lookupd string) ([]listing, error) {
-	body, err := Node{URL: lookupd, HTTPClient: p.config.HTTPClient}.call(ctx, http.MethodGet, "/nodes", nil, nil, maxListing)
-	if err != nil {
-		return nil, err
+// roster returns the nodes by address: those that are listed, and those that
+// are away but are expected back.
+func roster(surveys []survey, known []*member, now time.Time, forgetAfter time.Duration) map[string]listing {
+	listed, missing := make(map[string]listing), make(map[string]listing)
+	for _, s := range surveys {
+		for _, l := range s.listed {
+			address := hostPort(l.Host, l.TCPPort)
+			// A stock nsqlookupd knows less, and gives no weight.
+			if other, ok := listed[address]; !ok || other.Weight == 0 || l.Draining {
+				listed[address] = l
+			}
+		}
+		for _, l := range s.remembered {
+			if address := hostPort(l.Host, l.TCPPort); !l.awaySince.Before(missing[address].awaySince) {
+				missing[address] = l
+			}
+		}
 	}
-	var reply struct{ Producers []listing }
-	if err := json.Unmarshal(body, &reply); err != nil {
-		return nil, fmt.Errorf("client: /nodes of %s: %w", lookupd, err)
+	for _, m := range known { // a lookupd may be stock, or may have restarted
+		if _, ok := missing[m.address]; !ok {
+			l := m.listing
+			if !l.away() {
+				l.awaySince = now
+			}
+			missing[m.address] = l
+		}
 	}
-	return reply.Producers, nil
+	live := slices.Collect(maps.Values(listed))
+	maps.DeleteFunc(missing, func(_ string, old listing) bool {
+		return old.Draining || now.Sub(old.awaySince) >= forgetAfter ||
+			slices.ContainsFunc(live, func(l listing) bool { return l.succeeds(old) })
+	})
+	maps.Copy(missing, listed)
+	return missing
 }
 
-// replace makes the members those that are listed. One that stays keeps its link.
-func (p *Pool) replace(listed map[string]listing) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// replaceLocked makes the members those given. One that stays keeps its links.
+func (p *Pool) replaceLocked(nodes map[string]listing) {
 	known := make(map[string]*member, len(p.members))
 	for _, m := range p.members {
-		if _, stays := listed[m.address]; stays {
+		if _, stays := nodes[m.address]; stays {
 			known[m.address] = m
-		} else if m.link != nil {
-			m.link.fail(nsq.ErrNotConnected)
+		} else {
+			m.hangUp(nsq.ErrNotConnected)
 		}
 	}
 	p.members = nil
-	for _, address := range slices.Sorted(maps.Keys(listed)) {
+	for _, address := range slices.Sorted(maps.Keys(nodes)) {
 		m := known[address]
 		if m == nil {
 			m = &member{address: address}
 		}
-		m.listing = listed[address]
+		m.listing = nodes[address]
 		m.Weight = min(max(m.Weight, 1), maxWeight)
 		p.members = append(p.members, m)
 	}
+}
+
+// hasHome reports whether a topic has the scope "cluster": whether every lookupd
+// that last gave its policies said so.
+func (p *Pool) hasHome(topic string) bool {
+	p.mu.Lock()
+	policies := p.policies
+	p.mu.Unlock()
+	return len(policies) > 0 && !slices.ContainsFunc(policies, func(s *policy.Set) bool { return s.Home(topic).Volume == "" })
 }
 
 // Source returns the node that delivered m, on which to call [Node.Finish] or
@@ -134,7 +157,7 @@ func (p *Pool) Source(ctx context.Context, m *nsq.Message) (Node, error) {
 func (p *Pool) node(address string) (Node, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	i := slices.IndexFunc(p.members, func(m *member) bool { return m.address == address })
+	i := slices.IndexFunc(p.members, func(m *member) bool { return m.address == address && !m.away() })
 	if i < 0 {
 		return Node{}, false
 	}

@@ -52,17 +52,22 @@ func dial(address string, config *nsq.Config) *link {
 	return l
 }
 
-// send writes a command and returns nsqd's answer.
-func (l *link) send(ctx context.Context, cmd *nsq.Command) error {
+// send writes a command and returns nsqd's answer. If the command may have
+// reached nsqd and no answer came, inDoubt is true.
+func (l *link) send(ctx context.Context, cmd *nsq.Command) (inDoubt bool, err error) {
 	select {
 	case <-l.turn:
 	case <-l.failed:
-		return l.err
+		return false, l.err
 	case <-ctx.Done():
-		return context.Cause(ctx)
+		return false, context.Cause(ctx)
 	}
 	answer := make(chan error, 1)
 	l.mu.Lock()
+	if l.err != nil { // the other senders see l.failed, so need no turn
+		l.mu.Unlock()
+		return false, l.err
+	}
 	l.waiting = append(l.waiting, answer)
 	l.mu.Unlock()
 	if err := l.conn.WriteCommand(cmd); err != nil {
@@ -72,15 +77,15 @@ func (l *link) send(ctx context.Context, cmd *nsq.Command) error {
 
 	select {
 	case err := <-answer:
-		return err
+		return false, err
 	case <-l.failed:
 	case <-ctx.Done():
 	}
 	select {
 	case err := <-answer: // it came just before the end
-		return err
+		return false, err
 	default:
-		return cmp.Or(context.Cause(ctx), l.failure())
+		return true, cmp.Or(context.Cause(ctx), l.failure())
 	}
 }
 
@@ -94,8 +99,12 @@ func (l *link) answer(err error) {
 		l.waiting = l.waiting[1:]
 	}
 	switch code(err) {
-	case "", protocol.CodeBadOption, protocol.CodeNoRoute, protocol.CodeTopicFull:
+	case "", protocol.CodeBadOption, protocol.CodeNoRoute, protocol.CodeNoTransaction, protocol.CodeTopicFull:
 	default:
+		for _, behind := range l.waiting { // nsqd carries out nothing after such an answer
+			behind <- nsq.ErrNotConnected
+		}
+		l.waiting = nil
 		l.failLocked(nsq.ErrNotConnected)
 	}
 }

@@ -29,8 +29,8 @@ type Options struct {
 	// Mandatory fails the publish if no channel of the node would get it.
 	Mandatory bool
 
-	// Dedup makes the publish safe to repeat on the same node, within the
-	// topic's dedup_window.
+	// Dedup makes the publish safe to repeat within the topic's dedup_window:
+	// on the same node, or on any if the topic has the scope "cluster".
 	Dedup string
 	// Prepare stores the message unseen, under this token. Commit then
 	// publishes it, or Abort discards it. Those two take no other option, and
@@ -40,7 +40,8 @@ type Options struct {
 	// ReplyTo is the topic for answers, and Corr an id that they will carry.
 	ReplyTo, Corr string
 	// Reply sends the message to the return address of this unfinished
-	// request. Publish it to the request's topic, on the request's node.
+	// request. Publish it to the request's topic: on the request's node, unless
+	// the topic has the scope "cluster".
 	Reply nsq.MessageID
 }
 

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -79,6 +80,8 @@ type fakeLookupd struct {
 
 	mu    sync.Mutex
 	nodes []listing
+	// waitingFor is what it says in /members.
+	waitingFor string
 }
 
 func startLookupd(t *testing.T, nodes ...*fakeNode) *fakeLookupd {
@@ -87,7 +90,8 @@ func startLookupd(t *testing.T, nodes ...*fakeNode) *fakeLookupd {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		_ = json.NewEncoder(w).Encode(map[string][]listing{"producers": l.nodes})
+		members := slices.Repeat([]map[string]string{{"role": "nsqd"}}, len(l.nodes))
+		_ = json.NewEncoder(w).Encode(map[string]any{"producers": l.nodes, "gossip": true, "members": members, "waiting_for": l.waitingFor})
 	}))
 	t.Cleanup(server.Close)
 	l.url = server.URL

@@ -15,8 +15,8 @@ import (
 	"github.com/millrace/millrace/pkg/launch"
 )
 
-// newPool returns a pool that keeps the nodes that it first finds, so that it
-// must cope with their loss unaided.
+// newPool returns a pool that asks the lookupd again only when a publish is
+// stuck, so that it must find out about a node's loss for itself.
 func newPool(t *testing.T, cluster *rig.Cluster) *client.Pool {
 	t.Helper()
 	pool, err := client.NewPool(t.Context(), client.PoolConfig{
