@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -254,7 +253,7 @@ type processLog struct {
 
 func (l processLog) Write(line []byte) (int, error) {
 	if l.process.ended.Load() {
-		return io.Discard.Write(line)
+		return len(line), nil
 	}
 	defer l.cluster.trap.Load().see(l.process, string(line))
 	return fmt.Fprintf(&l.cluster.log, "%s %s %s", time.Now().Format(logTime), l.process.id, line)

@@ -11,6 +11,9 @@
 //
 // Two more run a broker at a scale where only fake time gives exact answers.
 //
+// The files named cluster run three to five whole nodes on a network in memory,
+// with replicated topics, and check the promises of docs/replication.md.
+//
 // By default the first try an even sample of the operations and offsets. With
 // MILLRACE_EXHAUSTIVE=1 they try every operation, and many more offsets.
 package simulation
