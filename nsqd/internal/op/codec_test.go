@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
 var sample = &Append{Log: 1 << 62, Seal: true, Release: true, Batch: diskqueue.Batch{
@@ -31,7 +33,17 @@ func TestDecodeUndoesEncode(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(Encode(nil, "topic", sample))
-	f.Add(Encode(nil, "", new(Append)))
+	seqs := new(seqset.Set)
+	seqs.Add(3, 9)
+	for _, o := range []Op{
+		new(Append), CreateTopic{Log: 7}, DeleteTopic{}, Prepare{Token: "t", Entry: sample.Entries[1]}, Abort{Token: "t", Time: 5},
+		Release{Mark: 3}, Void{First: 1, End: 3}, SetFlags{Flags{Paused: true, Expected: []string{"c"}}},
+		Snapshot{Channel: "c", Frames: slices.Values([][]byte{[]byte("head"), []byte("frame")})},
+		Progress{Channel: "c", Offset: 9, Frame: []byte("frame")}, DeleteChannel{Channel: "c"}, Seal{}, Free{Seqs: seqs},
+		Expire{IDs: 5, Staged: 6, Ended: 7}, Compact{}, Restore{Log: 7, Batch: sample.Batch}, RestoreMarks{Frame: []byte("frame")},
+	} {
+		f.Add(Encode(nil, "topic", o))
+	}
 	f.Fuzz(func(t *testing.T, src []byte) {
 		topic, o, rest, err := Decode(src)
 		if err != nil {
