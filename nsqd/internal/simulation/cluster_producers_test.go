@@ -28,7 +28,7 @@ var clusterRules = []rule{
 	{"steps", "strict", `{"order": "strict"}`},
 	{"capped", "", `{"max_bytes": "8KiB", "retention": "24h"}`},
 	{"capped", "c", `{"start": "oldest"}`},
-	{"lossy", "", `{"max_bytes": "8KiB", "on_full": "drop_oldest", "max_age": "3s"}`},
+	{"lossy", "", `{"max_bytes": "8KiB", "on_full": "drop_oldest", "max_age": "3s", "dedup_window": "2s"}`},
 	{"lossy", "c", `{"start": "oldest"}`},
 }
 
@@ -116,7 +116,7 @@ func (c *cluster) produce(rng *rand.Rand, p *process) {
 	case 6:
 		b := fresh(lossy)
 		c.waive(b)
-		c.publish(p, b, broker.PublishOptions{})
+		c.publish(p, b, broker.PublishOptions{Dedup: b.messages[0].name}) // for the copies to forget alike
 	case 7:
 		b := fresh(payments)
 		b.dedup = b.messages[0].name
