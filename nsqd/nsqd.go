@@ -26,6 +26,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
@@ -178,6 +179,7 @@ func (d *Daemon) makeRegistry() (err error) {
 		HoldReplicas:   o.HoldReplicas,
 		OnPolicies:     d.setPolicies,
 		OnCurrent:      d.setCurrent,
+		Leftovers:      d.countLeftovers,
 		OnRevival:      func(r cluster.Revival) { d.broker.Load().Revive(r.Topic, r.Channel, r.Missed) },
 	})
 	if err == nil {
@@ -210,6 +212,26 @@ func (d *Daemon) setPolicies(set *policy.Set) {
 	if b := d.broker.Load(); b != nil {
 		b.SetPolicies(set)
 	}
+}
+
+// countLeftovers counts the messages that wait here, outside the homes of the topics that match a pattern.
+func (d *Daemon) countLeftovers(pattern string) (count int64) {
+	set := d.policies.Load()
+	for _, t := range d.broker.Load().Stats(broker.StatsFilter{}) {
+		home := set.Home(t.Name).Volume
+		if home == "" || !policy.Match(pattern, t.Name) {
+			continue
+		}
+		if len(t.Parts) == 0 { // it is all in the local volume
+			count += t.UnreplicatedDepth
+		}
+		for _, part := range t.Parts {
+			if part.Volume != home {
+				count += part.Depth
+			}
+		}
+	}
+	return count
 }
 
 // release closes whatever is open. The registry goes before the broker, whose

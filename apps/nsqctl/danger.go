@@ -41,6 +41,9 @@ func danger(policies []policy.Policy, patterns fleet.Target, change fields) stri
 			kept, _ := time.ParseDuration(text)
 			drops = kept < retention
 		}
+		if name == "scope" && text != "cluster" && fieldText(current[name]) == "cluster" {
+			return fmt.Sprintf("This ends the cluster-wide order, dedup and transactions of %s. What is stored drains where it is.", patterns)
+		}
 		if drops {
 			risky = append(risky, name)
 		}

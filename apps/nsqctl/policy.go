@@ -28,7 +28,7 @@ var policyCommand = command{
   nsqctl policy delete 'orders*'                       remove the policy
 
 Topic fields: sync, retention, segment_age, max_age, max_bytes, on_full,
-dedup_window, prepare_ttl, paused, replicas.
+dedup_window, prepare_ttl, paused, replicas, scope.
 Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
 retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
 forward_to.
@@ -201,6 +201,9 @@ func writePolicy(ctx context.Context, s *session, patterns fleet.Target, change 
 			p.sayf("There is now no policy %s.", patterns)
 		} else {
 			p.sayf("The policy %s is now: %s", patterns, cmp.Or(describeFields(receipt.Policy.Fields), "empty"))
+		}
+		if receipt.Leftovers > 0 {
+			p.sayf("Stored before, and to drain where they are, outside the cluster's order and dedup: %s.", count(receipt.Leftovers, "message"))
 		}
 		p.table("NODE", "RESULT")
 		for _, node := range receipt.Saved {

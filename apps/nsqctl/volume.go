@@ -27,8 +27,8 @@ wait returns when every volume has a leader, and all three copies in step. Run i
 before stopping the next node.
 
 recover is for a volume that has lost two of its three copies for good. It makes
-the last copy a new volume, which lacks whatever had not reached that copy. It
-asks first.
+the last copy a new volume, which lacks whatever had not reached that copy, and
+is the home of the same topics. It asks first.
 
   nsqctl volume wait --max-wait=10m`,
 	define: func(f *flag.FlagSet) body {
@@ -262,6 +262,12 @@ func (d *diagnosis) checkVolumes(seed string, c cluster, found census) {
 	if i >= 0 {
 		for _, name := range answers[i].Value.Incapable {
 			d.add(problem, "no_replicas", name, "it ignores the policy field replicas, and answers OK with one copy; upgrade it, and give it --join")
+		}
+		for _, id := range answers[i].Value.Homes {
+			if !slices.ContainsFunc(found.volumes, func(v replication.Volume) bool { return v.ID == id }) {
+				d.add(problem, "no_home", id, "a policy keeps topics in this volume, and no live node has a copy; start one that has, "+
+					"or if all are gone for good, unset the policy's scope and set it again")
+			}
 		}
 		if n := answers[i].Value.Holders; n < replication.Copies {
 			d.add(problem, "few_holders", seed, "a policy asks for %d copies, and only %s can hold one", replication.Copies, count(n, "live node"))

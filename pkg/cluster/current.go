@@ -55,6 +55,8 @@ type wait struct {
 	placed    bool              // it has reached a seed, or needs none to find its cluster
 	basis     []string          // set once the wait is over
 	applied   bool              // and the daemon has been given the policies since
+	informed  bool              // since it began, the member has had the policies of one that keeps or knows them
+	synced    bool              // and the daemon has been given those
 	announced bool              // what OnCurrent was last told
 	logged    bool
 	awakeAt   time.Time // when the member last ran
@@ -118,6 +120,7 @@ func (m *Member) checkSplitLocked(now time.Time) {
 
 func (m *Member) beginWaitLocked(now time.Time) {
 	m.wait.since, m.wait.basis, m.wait.applied = now, nil, false
+	m.wait.informed, m.wait.synced = false, false
 	for _, p := range m.peers {
 		p.policyStatus = nil
 	}
@@ -149,6 +152,10 @@ func (m *Member) noteStatusLocked(p *peer, s policyStatus, asked time.Time) {
 	}
 	p.policyStatus, p.cutOff = &s, p.cutOff && s.Basis != nil
 	delete(m.wait.unheard, view.IdentityOf(p.name))
+	if !m.wait.informed && (s.Basis != nil || !s.Lost && isSavedIdentity(view.IdentityOf(p.name))) {
+		m.wait.informed = true
+		notify(m.waited)
+	}
 	m.maybeEndWaitLocked()
 }
 
@@ -223,11 +230,12 @@ func (m *Member) announceCurrent() {
 	defer m.announcing.Unlock()
 	m.lock()
 	w := &m.wait
-	since, over := w.since, w.basis != nil && m.isSettled()
+	since, over, informed := w.since, w.basis != nil && m.isSettled(), w.basis != nil || w.informed
 	m.unlock()
 	m.applyPolicies()
 	m.lock()
 	current := over && w.since.Equal(since)
+	w.synced = informed && w.since.Equal(since)
 	changed := current != w.applied || current != w.announced
 	w.applied, w.announced = current, current
 	if current && w.first {

@@ -40,7 +40,7 @@ func (m *Member) Tombstone(topic, node string, lifetime time.Duration) error {
 func (m *Member) Lookup(topic string) (channels []string, producers []Node, found bool) {
 	m.lock()
 	defer m.unlock()
-	return m.view.Lookup(topic, time.Now())
+	return m.view.Lookup(topic, m.policySetLocked().Home(topic).Volume, time.Now())
 }
 
 // Topics returns the known topics, sorted and never nil.

@@ -180,6 +180,11 @@ type saveRequest struct {
 	Cluster view.Lineage `json:"cluster,omitzero"`
 }
 
+// A saveReply answers it. That of an older member is empty.
+type saveReply struct {
+	Leftovers int64 `json:"leftovers,omitempty"`
+}
+
 // acceptPolicy puts a policy entry into effect and on disk.
 func (m *Member) acceptPolicy(req saveRequest) error {
 	err := m.try(func(v *view.View, now time.Time) error {
@@ -203,5 +208,8 @@ func (m *Member) serveSave(_ context.Context, request []byte) ([]byte, error) {
 	if err := json.Unmarshal(request, &req); err != nil {
 		return nil, err
 	}
-	return nil, m.acceptPolicy(req)
+	if err := m.acceptPolicy(req); err != nil {
+		return nil, err
+	}
+	return encode(saveReply{m.countLeftovers(req.Entry)}), nil
 }

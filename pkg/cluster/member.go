@@ -86,7 +86,7 @@ type Member struct {
 	started      bool
 	left         bool
 
-	replicating     replicating
+	compiled        compiled
 	profilesChanged chan struct{} // closed and replaced when any does
 }
 

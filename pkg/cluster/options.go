@@ -44,6 +44,11 @@ type Options struct {
 	Capabilities []string
 	// Copies, if set, describes the daemon's copies of replicated volumes.
 	Copies func() []replication.Copy
+	// OwnVolume, if set, returns the id of the daemon's own volume, founded if need be.
+	OwnVolume func(context.Context) (id string, err error)
+	// Leftovers, if set, counts the messages that the daemon serves from outside
+	// their homes, in the topics that match a pattern.
+	Leftovers func(pattern string) int64
 	// Gossip says where the member listens, and whom it joins.
 	Gossip Gossip
 	// TCPAddress is the daemon's TCP address as configured. Without a gossip

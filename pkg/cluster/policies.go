@@ -1,8 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -82,21 +84,18 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	// Merged into a stale policy, a PATCH would spread its other fields as new.
-	if r.Method == http.MethodPatch && (!m.isSettled() || !m.awaitLatest(r.Context())) {
+	write := policyWrite{method: r.Method, key: key, body: body}
+	if write.needsLatest() && (!m.isSettled() || !m.awaitLatest(r.Context())) {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
-			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it")
+			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it if it has no scope")
 	}
-	var e view.Entry
-	if err := m.try(func(v *view.View, now time.Time) (err error) {
-		if e, err = revise(v, r.Method, key, body, m.opts.LocalPolicies); err == nil {
-			err = m.checkReplicasLocked(e)
+	e, err := m.commitPolicy(write)
+	if errors.Is(err, policy.ErrNoHomes) {
+		if write.homes, err = m.foundHomes(r.Context()); err == nil {
+			e, err = m.commitPolicy(write)
 		}
-		if err == nil {
-			e, err = v.Write(e, now)
-		}
-		return err
-	}); err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	// The write stands even if its caller has gone.
@@ -114,31 +113,84 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	return httpapi.JSON(w, out)
 }
 
-// revise returns the unstamped entry that a write asks for.
-func revise(v *view.View, method string, key policy.Policy, body []byte, local []policy.Policy) (view.Entry, error) {
-	e := view.PolicyEntry(key.Topic, key.Channel)
-	var next policy.Policy
-	var err error
-	switch method {
-	case http.MethodDelete:
-		return e, nil
-	case http.MethodPatch:
-		if p, ok := v.Policy(key.Topic, key.Channel); ok {
-			key = p
+// A policyWrite is one PUT, PATCH or DELETE.
+type policyWrite struct {
+	method string
+	key    policy.Policy
+	body   []byte
+	homes  policy.Homes // for topics that have none yet
+}
+
+// needsLatest reports whether the write builds on the policies in force. Merged into
+// a stale policy, a PATCH would spread its other fields as new; and a scope that is
+// set a second time would move its topics.
+func (w policyWrite) needsLatest() bool {
+	p, _ := w.key.Merge(w.body) // revise reports a bad one
+	return w.method == http.MethodPatch || w.method == http.MethodPut && p.ClusterScoped()
+}
+
+// commitPolicy makes a write in this member's view, and returns the entry.
+func (m *Member) commitPolicy(w policyWrite) (e view.Entry, err error) {
+	err = m.try(func(v *view.View, now time.Time) error {
+		old, _ := v.Policy(w.key.Topic, w.key.Channel)
+		next, err := w.revise(old, v.Policies(), m.opts.LocalPolicies)
+		if err != nil {
+			return badPolicy(err)
 		}
-		next, err = key.Merge(body)
-	default:
-		next, err = policy.Parse(key.Topic, key.Channel, body)
+		next, unsettled := policy.SettleHomes(v.Policies(), next, w.homes)
+		if unsettled != nil && !errors.Is(unsettled, policy.ErrNoHomes) {
+			return badPolicy(unsettled)
+		}
+		if err := cmp.Or(m.checkReplicasLocked(old, next), unsettled); err != nil {
+			return err
+		}
+		if e = entryOf(next); w.method == http.MethodDelete {
+			e = view.PolicyEntry(next.Topic, next.Channel)
+		}
+		e, err = v.Write(e, now)
+		return err
+	})
+	return e, err
+}
+
+// revise returns the policy that is to replace old. After a DELETE it has no fields.
+func (w policyWrite) revise(old policy.Policy, rules, local []policy.Policy) (policy.Policy, error) {
+	base := w.key
+	switch w.method {
+	case http.MethodDelete:
+		return base, nil
+	case http.MethodPatch:
+		base.Fields = old.Fields
 	}
-	if err != nil {
-		return e, badPolicy(err)
+	next, err := base.Merge(w.body)
+	if err = cmp.Or(old.CheckHomesKept(w.body), err); err != nil {
+		return next, err
 	}
-	rules := v.Policies()
-	others := slices.DeleteFunc(slices.Clone(rules), func(p policy.Policy) bool { return p.Topic == key.Topic && p.Channel == key.Channel })
+	others := slices.DeleteFunc(slices.Clone(rules), func(p policy.Policy) bool { return p.Topic == next.Topic && p.Channel == next.Channel })
 	err = policy.NewSet(append(others, next), local).CheckLoops()
 	if err != nil && next.Fields["forward_to"] == nil && policy.NewSet(rules, local).CheckLoops() != nil {
 		err = nil // a loop that concurrent writes have already made blocks no other change
 	}
-	e.Deleted, e.Value = false, strings.ToValidUTF8(string(encode(next.Fields)), "\ufffd")
-	return e, badPolicy(err)
+	return next, err
+}
+
+// entryOf returns the unstamped entry that sets a policy.
+func entryOf(p policy.Policy) view.Entry {
+	e := view.PolicyEntry(p.Topic, p.Channel)
+	e.Deleted, e.Value = false, strings.ToValidUTF8(string(encode(p.Fields)), "\ufffd")
+	return e
+}
+
+// A compiled is the policies in force, as of one digest of them.
+type compiled struct {
+	set       *policy.Set
+	policySum uint64
+}
+
+// policySetLocked returns the policies in force. It compiles them only after a change.
+func (m *Member) policySetLocked() *policy.Set {
+	if sum := m.view.PolicySum(); m.compiled.set == nil || m.compiled.policySum != sum {
+		m.compiled = compiled{policy.NewSet(m.view.Policies(), m.opts.LocalPolicies), sum}
+	}
+	return m.compiled.set
 }

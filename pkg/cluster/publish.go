@@ -27,6 +27,7 @@ type publishState struct {
 	lookupds map[string]bool            // the HTTP addresses of the live ones
 	hosts    []Host
 	known    bool // the daemon has had the cluster's policies
+	synced   bool // it has had another member's since it started or was frozen
 	current  bool // the daemon has policies that were found current
 	hasPeers bool
 	awakeAt  time.Time // when the member last ran
@@ -144,7 +145,7 @@ func (m *Member) refreshLocked() {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.known = !m.wait.first
+	s.known, s.synced = !m.wait.first, m.wait.synced
 	s.current, s.hasPeers, s.awakeAt = m.wait.applied, len(m.peers) > 0, m.wait.awakeAt
 	if news.Profiles {
 		s.hosts, s.lookupds = hosts, lookupds
@@ -218,6 +219,18 @@ func (m *Member) Current() bool {
 	s := m.publish
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// After a freeze, the caller may run before the member has begun to wait.
-	return s.current && (!s.hasPeers || !wasFrozen(s.awakeAt, time.Now()))
+	return s.current && !s.frozenLocked()
 }
+
+// Synced is false from a start or a freeze until OnPolicies has been given the
+// policies of some other member that keeps or knows them. Unlike [Member.Current]
+// it needs no word from a node that is lost. It never waits.
+func (m *Member) Synced() bool {
+	s := m.publish
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.synced && !s.frozenLocked()
+}
+
+// frozenLocked is for callers that run after a freeze, before the member has begun to wait.
+func (s *publishState) frozenLocked() bool { return s.hasPeers && wasFrozen(s.awakeAt, time.Now()) }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -25,6 +26,8 @@ type receipt struct {
 	Saved    []string       `json:"saved"`
 	Unsaved  []unsaved      `json:"unsaved"`
 	Warnings []string       `json:"warnings"`
+	// Leftovers counts the messages on those nodes that drain outside the homes which the policy gives.
+	Leftovers int64 `json:"leftovers,omitempty"`
 }
 
 type unsaved struct {
@@ -38,18 +41,18 @@ func (m *Member) spreadPolicy(ctx context.Context, e view.Entry) receipt {
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
 	m.lock()
-	req := saveRequest{e, m.lineage}
+	req := encode(saveRequest{e, m.lineage})
 	m.unlock()
 	members := m.Members()
-	errs := make([]error, len(members))
+	replies, errs := make([][]byte, len(members)), make([]error, len(members))
 	var calls errgroup.Group
 	calls.SetLimit(saveCalls)
 	for i, p := range members {
 		calls.Go(func() error {
 			if p.Self {
-				errs[i] = m.acceptPolicy(req)
+				replies[i], errs[i] = m.serveSave(ctx, req)
 			} else if p.State == Alive || p.State == Syncing {
-				_, errs[i] = m.Call(ctx, p.Name, serviceSave, encode(req))
+				replies[i], errs[i] = m.Call(ctx, p.Name, serviceSave, req)
 			}
 			return nil
 		})
@@ -68,7 +71,9 @@ func (m *Member) spreadPolicy(ctx context.Context, e view.Entry) receipt {
 		case errs[i] != nil:
 			out.Unsaved = append(out.Unsaved, unsaved{node, "failed", errs[i].Error()})
 		default:
-			out.Saved = append(out.Saved, node)
+			var reply saveReply
+			_ = json.Unmarshal(replies[i], &reply) // it may be empty
+			out.Saved, out.Leftovers = append(out.Saved, node), out.Leftovers+reply.Leftovers
 		}
 		reported[node] = true
 	}

@@ -21,6 +21,7 @@ const (
 	serviceHello = ownServices + "hello"
 	serviceSync  = ownServices + "sync"
 	serviceSave  = ownServices + "save"
+	serviceFound = ownServices + "found"
 )
 
 // Errors of [Member.Dial] and [Member.Call], for use with [errors.Is].
@@ -58,6 +59,7 @@ func (m *Member) newEndpoint(name string) *stream.Endpoint {
 	e.HandleCalls(serviceHello, m.serveHello)
 	e.HandleCalls(serviceSync, m.serveSync)
 	e.HandleCalls(serviceSave, m.serveSave)
+	e.HandleCalls(serviceFound, m.serveFound)
 	return e
 }
 

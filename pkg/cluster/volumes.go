@@ -25,7 +25,7 @@ const (
 type Host struct {
 	ID MemberID
 	Node
-	Capable bool // it obeys the policy field replicas
+	Capable bool // it obeys the policy fields replicas and scope
 	Holds   bool // it takes copies of others' volumes now
 	Volumes []string
 }
@@ -45,7 +45,7 @@ func (m *Member) listHostsLocked() (hosts []Host) {
 		h := Host{
 			ID: MemberID(view.IdentityOf(member)), Node: p.Node,
 			Capable: slices.Contains(p.Capabilities, replication.Capability),
-			Holds:   slices.Contains(p.Capabilities, replication.HoldsCapability) && !p.Node.Draining,
+			Holds:   holdsCopies(p),
 		}
 		for _, c := range p.Copies {
 			h.Volumes = append(h.Volumes, c.Volume)
@@ -53,6 +53,10 @@ func (m *Member) listHostsLocked() (hosts []Host) {
 		hosts = append(hosts, h)
 	}
 	return hosts
+}
+
+func holdsCopies(p view.Profile) bool {
+	return slices.Contains(p.Capabilities, replication.HoldsCapability) && !p.Node.Draining
 }
 
 // AnnounceCopies tells the cluster what [Options.Copies] returns now, if that
@@ -82,7 +86,8 @@ func (m *Member) getVolumes(w http.ResponseWriter, _ *httpapi.Request) error {
 	report := replication.Report{Volumes: []replication.Volume{}, Copies: append([]replication.Copy{}, m.ownCopies()...)}
 	m.lock()
 	hosts, self := m.view.Hosts(), m.view.Member()
-	report.Replicating = m.replicatingLocked()
+	report.Replicating = m.policySetLocked().Replicates()
+	report.Homes = append([]string{}, m.policySetLocked().HomeVolumes()...)
 	report.Holders, report.Incapable = m.capacityLocked()
 	m.unlock()
 	if p, ok := hosts[self]; ok {
@@ -128,22 +133,6 @@ func (m *Member) holdLookup(ctx context.Context, topic string) {
 	}
 }
 
-// replicating is whether some policy asks for copies. Housekeeping needs that
-// each second, and finding out decodes every policy.
-type replicating struct {
-	is, known bool
-	policySum uint64
-}
-
-func (m *Member) replicatingLocked() bool {
-	r := &m.replicating
-	if sum := m.view.PolicySum(); !r.known || r.policySum != sum {
-		r.known, r.policySum = true, sum
-		r.is = slices.ContainsFunc(slices.Concat(m.view.Policies(), m.opts.LocalPolicies), policy.Policy.Replicates)
-	}
-	return r.is
-}
-
 // capacityLocked counts the nodes that take copies, and lists the nsqds that
 // would answer OK with one copy whatever the cluster's policies say.
 func (m *Member) capacityLocked() (holders int, incapable []string) {
@@ -162,17 +151,16 @@ func (m *Member) capacityLocked() (holders int, incapable []string) {
 	return holders, incapable
 }
 
-// checkReplicasLocked refuses a policy that newly asks for copies, if the
+// checkReplicasLocked refuses a policy that newly asks for copies or for homes, if the
 // cluster can't keep them. One that already does may be changed during an outage.
-func (m *Member) checkReplicasLocked(e view.Entry) error {
-	next, _ := e.Policy()
-	if old, _ := m.view.Policy(next.Topic, next.Channel); !next.Replicates() || old.Replicates() {
+func (m *Member) checkReplicasLocked(old, next policy.Policy) error {
+	if asksMore := next.Replicates() && !old.Replicates() || next.ClusterScoped() && !old.ClusterScoped(); !asksMore {
 		return nil
 	}
 	switch holders, incapable := m.capacityLocked(); {
 	case len(incapable) > 0:
 		return httpapi.Errorf(http.StatusConflict, "CANNOT_REPLICATE",
-			"these nodes would ignore replicas and keep one copy: %s; upgrade them, and give each --join", someOf(incapable))
+			"these nodes would ignore replicas and scope, and keep one copy: %s; upgrade them, and give each --join", someOf(incapable))
 	case holders < replication.Copies:
 		return httpapi.Errorf(http.StatusConflict, "CANNOT_REPLICATE",
 			"%d copies need as many live nodes that hold them, and the cluster has %d; a node that drains or has --hold-replicas=false holds none",
@@ -183,7 +171,7 @@ func (m *Member) checkReplicasLocked(e view.Entry) error {
 
 // reportIncapableLocked logs the nodes that have joined since such a policy was set.
 func (m *Member) reportIncapableLocked() {
-	if _, incapable := m.capacityLocked(); len(incapable) > 0 && m.replicatingLocked() {
+	if _, incapable := m.capacityLocked(); len(incapable) > 0 && m.policySetLocked().Replicates() {
 		m.log.warnThrottled("incapable", "GOSSIP: a policy sets replicas, but these nodes ignore it and keep one copy of what they are sent; "+
 			"upgrade them, and give each --join", "nodes", someOf(incapable))
 	}

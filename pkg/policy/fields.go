@@ -57,7 +57,10 @@ var topicFields = []field[Topic]{
 	define("scope", `"node"`, oneOf[Scope]("node", "cluster"), func(t *Topic, v Scope) { t.Scope = v }),
 }
 
-var scopeField = slices.Index(namesOf(topicFields), "scope")
+var (
+	replicasField = slices.Index(namesOf(topicFields), "replicas")
+	scopeField    = slices.Index(namesOf(topicFields), "scope")
+)
 
 var channelFields = []field[Channel]{
 	lossy(define("start", none, position, func(c *Channel, v Position) { c.Start = v })),

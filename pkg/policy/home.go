@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -124,9 +125,17 @@ func (s *Set) homesOf(topic string) Homes {
 	if s == nil || len(s.homes) == 0 || protocol.IsEphemeral(topic) {
 		return nil
 	}
-	_, winners := s.topic(topic, false)
-	return s.homes[winners[scopeField].Topic]
+	return s.homes[s.scopeSetBy(topic)]
 }
+
+// scopeSetBy returns the pattern of the policy that decides a topic's scope, or "".
+func (s *Set) scopeSetBy(topic string) string {
+	_, winners := s.topic(topic, false)
+	return winners[scopeField].Topic
+}
+
+// HomeVolumes returns, sorted, the volumes that the policies' lists have.
+func (s *Set) HomeVolumes() []string { return slices.Sorted(maps.Keys(s.orEmpty().homeVolumes)) }
 
 // NamesHome reports whether some policy's list has the volume.
 func (s *Set) NamesHome(volume string) bool { return s != nil && s.homeVolumes[volume] }

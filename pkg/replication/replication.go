@@ -16,8 +16,8 @@ const Copies = 3
 
 // The capabilities that daemons announce.
 const (
-	// Capability is that of an nsqd that obeys the policy field replicas, and of
-	// an nsqlookupd that holds lookups through a failover.
+	// Capability is that of an nsqd that obeys the policy fields replicas and scope,
+	// and of an nsqlookupd that holds lookups through a failover.
 	Capability = "replicas"
 	// HoldsCapability is that of an nsqd that takes copies of others' volumes.
 	HoldsCapability = "hold_replicas"
@@ -156,6 +156,8 @@ type Report struct {
 	Copies []Copy `json:"copies"`
 	// Replicating says that a policy which the daemon knows asks for copies.
 	Replicating bool `json:"replicating"`
+	// Homes has the volumes that those policies name as homes.
+	Homes []string `json:"homes"`
 	// Holders counts the live nodes that take copies.
 	Holders int `json:"holders"`
 	// Incapable has the HTTP addresses of the live nsqds that ignore that policy.

@@ -31,6 +31,8 @@ type Receipt struct {
 	Saved    []string       `json:"saved"`
 	Unsaved  []Unsaved      `json:"unsaved"`
 	Warnings []string       `json:"warnings"`
+	// Leftovers counts the messages that drain outside the homes which the policy gives.
+	Leftovers int64 `json:"leftovers,omitempty"`
 }
 
 // Unsaved is a node that did not save a policy.

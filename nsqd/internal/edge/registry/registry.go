@@ -52,6 +52,7 @@ type Options struct {
 	OnPolicies    func(*policy.Set)
 	OnCurrent     func(current bool)
 	OnRevival     func(cluster.Revival)
+	Leftovers     func(pattern string) int64
 
 	// HoldReplicas offers the node as a place for copies of others' volumes.
 	HoldReplicas bool
@@ -117,7 +118,8 @@ func New(o Options) (*Registry, error) {
 	r.member, err = cluster.New(cluster.Options{
 		Role: cluster.NSQD, Node: o.Node, Gossip: o.Gossip, TCPAddress: o.TCPAddress, RequireKey: o.RequireKey,
 		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies, OnCurrent: o.OnCurrent, OnRevival: o.OnRevival,
-		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger, Capabilities: capabilities, Copies: r.Copies,
+		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger, Capabilities: capabilities,
+		Copies: r.Copies, OwnVolume: r.ownVolume, Leftovers: o.Leftovers,
 	})
 	if err != nil {
 		return nil, err

@@ -68,6 +68,20 @@ func (r *Registry) Replicate(host *replica.Host) {
 	})
 }
 
+// ownVolume is called only once the member has started, and so after Replicate.
+func (r *Registry) ownVolume(ctx context.Context) (string, error) {
+	host := r.replicas.Load()
+	if err := host.AwaitOwn(ctx); err != nil {
+		return "", err
+	}
+	for _, s := range host.Volumes() {
+		if s.Serving && s.Founder == string(r.member.ID()) {
+			return string(s.ID), nil
+		}
+	}
+	return "", replica.ErrNoCopy
+}
+
 // CopiesChanged has the node's copies announced again. It never waits.
 func (r *Registry) CopiesChanged() {
 	select {

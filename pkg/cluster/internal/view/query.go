@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // twinLimit is how long a new member hides an older one of the same identity.
@@ -17,6 +19,10 @@ type listed struct {
 	*slot
 	member string // empty for a V1 node
 	rank   int    // the lowest of those at one address is listed
+}
+
+func (l listed) hasCopy(volume string) bool {
+	return slices.ContainsFunc(l.Copies, func(c replication.Copy) bool { return c.Volume == volume })
 }
 
 // listed returns one node for each client address, sorted. A member's word
@@ -96,7 +102,8 @@ func (e Entry) names(now time.Time) bool {
 
 // Lookup returns a topic's channels and the nodes that clients should read it
 // from, both sorted and never nil, and reports whether the topic is known.
-func (v *View) Lookup(topic string, now time.Time) (channels []string, producers []Node, found bool) {
+// If the topic has a home, those include every node with a copy of that volume.
+func (v *View) Lookup(topic, home string, now time.Time) (channels []string, producers []Node, found bool) {
 	channels, producers = []string{}, []Node{}
 	for _, e := range v.table.byTopic[topic] {
 		if !e.names(now) {
@@ -108,15 +115,15 @@ func (v *View) Lookup(topic string, now time.Time) (channels []string, producers
 		}
 	}
 	for _, l := range v.current(now) {
-		h, ok := v.holding(l, topic, now)
-		if !ok {
-			continue
-		}
-		found = true
+		h, holds := v.holding(l, topic, now)
+		found = found || holds
 		channels = append(channels, h.Channels...)
-		if h.TombstonedAt.IsZero() {
+		if holds && h.TombstonedAt.IsZero() || !holds && l.hasCopy(home) {
 			producers = append(producers, l.Node)
 		}
+	}
+	if !found {
+		producers = producers[:0]
 	}
 	slices.Sort(channels)
 	return slices.Compact(channels), producers, found

@@ -106,7 +106,7 @@ func (s *sim) checkNews(v *View) {
 	maps.Copy(got, v.TakeNews(s.now).Channels)
 	maps.DeleteFunc(got, func(_ Name, listed bool) bool { return !listed })
 	for _, topic := range v.Topics(s.now) {
-		channels, _, _ := v.Lookup(topic, s.now)
+		channels, _, _ := v.Lookup(topic, "", s.now)
 		for _, c := range slices.DeleteFunc(channels, protocol.IsEphemeral) {
 			want[Name{topic, c}] = true
 		}
@@ -121,7 +121,7 @@ func (s *sim) expect(topic, want string) {
 	s.t.Helper()
 	s.converge()
 	for _, v := range s.views {
-		if got := summary(v.Lookup(topic, s.now)); got != want {
+		if got := summary(v.Lookup(topic, "", s.now)); got != want {
 			s.t.Fatalf("%s looks up %s as %q, want %q", v.name, topic, got, want)
 		}
 	}
@@ -284,7 +284,7 @@ func TestDeletedChannelStaysDeletedInAnyOrder(t *testing.T) {
 		s.pass(time.Minute)
 		s.must(b.Hold(SelfSlot, "t", "", s.now))
 		s.converge()
-		if channels, _, _ := l1.Lookup("t", s.now); len(channels) > 0 {
+		if channels, _, _ := l1.Lookup("t", "", s.now); len(channels) > 0 {
 			t.Fatalf("seed %d: channels = %v", seed, channels)
 		}
 	}
