@@ -30,8 +30,9 @@ var layers = []struct{ name, imports string }{
 	{"drainstate", ""},
 	{"node/pubopt", "broker"},
 	{"node/stats", "broker broker/latency node"},
-	{"node", "broker broker/delivery broker/move broker/topic job replica storage/disk storage/diskqueue storage/ledger storage/store storage/vfs volume"},
+	{"node", "broker broker/delivery broker/move broker/topic job relay replica storage/disk storage/diskqueue storage/ledger storage/store storage/vfs volume"},
 
+	{"relay", "broker fill storage/diskqueue"},
 	{"broker/topic", "broker broker/delivery broker/move broker/read broker/retention job op storage/disk storage/diskqueue storage/ledger storage/meta storage/seqset storage/store storage/vfs volume"},
 	{"broker/move", "broker broker/delivery broker/queue broker/read job storage/meta"},
 	{"broker/delivery", "broker broker/latency broker/queue broker/read job op storage/diskqueue storage/journal storage/meta storage/seqset volume"},

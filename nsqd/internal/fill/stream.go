@@ -53,6 +53,13 @@ func (s *Stream) Close() {
 	s.conn.Close()
 }
 
+// Conn returns the connection, without deadlines, for another protocol to go on
+// with. Nothing may be buffered, and only Close may be called from now on.
+func (s *Stream) Conn() net.Conn {
+	_ = s.conn.SetDeadline(time.Time{}) // if it fails, so does its next use
+	return s.conn
+}
+
 func (s *Stream) Read(p []byte) (int, error) {
 	_ = s.conn.SetReadDeadline(time.Now().Add(s.Timeout)) // if it fails, so does the read
 	n, err := s.conn.Read(p)

@@ -2,22 +2,37 @@ package node
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 )
 
-// A Consumer is a connection's subscription.
-type Consumer struct {
-	*delivery.Subscription
-	node    *Node
-	channel *topic.WholeChannel
+// withTopic calls f on a topic, made if need be. One with a home is made only there.
+func (n *Node) withTopic(name string, f func(*topic.Whole) error) error {
+	home := n.placement(name).Home
+	if home.Volume == "" {
+		return n.index.With(name, f)
+	}
+	if l := n.replicas.leadOf(home.Volume); l != nil {
+		if err := l.topics.With(name, func(*topic.Topic) error { return nil }); err != nil {
+			return err
+		}
+	}
+	w, err := n.index.Topic(name)
+	if errors.Is(err, broker.ErrTopicNotFound) {
+		return homeError{name, fmt.Errorf("its home, volume %s, is not led here", home.Volume)}
+	} else if err != nil {
+		return err
+	}
+	return f(w)
 }
 
 // withChannel calls f on a channel. Topic and channel are made if need be.
 func (n *Node) withChannel(topicName, name string, f func(*topic.WholeChannel) error) error {
-	return n.index.With(topicName, func(t *topic.Whole) error {
+	return n.withTopic(topicName, func(t *topic.Whole) error {
 		c, err := t.CreateChannel(name)
 		if err != nil {
 			return err
@@ -26,25 +41,40 @@ func (n *Node) withChannel(topicName, name string, f func(*topic.WholeChannel) e
 	})
 }
 
-// Subscribe adds a consumer to a channel. Topic and channel are made if need be.
-func (n *Node) Subscribe(topicName, channel string, o broker.ConsumerOptions) (*Consumer, error) {
-	k := &Consumer{node: n}
+// A subscription draws from the parts of a channel that this node serves.
+type subscription struct {
+	*delivery.Subscription
+	node    *Node
+	channel *topic.WholeChannel
+	// moved, unless nil, is closed when the lead ends that it was made for.
+	moved <-chan struct{}
+}
+
+func (n *Node) subscribe(topicName, channel string, o broker.ConsumerOptions) (*subscription, error) {
+	s := &subscription{node: n}
 	if err := n.withChannel(topicName, channel, func(c *topic.WholeChannel) (err error) {
-		k.channel = c
-		k.Subscription, err = c.Subscribe(o)
+		s.channel = c
+		s.Subscription, err = c.Subscribe(o)
 		return err
 	}); err != nil {
 		return nil, err
 	}
-	return k, nil
+	return s, nil
 }
 
-// Close ends the subscription. The messages that the consumer holds wait out
-// their timeouts, unless the channel's policy says otherwise. An ephemeral
-// channel goes with its last consumer.
-func (k *Consumer) Close() {
-	k.Subscription.Close(k.node.stopping.Load())
-	k.node.jobs.Report(k.channel.DeleteIfAbandoned())
+// Close is [Consumer.Close].
+func (s *subscription) Close() {
+	s.Subscription.Close(s.node.stopping.Load() || isClosed(s.moved))
+	s.node.jobs.Report(s.channel.DeleteIfAbandoned())
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
 }
 
 // Pull takes up to o.Max messages from a channel, waiting up to o.Wait for the

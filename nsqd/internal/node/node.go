@@ -5,6 +5,7 @@
 // A node serves several volumes: its local one, each replicated one that it
 // leads, and those that it has adopted. A topic has a part in one or more of them.
 // Publishes go to one part, which the topic's policy chooses; all else covers all.
+// If that part is in a home that another node leads, this one is a door to it.
 package node
 
 import (
@@ -39,18 +40,20 @@ const (
 
 // A Node is safe for concurrent use.
 type Node struct {
-	opts     Options
-	jobs     *job.Scheduler
-	budget   ledger.Budget
-	volume   *volume.Local
-	local    *topic.Set // the topics of that volume
-	index    *topic.Index
-	volumes  volumes
-	adopted  Adopted
-	replicas replicas
-	health   health
-	policies policies
-	inbox    inbox
+	opts      Options
+	jobs      *job.Scheduler
+	budget    ledger.Budget
+	volume    *volume.Local
+	local     *topic.Set // the topics of that volume
+	index     *topic.Index
+	volumes   volumes
+	adopted   Adopted
+	replicas  replicas
+	health    health
+	policies  policies
+	inbox     inbox
+	doors     doors
+	consumers consumers
 
 	draining, stopping, closed atomic.Bool
 }
@@ -67,10 +70,11 @@ func Open(o Options) (*Node, error) {
 	clock := job.NewClock(o.Now)
 	n.jobs = job.NewScheduler(clock, n.health.report)
 	d := disk.New(disk.Config{FS: fsys, Dir: o.Dir, MinFreeBytes: o.MinFreeBytes, Clock: clock, Logger: o.Logger})
-	n.index = topic.NewIndex(o.Directory, &n.opts.Limits, n.jobs)
+	n.index = topic.NewIndex(watchedDirectory{o.Directory, &n.consumers}, &n.opts.Limits, n.jobs)
 	reclaimer := topic.NewReclaimer(d, n.jobs, n.index.Parts)
 	n.health.init(d, reclaimer, clock, o.Logger)
 	n.policies.init(n, standalone)
+	n.doors.init(n)
 
 	relaxed, syncEvery := o.SyncEvery != 1, o.SyncEvery
 	if !relaxed {
@@ -78,7 +82,7 @@ func Open(o Options) (*Node, error) {
 	}
 	n.volumes.init(topic.Config{
 		Index: n.index, Disk: d, Reclaimer: reclaimer, Jobs: n.jobs, Logger: o.Logger,
-		Limits: &n.opts.Limits, Policies: n.policies.current, Relaxed: relaxed,
+		Limits: &n.opts.Limits, Policies: n.policies.current, Relaxed: relaxed, Bequeath: n.doors.bequeath,
 	})
 	err := n.openVolumes(volume.Config{
 		Config: store.Config{

@@ -27,6 +27,10 @@ type Options struct {
 	// never had its policies. It can't tell how many copies a publish needs, so
 	// it takes none. It must not block.
 	PoliciesKnown func() bool
+	// Synced, unless nil, is false from a start or a freeze until the node has had
+	// another member's policies. It can't tell whether a replicated topic has a
+	// home, so it takes no publish to one. It must not block.
+	Synced func() bool
 	// Cluster is the nodes that may hold copies; nil for no replication.
 	Cluster replica.Cluster
 	// ReplaceAfter is how long a copy's node may be away before another takes its place.

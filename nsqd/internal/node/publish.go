@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
+	"github.com/millrace/millrace/nsqd/internal/relay"
 )
 
 // A Pending is publishes that have been written, but may not be on disk yet.
@@ -41,9 +42,29 @@ func (p Pending) Wait() error {
 // it can. Each Publish gets its own result, which holds once the Pending has
 // been waited for; the caller must do so. Submit keeps no reference to the batch.
 //
+// A batch for a home that another node leads is durable, or refused, on return.
+//
 // It stops at the first error that fatal, which may be nil, accepts. Nothing
 // behind that one is stored, and the results behind it mean nothing.
-func (n *Node) Submit(name string, batch []broker.Publish, fatal func(error) bool) (pending Pending) {
+func (n *Node) Submit(name string, batch []broker.Publish, fatal func(error) bool) Pending {
+	return (&submission{node: n}).submitAll(name, batch, fatal)
+}
+
+// Submit is [Node.Submit].
+func (p *Producer) Submit(name string, batch []broker.Publish, fatal func(error) bool) Pending {
+	return (&submission{node: p.node, producer: p}).submitAll(name, batch, fatal)
+}
+
+// A submission is one call's publishes on their way.
+type submission struct {
+	node    *Node
+	pending Pending
+	// producer, unless nil, has sent them, and arrival says that a door has.
+	producer *Producer
+	arrival  *arrival
+}
+
+func (s *submission) submitAll(name string, batch []broker.Publish, fatal func(error) bool) Pending {
 	mode := topic.Mode{Fatal: fatal}
 	for len(batch) > 0 {
 		plain := 0
@@ -52,23 +73,23 @@ func (n *Node) Submit(name string, batch []broker.Publish, fatal func(error) boo
 		}
 		run := batch[:max(plain, 1)]
 		switch {
+		case s.node.draining.Load() && name != Inbox && (plain > 0 || run[0].Options.Prepare != ""):
+			fail(run, broker.ErrDraining)
 		case plain == 0:
 			p := &run[0]
 			p.Reset(nil)
-			p.Err = n.submitSpecial(name, p, &pending)
-		case n.draining.Load() && name != Inbox:
-			fail(run, broker.ErrDraining)
+			p.Err = s.submitSpecial(name, p)
 		default:
-			n.submitEach(name, run, mode, &pending)
+			s.submitEach(name, run, mode)
 		}
 		for i := range run {
 			if mode.StopsAt(&run[i]) {
-				return pending
+				return s.pending
 			}
 		}
 		batch = batch[len(run):]
 	}
-	return pending
+	return s.pending
 }
 
 // Publish is Submit, but waits, and never stops early.
@@ -92,11 +113,11 @@ func (n *Node) PublishAtomic(name string, batch []broker.Publish) error {
 	if n.draining.Load() && name != Inbox {
 		return broker.ErrDraining
 	}
-	var pending Pending
-	if err := n.submit(name, batch, topic.Mode{Atomic: true}, &pending); err != nil {
+	s := submission{node: n}
+	if err := s.submit(name, batch, topic.Mode{Atomic: true}); err != nil {
 		return err
 	}
-	return pending.Wait()
+	return s.pending.Wait()
 }
 
 func fail(batch []broker.Publish, err error) {
@@ -106,24 +127,26 @@ func fail(batch []broker.Publish, err error) {
 }
 
 // submit returns an error that befell the whole batch.
-func (n *Node) submit(name string, batch []broker.Publish, mode topic.Mode, pending *Pending) error {
+func (s *submission) submit(name string, batch []broker.Publish, mode topic.Mode) error {
 	if name == Inbox {
-		return n.inbox.deliver(batch)
+		return s.node.deliverReplies(batch)
 	}
-	return n.withHome(name, func(home *topic.Set) error {
-		return home.With(name, func(t *topic.Topic) error {
-			next, err := t.Submit(batch, mode)
-			pending.add(next)
-			return err
+	defer s.markReturnNode(name, batch)()
+	return s.withHome(&relay.Batch{Target: relay.Target{Topic: name}, Publishes: batch, Atomic: mode.Atomic, Fatal: mode.Fatal},
+		func(home *topic.Set) error {
+			return home.With(name, func(t *topic.Topic) error {
+				next, err := t.Submit(batch, mode)
+				s.pending.add(next)
+				return err
+			})
 		})
-	})
 }
 
-func (n *Node) submitEach(name string, batch []broker.Publish, mode topic.Mode, pending *Pending) {
-	err := n.submit(name, batch, mode, pending)
+func (s *submission) submitEach(name string, batch []broker.Publish, mode topic.Mode) {
+	err := s.submit(name, batch, mode)
 	if len(batch) > 1 && (errors.Is(err, broker.ErrTopicFull) || errors.Is(err, broker.ErrDiskFull)) {
 		for i := range batch { // some may fit
-			if n.submitEach(name, batch[i:i+1], mode, pending); mode.StopsAt(&batch[i]) {
+			if s.submitEach(name, batch[i:i+1], mode); mode.StopsAt(&batch[i]) {
 				return
 			}
 		}
@@ -133,43 +156,50 @@ func (n *Node) submitEach(name string, batch []broker.Publish, mode topic.Mode, 
 }
 
 // submitSpecial takes a reply, or a step of a transaction.
-func (n *Node) submitSpecial(name string, p *broker.Publish, pending *Pending) error {
-	o := p.Options
-	if o.Reply != nil {
-		return n.submitReply(name, p, pending)
+func (s *submission) submitSpecial(name string, p *broker.Publish) error {
+	if p.Options.Reply != nil {
+		return s.submitReply(name, p)
 	}
-	if err := checkTransaction(o); err != nil {
+	if err := checkTransaction(p.Options); err != nil {
 		return err
 	}
-	if o.Prepare != "" && n.draining.Load() {
-		return broker.ErrDraining
-	}
-	return n.transact(name, p, pending)
+	return s.transact(name, p)
+}
+
+// withHomeOf is withHome for one publish.
+func (s *submission) withHomeOf(name string, p *broker.Publish, store func(*topic.Set, *broker.Publish) error) error {
+	b := relay.Batch{Target: relay.Target{Topic: name}, Publishes: []broker.Publish{*p}}
+	unmark := s.markReturnNode(name, b.Publishes)
+	err := s.withHome(&b, func(home *topic.Set) error { return store(home, &b.Publishes[0]) })
+	unmark()
+	*p = b.Publishes[0]
+	return err
 }
 
 // transact takes a step of a transaction, in the part that has had the others.
-func (n *Node) transact(name string, p *broker.Publish, pending *Pending) error {
+func (s *submission) transact(name string, p *broker.Publish) error {
 	o := p.Options
-	step := func(t *topic.Topic) error {
+	step := func(t *topic.Topic, p *broker.Publish) error {
 		next, err := t.Transact(p)
-		pending.add(next)
+		s.pending.add(next)
 		return err
 	}
-	parts, err := n.parts(name)
+	parts, err := s.node.parts(name)
 	if err != nil {
 		return err
 	}
+	home := s.node.placement(name).Home
 	for _, t := range parts {
-		if !t.KnowsToken(cmp.Or(o.Prepare, o.Commit, o.Abort)) {
+		if t.Volume() == home.Volume || !t.KnowsToken(cmp.Or(o.Prepare, o.Commit, o.Abort)) {
 			continue
 		}
-		if err := step(t); !errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrUnknownOutcome) {
+		if err := step(t, p); !errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrUnknownOutcome) {
 			return err
 		}
 	}
-	return n.withHome(name, func(home *topic.Set) error {
+	return s.withHomeOf(name, p, func(home *topic.Set, p *broker.Publish) error {
 		if o.Commit == "" {
-			return home.With(name, step)
+			return home.With(name, func(t *topic.Topic) error { return step(t, p) })
 		}
 		t, err := home.Topic(name)
 		if errors.Is(err, broker.ErrTopicNotFound) {
@@ -177,7 +207,7 @@ func (n *Node) transact(name string, p *broker.Publish, pending *Pending) error 
 		} else if err != nil {
 			return err
 		}
-		return step(t)
+		return step(t, p)
 	})
 }
 

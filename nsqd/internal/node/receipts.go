@@ -108,9 +108,9 @@ func (c *Channel) reply(part *topic.Channel, o broker.FinishOptions) error {
 	if len(seqs) == 0 {
 		return err
 	}
-	var pending Pending
-	if err := c.node.answer(part.Topic(), seqs[0], &broker.Publish{Count: 1, Body: o.Reply}, &pending); err != nil {
+	s := submission{node: c.node}
+	if err := s.answer(part.Topic(), seqs[0], &broker.Publish{Count: 1, Body: o.Reply}); err != nil {
 		return err
 	}
-	return pending.Wait()
+	return s.pending.Wait()
 }

@@ -1,62 +1,71 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/volume"
-	"github.com/millrace/millrace/pkg/protocol"
 )
 
-const (
-	// homeWait is how long a publish waits for the volume that is to take it, and
-	// homeRetry how often it looks where nothing would tell it.
-	homeWait  = 5 * time.Second
-	homeRetry = 10 * time.Millisecond
-	// handOverWait is how long Close gives the leads to pass to other nodes.
-	handOverWait = 5 * time.Second
-)
-
-var (
-	errPoliciesUnknown = errors.New("the node has yet to hear the cluster's policies, which say how many copies to keep")
-	errNoCluster       = errors.New("its policy asks for 3 copies, and this node is in no cluster")
-)
-
-// A homeError refuses a publish that has no volume to go to. It is
-// [broker.ErrNoLeader], whatever the cause.
-type homeError struct {
-	topic string
-	cause error
-}
-
-func (e homeError) Error() string   { return fmt.Sprintf("topic %s: %v", e.topic, e.cause) }
-func (e homeError) Unwrap() []error { return []error{broker.ErrNoLeader, e.cause} }
+// handOverWait is how long Close gives the leads to pass to other nodes.
+const handOverWait = 5 * time.Second
 
 // replicas is the node's share in volumes of three copies.
 type replicas struct {
-	volumes *volumes
-	host    *replica.Host // nil without a cluster
-	// own is the set of the volume that this node has founded, while it leads that.
-	own        atomic.Pointer[topic.Set]
+	node *Node
+	host *replica.Host // nil without a cluster
+	// leads has the volumes that the node serves. It is replaced under changing.
+	leads      atomic.Pointer[[]*lead]
+	changing   sync.Mutex
 	handedOver atomic.Bool
+}
+
+// A lead is a replicated volume while this node serves it.
+type lead struct {
+	*replica.Lead
+	topics *topic.Set
+	// ended is closed before the topics are.
+	ended chan struct{}
+}
+
+// find returns the lead that match picks, or nil.
+func (r *replicas) find(match func(*lead) bool) *lead {
+	if leads := r.leads.Load(); leads != nil {
+		if i := slices.IndexFunc(*leads, match); i >= 0 {
+			return (*leads)[i]
+		}
+	}
+	return nil
+}
+
+func (r *replicas) leadOf(volume string) *lead {
+	return r.find(func(l *lead) bool { return string(l.ID()) == volume })
+}
+
+func (r *replicas) changeLeads(edit func([]*lead) []*lead) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	var leads []*lead
+	if old := r.leads.Load(); old != nil {
+		leads = slices.Clone(*old)
+	}
+	r.leads.Store(new(edit(leads)))
 }
 
 func (r *replicas) open(n *Node, local volume.Config) (err error) {
 	o := &n.opts
-	if r.volumes = &n.volumes; o.Cluster == nil {
+	if r.node = n; o.Cluster == nil {
 		return nil
 	}
 	r.host, err = replica.Open(replica.Config{
 		FS: local.FS, Dir: o.Dir, Logger: o.Logger, Jobs: n.jobs, Disk: local.Disk, Cache: local.Cache,
 		SegmentBytes: o.SegmentBytes, MaxLedgerEntries: o.MaxLedgerEntries, OnSync: o.OnSync,
-		Cluster: o.Cluster, ReplaceAfter: o.ReplaceAfter, ScrubEvery: o.ScrubEvery, Serve: r.serve,
+		Cluster: o.Cluster, ReplaceAfter: o.ReplaceAfter, ScrubEvery: o.ScrubEvery, Serve: r.serve, OnStream: n.doors.serve,
 		OnChange: func() {
 			if n.volumes.review(); o.OnVolumes != nil {
 				o.OnVolumes()
@@ -66,19 +75,27 @@ func (r *replicas) open(n *Node, local volume.Config) (err error) {
 	return err
 }
 
-func (r *replicas) serve(lead *replica.Lead) (stop func(), err error) {
-	cfg := r.volumes.config(string(lead.ID()))
-	cfg.Volume, cfg.Replicated, cfg.Foreign = lead, true, !lead.Own()
-	v := &served{orphan: func() bool { return !lead.Own() && lead.Orphan() }, dissolve: lead.Dissolve}
-	if err := r.volumes.serve(cfg, v); err != nil {
+func (r *replicas) serve(volume *replica.Lead) (stop func(), err error) {
+	n := r.node
+	cfg := n.volumes.config(string(volume.ID()))
+	cfg.Volume, cfg.Replicated, cfg.Foreign = volume, true, !volume.Own()
+	v := &served{dissolve: volume.Dissolve, orphan: func() bool {
+		policies, waiting := n.policies.current()
+		return !volume.Own() && volume.Orphan() && !waiting && !policies.NamesHome(cfg.ID)
+	}}
+	if err := n.volumes.serve(cfg, v); err != nil {
 		return nil, err
 	}
-	if lead.Own() {
-		r.own.Store(v.topics)
-	}
+	l := &lead{volume, v.topics, make(chan struct{})}
+	r.changeLeads(func(leads []*lead) []*lead { return append(leads, l) })
+	n.consumers.reviewAll()
 	return func() {
-		r.own.CompareAndSwap(v.topics, nil)
-		cfg.Jobs.Report(r.volumes.leave(cfg.ID))
+		r.changeLeads(func(leads []*lead) []*lead {
+			return slices.DeleteFunc(leads, func(other *lead) bool { return other == l })
+		})
+		close(l.ended)
+		cfg.Jobs.Report(n.volumes.leave(cfg.ID))
+		n.consumers.reviewAll()
 	}, nil
 }
 
@@ -114,58 +131,11 @@ func (n *Node) StartReplicas() {
 // progress. It is for a node that is about to stop, and Close does it if need be.
 func (n *Node) HandOver(ctx context.Context) { n.replicas.handOver(ctx) }
 
-// home returns the set that takes a topic's publishes now, or else nil and, unless
-// the node's own volume only has to be waited for, why there is none.
-func (n *Node) home(name string) (*topic.Set, error) {
-	switch known := n.opts.PoliciesKnown; {
-	case known != nil && !known() && !protocol.IsEphemeral(name):
-		return nil, errPoliciesUnknown
-	case !n.index.Replicated(name, n.policies.set.Load()):
-		return n.local, nil
-	case n.replicas.host == nil:
-		return nil, errNoCluster
+// OwnVolume returns the id of the node's own volume, which it founds if need be.
+func (n *Node) OwnVolume(ctx context.Context) (string, error) {
+	if n.replicas.host == nil {
+		return "", errNoCluster
 	}
-	return n.replicas.own.Load(), nil
-}
-
-// withHome calls f on the set that takes a topic's publishes, and waits up to
-// homeWait for there to be one. If that loses its lead before f has stored
-// anything, f is called again. A publish never goes to fewer copies instead.
-func (n *Node) withHome(name string, f func(*topic.Set) error) error {
-	for deadline := (time.Time{}); ; {
-		set, cause := n.home(name)
-		if set != nil {
-			err := f(set)
-			if set == n.local || !errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrUnknownOutcome) {
-				return err
-			}
-		}
-		if deadline.IsZero() {
-			deadline = time.Now().Add(homeWait)
-		}
-		switch {
-		case n.closed.Load():
-			return broker.ErrClosed
-		case errors.Is(cause, errNoCluster) || !time.Now().Before(deadline):
-			return homeError{name, cmp.Or(cause, broker.ErrNoLeader)}
-		case set != nil || cause != nil:
-			time.Sleep(homeRetry)
-		case n.draining.Load(): // it must found no volume
-			return broker.ErrDraining
-		default:
-			if err := n.replicas.awaitOwn(deadline); err != nil {
-				return homeError{name, err}
-			}
-		}
-	}
-}
-
-func (r *replicas) awaitOwn(deadline time.Time) error {
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	defer cancel()
-	err := r.host.AwaitOwn(ctx)
-	if err == nil && r.own.Load() == nil {
-		time.Sleep(homeRetry) // the lead is ending
-	}
-	return err
+	err := n.replicas.host.AwaitOwn(ctx)
+	return string(n.replicas.host.OwnVolume()), err
 }

@@ -6,16 +6,26 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
+	"github.com/millrace/millrace/nsqd/internal/relay"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
 // Inbox is the return address of [Node.Request]. It is no topic: what is
 // published to it goes to the caller that waits for its correlation id.
 const Inbox = "millrace.inbox#ephemeral"
+
+const (
+	// A request's corr is random text, and in a cluster corrSeparator and its node.
+	corrSeparator = "."
+	// headerReturnNode names the node on which a request to a home was published.
+	headerReturnNode = "millrace-reply-node"
+)
 
 // inbox holds the callers of Request, by correlation id.
 type inbox struct {
@@ -41,8 +51,9 @@ func (in *inbox) take(corr string) chan<- []byte {
 	return reply
 }
 
-// deliver hands over replies. One that comes late, or second, is dropped.
-func (in *inbox) deliver(batch []broker.Publish) error {
+// deliverReplies hands over replies, on the node that each corr names. One that
+// comes late, or second, is dropped. So is one whose caller's node has gone.
+func (n *Node) deliverReplies(batch []broker.Publish) error {
 	fail(batch, nil)
 	for i := range batch {
 		p := &batch[i]
@@ -52,7 +63,9 @@ func (in *inbox) deliver(batch []broker.Publish) error {
 	}
 	for i := range batch {
 		p := &batch[i]
-		if reply := in.take(p.Options.Corr); reply != nil {
+		if _, node, _ := strings.Cut(p.Options.Corr, corrSeparator); n.doors.isOther(node) {
+			_ = n.doors.nodes.Publish(node, &relay.Batch{Target: relay.Target{Topic: Inbox}, Publishes: batch[i : i+1]})
+		} else if reply := n.inbox.take(p.Options.Corr); reply != nil {
 			if len(p.Bodies) > 0 {
 				reply <- bytes.Clone(p.Bodies[4:])
 			} else {
@@ -75,6 +88,9 @@ func (n *Node) Request(ctx context.Context, topic string, body []byte, o *broker
 		return nil, fmt.Errorf("%w: a request takes no reply_to, corr, reply, dedup, prepare, commit or abort", broker.ErrInvalid)
 	}
 	options.ReplyTo, options.Corr = Inbox, rand.Text()
+	if self := n.doors.self(); self != "" {
+		options.Corr += corrSeparator + self
+	}
 	reply := n.inbox.open(options.Corr)
 	defer n.inbox.take(options.Corr)
 	if err := n.PublishAtomic(topic, batch); err != nil {
@@ -89,9 +105,42 @@ func (n *Node) Request(ctx context.Context, topic string, body []byte, o *broker
 	}
 }
 
+// markReturnNode has the requests in a batch for a home name this node, so that
+// their replies are stored where they are waited for. Unmark undoes that.
+func (s *submission) markReturnNode(name string, batch []broker.Publish) (unmark func()) {
+	asks := func(p broker.Publish) bool {
+		return p.Options != nil && p.Options.ReplyTo != "" && p.Options.ReplyTo != Inbox
+	}
+	if s.arrival != nil || !slices.ContainsFunc(batch, asks) || s.node.placement(name).Home.Volume == "" {
+		return func() {}
+	}
+	given := slices.Clone(batch)
+	for i, p := range batch {
+		if asks(p) {
+			marked := *p.Options
+			marked.Headers = broker.WithHeader(marked.Headers, headerReturnNode, s.node.doors.self())
+			batch[i].Options = &marked
+		}
+	}
+	return func() {
+		for i := range batch {
+			batch[i].Options = given[i].Options
+		}
+	}
+}
+
 // submitReply sends p to the return address of the request that it names.
-func (n *Node) submitReply(name string, p *broker.Publish, pending *Pending) error {
-	parts, err := n.parts(name)
+func (s *submission) submitReply(name string, p *broker.Publish) error {
+	parts, _ := s.node.parts(name)
+	has := func(t *topic.Topic) bool { return t.Log().Has(*p.Options.Reply) }
+	if s.node.placement(name).Home.Volume == "" || slices.ContainsFunc(parts, has) {
+		return s.replyHere(name, p)
+	}
+	return s.withHomeOf(name, p, func(_ *topic.Set, p *broker.Publish) error { return s.replyHere(name, p) })
+}
+
+func (s *submission) replyHere(name string, p *broker.Publish) error {
+	parts, err := s.node.parts(name)
 	if err != nil {
 		return err
 	} else if len(parts) == 0 {
@@ -102,11 +151,11 @@ func (n *Node) submitReply(name string, p *broker.Publish, pending *Pending) err
 	if !t.Unfinished(seq) {
 		return fmt.Errorf("%w: no channel of %s has message %s unfinished", broker.ErrNoRequest, name, *p.Options.Reply)
 	}
-	return n.answer(t, seq, p, pending)
+	return s.answer(t, seq, p)
 }
 
 // answer sends p to the return address of a topic's message.
-func (n *Node) answer(t *topic.Topic, seq uint64, p *broker.Publish, pending *Pending) error {
+func (s *submission) answer(t *topic.Topic, seq uint64, p *broker.Publish) error {
 	request, _, err := t.Log().Meta(seq)
 	if errors.Is(err, diskqueue.ErrMissing) {
 		return fmt.Errorf("%w: message %s is gone", broker.ErrNoRequest, t.Log().ID(seq))
@@ -126,7 +175,18 @@ func (n *Node) answer(t *topic.Topic, seq uint64, p *broker.Publish, pending *Pe
 	if !batch[0].Plain() {
 		return fmt.Errorf("%w: reply does not combine with prepare, commit or abort", broker.ErrInvalid)
 	}
-	err = n.submit(replyTo, batch, topic.Mode{Atomic: true}, pending)
+	err = s.submitOn(broker.Header(request.Headers, headerReturnNode), replyTo, batch)
 	p.ID, p.Stored, p.Duplicate = batch[0].ID, batch[0].Stored, batch[0].Duplicate
 	return err
+}
+
+// submitOn stores a reply on the node that has asked for it, or else as any publish.
+func (s *submission) submitOn(node, name string, batch []broker.Publish) error {
+	if n := s.node; n.doors.isOther(node) && n.placement(name).Home.Volume == "" {
+		err := n.doors.nodes.Publish(node, &relay.Batch{Target: relay.Target{Topic: name}, Publishes: batch, Atomic: true})
+		if !isAway(err) || errors.Is(err, broker.ErrUnknownOutcome) {
+			return err
+		}
+	}
+	return s.submit(name, batch, topic.Mode{Atomic: true})
 }

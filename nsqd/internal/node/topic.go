@@ -25,7 +25,7 @@ func (n *Node) Topic(name string) (*Topic, error) {
 
 // CreateTopic returns a topic, made if need be, whose existence is durable.
 func (n *Node) CreateTopic(name string) (t *Topic, err error) {
-	err = n.index.With(name, func(w *topic.Whole) error {
+	err = n.withTopic(name, func(w *topic.Whole) error {
 		t = &Topic{n, w}
 		return w.Hold(each((*topic.Topic).Sync))
 	})

@@ -95,4 +95,6 @@ func (n *Node) refresh() {
 	for _, v := range n.volumes.all() {
 		v.topics.Refresh()
 	}
+	n.volumes.review()
+	n.consumers.reviewAll()
 }

@@ -31,7 +31,7 @@ func (h *Host) AwaitOwn(ctx context.Context) error {
 		err := h.tryOwn(ctx)
 		if err == nil {
 			return nil
-		} else if h.ownVolume() == "" {
+		} else if h.OwnVolume() == "" {
 			news = nil // a founding that fails is news too
 		}
 		waiting, cancel := context.WithTimeout(ctx, 2*tick) // the cluster may have grown
@@ -49,12 +49,12 @@ func (h *Host) tryOwn(ctx context.Context) error {
 	if !h.started.Load() || h.stopping.Load() {
 		return fmt.Errorf("%w: the node is starting or stopping", volume.ErrNoLeader)
 	}
-	if h.ownVolume() == "" {
+	if h.OwnVolume() == "" {
 		if err := h.foundAlone(ctx); err != nil {
 			return err
 		}
 	}
-	s := h.seat(h.ownVolume())
+	s := h.seat(h.OwnVolume())
 	if s == nil {
 		return volume.ErrNoLeader
 	}
@@ -94,7 +94,7 @@ func (h *Host) foundAlone(ctx context.Context) error {
 
 // found makes a volume on three disks, and only then starts this node's copy.
 func (h *Host) found() error {
-	if h.ownVolume() != "" {
+	if h.OwnVolume() != "" {
 		return nil
 	}
 	self := h.cfg.Cluster.Self()

@@ -82,7 +82,7 @@ func (g *group) open(c *volumeCopy) (err error) {
 	g.toWrite, g.toApply = newMailbox[*pb.Message](), newMailbox[*pb.Message]()
 	g.last, _ = c.log.LastIndex()
 	g.peers.init(g, saved.Witnesses)
-	if c.host.ownVolume() == c.id {
+	if c.host.OwnVolume() == c.id {
 		g.eagerUntil = time.Now().Add(eagerFor)
 	}
 	g.raft, err = raft.NewRawNode(&raft.Config{

@@ -49,6 +49,7 @@ type Host struct {
 
 	mu        sync.Mutex
 	seats     map[ID]*seat
+	lookouts  map[ID]*lookout
 	forgotten map[string]time.Time
 	resting   map[string]time.Time // the nodes that have failed to take a copy, and when
 	news      chan struct{}        // closed and replaced at each change
@@ -60,7 +61,7 @@ func Open(cfg Config) (*Host, error) {
 	h := &Host{
 		cfg: cfg, dir: filepath.Join(cfg.Dir, VolumesDir), changed: newSignal(), founding: make(chan struct{}, 1),
 		logCache: diskqueue.NewCache(diskqueue.CacheOptions{Bytes: logCacheBytes, Logger: cfg.Logger}),
-		seats:    make(map[ID]*seat), news: make(chan struct{}),
+		seats:    make(map[ID]*seat), lookouts: make(map[ID]*lookout), news: make(chan struct{}),
 		forgotten: make(map[string]time.Time), resting: make(map[string]time.Time),
 	}
 	h.ctx, h.cancel = context.WithCancel(context.Background())
@@ -148,8 +149,8 @@ func (h *Host) dropSeat(s *seat) {
 	delete(h.seats, s.id)
 }
 
-// ownVolume returns the newest volume that this node has founded and is still in, or "".
-func (h *Host) ownVolume() (own ID) {
+// OwnVolume returns the newest volume that this node has founded and is still in, or "".
+func (h *Host) OwnVolume() (own ID) {
 	self := h.cfg.Cluster.Self().ID
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -250,10 +251,14 @@ func (h *Host) Accept(conn net.Conn, node string) {
 
 func (h *Host) serve(s *fill.Stream, node string) {
 	hi, err := fill.ReceiveJSON[hello](s, frameHello)
-	if err != nil || !hi.Volume.Valid() {
+	if err != nil || !hi.Volume.Valid() && hi.Purpose != forNode {
 		return
 	}
-	if hi.Purpose == forJoin {
+	switch hi.Purpose {
+	case forWatch, forLeader, forNode:
+		h.serveGuest(s, hi)
+		return
+	case forJoin:
 		_ = fill.SendJSON(s, frameReply, reply{Answer: h.join(hi, node)}) // the sender gives this member up
 		return
 	}

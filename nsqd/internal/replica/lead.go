@@ -53,7 +53,7 @@ var _ volume.Volume = (*Lead)(nil)
 
 func newLead(c *volumeCopy, term uint64) *Lead {
 	return &Lead{
-		copy: c, term: term, own: c.host.ownVolume() == c.id,
+		copy: c, term: term, own: c.host.OwnVolume() == c.id,
 		done: make(chan struct{}), yield: make(chan struct{}), lanes: make(map[string]*lane),
 	}
 }

@@ -152,7 +152,7 @@ func (ps *peers) ownReportLocked() report {
 		condition: condition{
 			Full: g.space.critical, Unsound: c.unsound.Load(), Filling: c.mender.busy() || applied < c.state.get().Horizon,
 			Leaving: c.host.leaving.Load(), Stopping: c.host.stopping.Load(),
-			Serving: c.steward.serving, Claims: c.host.ownVolume() == c.id,
+			Serving: c.steward.serving, Claims: c.host.OwnVolume() == c.id,
 		},
 	}
 }

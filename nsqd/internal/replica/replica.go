@@ -122,6 +122,9 @@ type Config struct {
 	// to lead it. Stop is called when the lead is to end, or has ended. In the
 	// first case ops still commit, so it can save progress.
 	Serve func(*Lead) (stop func(), err error)
+	// OnStream, unless nil, serves a stream of [Host.Reach], with the lead that it
+	// was opened to, or of [Host.ReachNode], with nil. It must return once that ends.
+	OnStream func(net.Conn, *Lead)
 	// OnChange, unless nil, is called with no lock held when [Host.Volumes] has
 	// changed in more than its figures. It must not block.
 	OnChange func()

@@ -219,7 +219,7 @@ func (s *steward) successorLocked(verdicts []verdict) (id uint64) {
 func (s *steward) repairLocked(verdicts []verdict) {
 	c, m := s.copy, s.copy.group.members
 	for _, v := range verdicts {
-		claims := c.host.ownVolume() == c.id
+		claims := c.host.OwnVolume() == c.id
 		if p := c.group.peers.byID[v.ID]; p != nil {
 			claims = p.report.Claims
 		}

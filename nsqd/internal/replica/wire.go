@@ -32,6 +32,10 @@ const (
 	forJoin purpose = "join" // to make a copy
 	forFill purpose = "fill" // to get what a copy lacks
 	forNews purpose = "news" // to hear the reply alone
+
+	forWatch  purpose = "watch"  // to hear a leader's beats
+	forLeader purpose = "leader" // for [Host.Reach]
+	forNode   purpose = "node"   // for [Host.ReachNode]
 )
 
 type hello struct {
@@ -48,6 +52,8 @@ type hello struct {
 	// it can, even from a damaged copy, and takes nothing away.
 	After   uint64 `json:"after,omitempty"`
 	Salvage bool   `json:"salvage,omitempty"`
+	// Term is the one in which the leader was seen.
+	Term uint64 `json:"term,omitempty"`
 }
 
 // An answer is a node's word on a hello.
@@ -67,6 +73,8 @@ type reply struct {
 	// Leads, it is the current one.
 	Membership membership `json:"membership,omitzero"`
 	Leads      bool       `json:"leads,omitempty"`
+	// Term is a leader's, for those who are not members.
+	Term uint64 `json:"term,omitempty"`
 }
 
 // greet opens a stream, which the caller must close if the answer is welcome.

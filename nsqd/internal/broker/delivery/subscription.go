@@ -177,6 +177,18 @@ func (s *Subscription) Finish(ids []protocol.ID, failed []int) []int {
 	return failed
 }
 
+// GiveBack is [Consumer.GiveBack].
+func (s *Subscription) GiveBack(messages []broker.Message) {
+	list := s.consumers()
+	for start, end := 0, 0; start < len(messages); start = end {
+		k := owner(list, messages[start].ID)
+		for end++; end < len(messages) && owner(list, messages[end].ID) == k; {
+			end++
+		}
+		k.GiveBack(messages[start:end])
+	}
+}
+
 // Requeue is [Consumer.Requeue].
 func (s *Subscription) Requeue(id protocol.ID, delay time.Duration) bool {
 	return owner(s.consumers(), id).Requeue(id, delay)

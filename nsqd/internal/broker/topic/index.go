@@ -106,22 +106,30 @@ func (x *Index) Delete(name string) error {
 	return err
 }
 
-// Replicated reports whether a set of policies has a topic replicated. It is
-// cheap enough to ask before each publish.
-func (x *Index) Replicated(name string, set *policy.Set) bool {
+// A Placement says where a topic's publishes go.
+type Placement struct {
+	// Replicated ones go to the node's own volume of three copies, unless they have a Home.
+	Replicated bool
+	Home       policy.Home
+}
+
+// Placement returns what a set of policies says of a topic. It is cheap enough to
+// ask before each publish.
+func (x *Index) Placement(name string, set *policy.Set) Placement {
 	if !set.Replicates() {
-		return false
+		return Placement{}
 	}
 	w := x.get(name)
-	if w == nil {
-		return set.Topic(name, false).Replicated()
+	if w != nil {
+		if known := w.placement.Load(); known != nil && known.set == set {
+			return known.Placement
+		}
 	}
-	known := w.replication.Load()
-	if known == nil || known.set != set {
-		known = &replication{set, set.Topic(name, false).Replicated()}
-		w.replication.Store(known)
+	p := Placement{set.Topic(name, false).Replicated(), set.Home(name)}
+	if w != nil {
+		w.placement.Store(&knownPlacement{p, set})
 	}
-	return known.on
+	return p
 }
 
 // reserveLocked takes one of MaxTopics for a topic that is about to get a part,

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/op"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // This file has how a Topic comes and goes as one part among others.
@@ -99,6 +100,11 @@ func (t *Topic) leave() error {
 func (t *Topic) tend() error {
 	x, disbanding := t.set.cfg.Index, t.set.disbanding.Load()
 	w := x.get(t.name)
+	if w != nil && t.policies.current().leftover && t.heir() == nil {
+		if gone, err := t.retire(w); gone || err != nil {
+			return err
+		}
+	}
 	if w == nil || len(w.list()) == 1 && !disbanding {
 		return nil
 	}
@@ -120,6 +126,26 @@ func (t *Topic) tend() error {
 		}
 		return t.deleteLocked(x.directory.Withdrawn, t.closeIfSpare)
 	})
+}
+
+// retire deletes a leftover part in which nothing is needed, once the topic's home
+// has its channels. One that is paused stays.
+func (t *Topic) retire(w *Whole) (gone bool, err error) {
+	if t.needed() || t.flags().Paused || slices.ContainsFunc(t.channels.all(), (*Channel).Paused) {
+		return false, nil
+	}
+	channels := slices.DeleteFunc(w.channelNames(), protocol.IsEphemeral)
+	if t.set.cfg.Bequeath(t.name, channels) != nil { // its volume's state says why
+		t.sweeper.job.Within(spareAfter)
+		return false, nil
+	}
+	err = w.Hold(func(parts []*Topic) error {
+		return t.deleteLocked(t.set.cfg.Index.directory.Withdrawn, func() bool {
+			gone = slices.Contains(parts, t) && t.policies.current().leftover && t.closeIfSpare()
+			return gone
+		})
+	})
+	return gone, err
 }
 
 // heir returns the part that keeps the topic's names if t goes, or nil if t is to stay.

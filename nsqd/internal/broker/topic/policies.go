@@ -37,6 +37,8 @@ type settings struct {
 	statedMaxAge time.Duration
 	// durable answers publishes and confirmed finishes only after their fsync.
 	durable bool
+	// leftover says that the topic has a home, and that this part is not in it.
+	leftover bool
 }
 
 // policies puts the node's policies in force on one topic. Its methods, except
@@ -62,14 +64,17 @@ func (ps *policies) current() *settings { return ps.settings.Load() }
 func (ps *policies) choose(set *policy.Set, waiting bool) {
 	t := ps.topic
 	s := &settings{Topic: set.Topic(t.name, t.flags().Dead), waiting: waiting}
-	switch cfg := &t.set.cfg; {
-	case cfg.Foreign:
+	cfg, home := &t.set.cfg, set.Home(t.name).Volume
+	if s.leftover = home != "" && home != cfg.ID; cfg.Foreign {
 		// The node's config file has no say in when another node's messages go.
 		shared := set.Shared().Topic(t.name, t.flags().Dead)
 		s.MaxAge, s.MaxBytes, s.OnFull = shared.MaxAge, shared.MaxBytes, shared.OnFull
 		s.DedupWindow, s.PrepareTTL = max(s.DedupWindow, shared.DedupWindow), max(s.PrepareTTL, shared.PrepareTTL)
+	}
+	switch {
+	case cfg.Foreign && home != cfg.ID:
 		t.channels.source.SetRank(delivery.Foreign)
-	case cfg.Replicated == s.Replicated():
+	case cfg.Replicated == s.Replicated() && !s.leftover:
 		t.channels.source.SetRank(delivery.Home)
 	default:
 		t.channels.source.SetRank(delivery.Former)

@@ -44,6 +44,8 @@ type Config struct {
 	// OnEmpty is called when a set that disbands has lost a topic, and has no more.
 	// It must not block.
 	OnEmpty func()
+	// Bequeath gives a topic's home the channels of a leftover part that is about to go.
+	Bequeath func(topic string, channels []string) error
 
 	Index     *Index
 	Disk      *disk.Disk

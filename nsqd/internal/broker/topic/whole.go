@@ -18,10 +18,10 @@ import (
 // [Topic], in each of one or more sets. It is safe for concurrent use. Once it has
 // lost its last part, its errors are [broker.ErrClosed].
 type Whole struct {
-	index       *Index
-	name        string
-	members     atomic.Pointer[members] // replaced under the name's lock
-	replication atomic.Pointer[replication]
+	index     *Index
+	name      string
+	members   atomic.Pointer[members] // replaced under the name's lock
+	placement atomic.Pointer[knownPlacement]
 
 	// mu guards channels, and orders what the directory is told of them.
 	mu       sync.Mutex
@@ -35,10 +35,10 @@ type members struct {
 	gone *broker.TopicStats
 }
 
-// replication is what one set of policies says of a topic.
-type replication struct {
+// A knownPlacement is what one set of policies says of a topic.
+type knownPlacement struct {
+	Placement
 	set *policy.Set
-	on  bool
 }
 
 func (w *Whole) load() members {

@@ -47,6 +47,7 @@ type conn struct {
 	work     *workspace  // only while a read is being processed
 	greeted  bool        // the magic has arrived
 	missing  missingPart // zero unless the current command lacks some of its body
+	producer node.Producer
 	target   target
 	mpub     mpubCheck
 	settings settings
@@ -70,6 +71,7 @@ func newConn(s *Server, socket net.Conn) *conn {
 	address := socket.RemoteAddr().String()
 	host, _, _ := net.SplitHostPort(address)
 	c := &conn{
+		producer:  s.cfg.Node.Producer(),
 		server:    s,
 		socket:    socket,
 		transport: newTransport(socket),

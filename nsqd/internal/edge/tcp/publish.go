@@ -156,7 +156,7 @@ func (c *conn) submitPublishes() error {
 	if c.settings.keepOpen {
 		fatal = func(err error) bool { return refusalCode(err) == "" }
 	}
-	if pending := c.server.cfg.Node.Submit(c.target.topic, w.publishes, fatal); !pending.Done() {
+	if pending := c.producer.Submit(c.target.topic, w.publishes, fatal); !pending.Done() {
 		w.answers.waits = append(w.answers.waits, wait{len(w.answers.frames), pending})
 		for i := range w.publishes {
 			w.answers.bytes += publishOverhead + w.publishes[i].Size()
