@@ -267,6 +267,9 @@ const electionTime = 5 * time.Second
 // split cuts a node and a lookupd off from the other daemons, and if harsh from
 // the clients too.
 func (t *trial) split(ctx context.Context, s step) error {
+	if t.variant.replicated && canSpareANode(t.variant) { // so the node will be replaced in its volume
+		defer t.recorder.Depart(s.node)()
+	}
 	cut := t.lapse(s.node, electionTime)
 	minority := []*daemon{t.nodes[s.node], t.lookupds[len(t.lookupds)-1]}
 	for _, d := range t.daemons() {

@@ -97,9 +97,9 @@ type Heal struct {
 	At, Deadline time.Duration
 }
 
-// A Departure is a period in which a node was drained or wiped. It was down at To.
-// Other nodes may deliver what it had stored, and it knows nothing of that any more:
-// neither order nor dedup reaches across.
+// A Departure is a period in which a node was drained, wiped, or away until it was
+// replaced. Other nodes may deliver what it had stored, and after To it knows nothing
+// of that any more: neither order nor dedup reaches across.
 type Departure struct {
 	Node     int
 	From, To time.Duration
