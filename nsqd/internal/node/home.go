@@ -101,7 +101,15 @@ func (s *submission) withHome(b *relay.Batch, store func(*topic.Set) error) erro
 		} else if !time.Now().Before(t.deadline) {
 			return t.outcome(homeError{b.Topic, err})
 		}
-		time.Sleep(homeRetry)
+		s.node.pause()
+	}
+}
+
+// pause waits before the next look for a volume.
+func (n *Node) pause() {
+	select {
+	case <-time.After(homeRetry):
+	case <-n.closing:
 	}
 }
 

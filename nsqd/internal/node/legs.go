@@ -20,7 +20,7 @@ func (n *Node) Subscribe(topicName, channel string, o broker.ConsumerOptions) (*
 	n.consumers.add(k)
 	again, err := k.plan()
 	for deadline := time.Now().Add(homeWait); again && time.Now().Before(deadline); again, err = k.plan() {
-		time.Sleep(homeRetry)
+		n.pause()
 	}
 	if err != nil {
 		k.Close()
@@ -45,7 +45,7 @@ func (k *Consumer) replan() {
 		asked := k.reviews.Load()
 		again, err := k.plan()
 		if again {
-			time.Sleep(homeRetry)
+			k.node.pause()
 			continue
 		} else if err != nil {
 			k.options.Peer.Evict()

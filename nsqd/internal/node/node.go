@@ -56,6 +56,8 @@ type Node struct {
 	consumers consumers
 
 	draining, stopping, closed atomic.Bool
+	// closing is closed at the start of Close.
+	closing chan struct{}
 }
 
 // Open recovers the topics in o.Dir, which must exist.
@@ -64,7 +66,7 @@ func Open(o Options) (*Node, error) {
 	if standalone {
 		o.Directory = alone{}
 	}
-	n := &Node{opts: o}
+	n := &Node{opts: o, closing: make(chan struct{})}
 	n.budget.Max = int64(o.MaxLedgerEntries)
 	fsys := vfs.LimitSyncs(vfs.Limit(o.FS, min(vfs.DescriptorLimit()/descriptorShare, maxOpenFiles)), maxSyncs)
 	clock := job.NewClock(o.Now)
@@ -126,6 +128,7 @@ func (n *Node) Close() error {
 	if n.closed.Swap(true) {
 		return nil
 	}
+	close(n.closing)
 	return n.closeVolumes()
 }
 
