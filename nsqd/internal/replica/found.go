@@ -24,6 +24,7 @@ func foundingState(self uint64, m membership) state {
 // AwaitOwn founds this node's own volume if it has none, and returns once Serve
 // has returned for it. When ctx ends first, the error says what was missing.
 func (h *Host) AwaitOwn(ctx context.Context) error {
+	var last error
 	for {
 		h.mu.Lock()
 		news := h.news
@@ -31,7 +32,10 @@ func (h *Host) AwaitOwn(ctx context.Context) error {
 		err := h.tryOwn(ctx)
 		if err == nil {
 			return nil
-		} else if h.OwnVolume() == "" {
+		} else if last != nil && ctx.Err() != nil {
+			return last // this try was cut short, and knows less
+		}
+		if last = err; h.OwnVolume() == "" {
 			news = nil // a founding that fails is news too
 		}
 		waiting, cancel := context.WithTimeout(ctx, 2*tick) // the cluster may have grown
