@@ -113,7 +113,7 @@ func startMaker(t *testing.T, o Options) *maker {
 	m.must(err)
 	d.drainer.Store(drainer)
 	m.must(d.registry.Start())
-	m.api = d.routes(b, &stats.Source{Broker: b}, measured)
+	m.api, _ = d.routes(b, &stats.Source{Broker: b}, measured)
 	return m
 }
 

@@ -108,6 +108,8 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	if err := d.registry.Start(); err != nil {
 		return err
 	}
+	doors := httpapi.NewStreams()
+	b.OnDoor(doors.Handle)
 	b.StartReplicas()
 
 	server := tcp.New(d.tcpConfig(b))
@@ -118,10 +120,15 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		MemQueueSize: d.o.MemQueueSize,
 		Percentiles:  d.o.LatencyPercentiles,
 	}
-	front.open(d.routes(b, source, measured))
+	router, door := d.routes(b, source, measured)
+	front.open(router)
 
+	// Other nodes' requests are served for as long as this one may lead.
+	leading, stopLeading := context.WithCancel(context.WithoutCancel(ctx))
+	edges.Go(func() error { return door.Run(leading, doors) })
 	edges.Go(func() error { return server.Serve(d.tcp) })
 	edges.Go(func() error {
+		defer stopLeading()
 		<-ctx.Done()
 		d.stopServing(b, server)
 		return nil
@@ -200,10 +207,11 @@ func (d *Daemon) statsdOptions() statsd.Options {
 	}
 }
 
-func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Metrics) *httpapi.Router {
+func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Metrics) (*httpapi.Router, *httpd.Door) {
 	o, member := &d.o, d.registry.Member()
 	router := httpapi.NewRouter(d.guard, o.Logger)
-	httpd.Mount(router, httpd.Options{
+	door := httpd.Mount(router, httpd.Options{
+		Logger:  o.Logger,
 		Broker:  b,
 		Stats:   source,
 		Drainer: d.drainer.Load(),
@@ -230,5 +238,5 @@ func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Me
 	config := httpapi.Config(d.settings(), o.MaxMsgSize)
 	router.Handle(http.MethodGet, "/config/:key", httpapi.NSQAdmin, config)
 	router.Handle(http.MethodPut, "/config/:key", httpapi.NSQAdmin, config)
-	return router
+	return router, door
 }

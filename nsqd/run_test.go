@@ -28,7 +28,8 @@ func TestOnlyTheseRoutesNeedNoToken(t *testing.T) {
 	o.TokenFile = writeFile(t, filepath.Join(t.TempDir(), "tokens"), "ops admin token")
 	n := start(t, o)
 	b := n.broker.Load()
-	for _, route := range n.routes(b, &stats.Source{Broker: b}, metrics.New()).Routes() {
+	router, _ := n.routes(b, &stats.Source{Broker: b}, metrics.New())
+	for _, route := range router.Routes() {
 		status, _ := n.call(route.Method + " " + route.Path)
 		if wantOpen := route.Method == http.MethodGet && slices.Contains(open, route.Path); wantOpen == (status == http.StatusUnauthorized) {
 			t.Errorf("%s %s: got %d", route.Method, route.Path, status)

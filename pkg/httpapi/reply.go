@@ -19,6 +19,7 @@ type Error struct {
 	Code      string `json:"message"`              // a token such as TOPIC_NOT_FOUND
 	Detail    string `json:"detail,omitempty"`     // a sentence that names the cause
 	HTTPSPort int    `json:"https_port,omitempty"` // where to go, with TLS_REQUIRED
+	Cause     error  `json:"-"`                    // for [errors.Is]; the client does not get it
 }
 
 // Errorf returns an [Error] with a formatted detail.
@@ -32,6 +33,8 @@ func (e *Error) Error() string {
 	}
 	return e.Code + ": " + e.Detail
 }
+
+func (e *Error) Unwrap() error { return e.Cause }
 
 // ServeHTTP answers with e.
 func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {

@@ -35,6 +35,8 @@ type Router struct {
 	logger *slog.Logger
 	memory *budget.Budget
 	routes []Route
+	// relayed means that another daemon's guard has admitted each request.
+	relayed bool
 }
 
 // NewRouter returns a router with no routes. A nil guard is one with nothing
@@ -105,7 +107,11 @@ func (rt *Router) register(route Route, access Access, serve func(http.ResponseW
 // admit asks the guard. It logs an admin action before the action runs, so
 // that the log also shows one that never finished.
 func (rt *Router) admit(r *http.Request, access Access, topic, channel string) (caller string, err error) {
-	caller, err = rt.guard.Check(r, access, topic, channel)
+	if rt.relayed {
+		caller, err = admitRelayed(r, access)
+	} else {
+		caller, err = rt.guard.Check(r, access, topic, channel)
+	}
 	if err == nil && classes[access].scope == scopeAdmin && r.Method != http.MethodGet {
 		attrs := []any{"method", r.Method, "url", fmt.Sprintf("%.1024s", r.URL.RequestURI()), "remote", r.RemoteAddr}
 		if caller != "" {

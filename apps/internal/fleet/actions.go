@@ -28,7 +28,11 @@ const (
 
 // Act applies an action to a topic or channel on one daemon.
 func (c *Client) Act(ctx context.Context, addr string, a Action, t Target) error {
-	_, err := c.do(ctx, addr, post("/"+t.Kind()+"/"+string(a), t.query()))
+	query := t.stored()
+	if a == Create {
+		query = t.query() // a node that stores none of a cluster topic makes it in its home
+	}
+	_, err := c.do(ctx, addr, post("/"+t.Kind()+"/"+string(a), query))
 	return err
 }
 
@@ -55,7 +59,7 @@ type Sought struct {
 
 // Seek moves a channel, to replay or to skip.
 func (c *Client) Seek(ctx context.Context, addr string, t Target, to policy.Position) (Sought, error) {
-	query := t.query()
+	query := t.stored()
 	query.Set("to", to.String())
 	return fetch[Sought](ctx, c, addr, post("/channel/seek", query))
 }
@@ -76,7 +80,7 @@ type Redriven struct {
 // Redrive gives a channel its dead letters back. The target is the channel that
 // they died in, not the dead topic.
 func (c *Client) Redrive(ctx context.Context, addr string, t Target, o RedriveOptions) (Redriven, error) {
-	query := withLimit(t.query(), o.Limit)
+	query := withLimit(t.stored(), o.Limit)
 	query["id"] = o.IDs
 	query.Set("discard", strconv.FormatBool(o.Discard))
 	return fetch[Redriven](ctx, c, addr, post("/channel/redrive", query))
@@ -90,7 +94,7 @@ type Kicked struct {
 // Kick closes a consumer's connection, named by its remote address, and
 // requeues what it holds.
 func (c *Client) Kick(ctx context.Context, addr string, t Target, client string) (Kicked, error) {
-	query := t.query()
+	query := t.stored()
 	query.Set("client", client)
 	return fetch[Kicked](ctx, c, addr, post("/channel/kick", query))
 }

@@ -58,14 +58,14 @@ const (
 
 // Peek returns a channel's first messages in a state. A zero limit means 100.
 func (c *Client) Peek(ctx context.Context, addr string, t Target, state State, limit int) (Page, error) {
-	query := withLimit(t.query(), limit)
+	query := withLimit(t.stored(), limit)
 	query.Set("state", string(state))
 	return fetch[Page](ctx, c, addr, request{method: http.MethodGet, path: "/channel/peek", query: query})
 }
 
 // Read returns messages from a topic's log. A zero limit means 100.
 func (c *Client) Read(ctx context.Context, addr, topic string, from policy.Position, limit int) (Page, error) {
-	query := withLimit(url.Values{"topic": {topic}}, limit)
+	query := withLimit(Target{Topic: topic}.stored(), limit)
 	if from.Kind != policy.Unset {
 		query.Set("from", from.String())
 	}

@@ -31,3 +31,11 @@ func (t Target) query() url.Values {
 	}
 	return query
 }
+
+// stored is query for a route that acts on what one node stores. Every node would
+// otherwise relay it to a cluster topic's home, which [Each] would then meet many times.
+func (t Target) stored() url.Values {
+	query := t.query()
+	query.Set("only", "node")
+	return query
+}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -21,13 +22,13 @@ func owner(parts []*topic.Topic, id protocol.ID) int {
 	return len(parts) - 1
 }
 
-// span returns the range of the parts that a position is in: one for a sequence
-// or an id, and else all.
+// span returns the range of the parts that a position is in: one for a sequence,
+// an id or a part that it names, and else all.
 func span(parts []*topic.Topic, p policy.Position) (first, end int, err error) {
 	switch {
 	case p.Kind == policy.AtID:
 		first = owner(parts, p.ID)
-	case p.Kind != policy.AtSeq || p.Part == "" && len(parts) == 1:
+	case p.Part == "" && (p.Kind != policy.AtSeq || len(parts) == 1):
 		return 0, len(parts), nil
 	case p.Part == "":
 		return 0, 0, fmt.Errorf("%w: the topic has several parts on this node, each with sequences of its own: want %s@PART, where PART is one of %s",
@@ -38,6 +39,19 @@ func span(parts []*topic.Topic, p policy.Position) (first, end int, err error) {
 		}
 	}
 	return first, first + 1, nil
+}
+
+// Holds reports whether a position's id, or the part that it names, is on this node.
+func (t *Topic) Holds(p policy.Position) bool {
+	return slices.ContainsFunc(t.whole.Parts(), func(part *topic.Topic) bool {
+		return p.Kind == policy.AtID && part.Log().Has(p.ID) || p.Part == part.Volume()
+	})
+}
+
+// HoldsReceipt reports whether a receipt is for a message of a part on this node.
+func (t *Topic) HoldsReceipt(receipt string) bool {
+	id, err := delivery.ReceiptID(receipt)
+	return err == nil && t.Holds(policy.Position{Kind: policy.AtID, ID: id})
 }
 
 func volumesOf(parts []*topic.Topic) string {

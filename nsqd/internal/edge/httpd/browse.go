@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
@@ -30,8 +31,8 @@ func peek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 		return err
 	}
 	peeked, err := fetchWithin(r, func(fits broker.Fits) ([]broker.Peeked, error) { return c.Peek(state, limit, fits) })
-	if err != nil {
-		return err
+	if len(peeked) == 0 {
+		return cmp.Or[error](err, errNoMessages)
 	}
 	writePage(w, peeked, "", func(p *broker.Peeked) (envelope, []byte) {
 		e := newEnvelope(&p.Message)
@@ -46,30 +47,47 @@ func peek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	return nil
 }
 
+// A logPage is a stretch of a topic's log.
+type logPage struct {
+	messages []broker.Message
+	next     policy.Position
+}
+
+func (p logPage) write(w http.ResponseWriter) {
+	writePage(w, p.messages, p.next.String(), func(m *broker.Message) (envelope, []byte) { return newEnvelope(m), m.Body })
+}
+
 func (s *server) read(w http.ResponseWriter, r *httpapi.Request) error {
+	p, err := s.readPage(r)
+	if err == nil {
+		p.write(w)
+	}
+	return err
+}
+
+func (s *server) readPage(r *httpapi.Request) (p logPage, err error) {
 	t, err := s.topic(r, "INVALID_ARG_TOPIC")
 	if err != nil {
-		return err
+		return p, err
 	}
 	from, err := position(r, "from")
 	if err != nil {
-		return err
+		return p, err
 	}
-	if from.Kind == policy.Unset {
-		from.Kind = policy.Oldest
+	from.Kind = cmp.Or(from.Kind, policy.Oldest)
+	// The names of the leader's other parts would mean something else at a door.
+	if home, _ := s.Broker.Home(r.Query.Get("topic")); home.Volume != "" && from.Part == "" && r.Query.Get("only") == onlyHome {
+		if from.Part = home.Volume; !t.Holds(policy.Position{Part: home.Volume}) {
+			return p, refusal(broker.ErrTopicNotFound)
+		}
 	}
 	limit, err := r.Int("limit", defaultLimit, 1, maxMessages)
 	if err != nil {
-		return err
+		return p, err
 	}
-	var next policy.Position
-	messages, err := fetchWithin(r, func(fits broker.Fits) (messages []broker.Message, err error) {
-		messages, next, err = t.Read(from, limit, fits)
+	p.messages, err = fetchWithin(r, func(fits broker.Fits) (messages []broker.Message, err error) {
+		messages, p.next, err = t.Read(from, limit, fits)
 		return messages, err
 	})
-	if err != nil {
-		return err
-	}
-	writePage(w, messages, next.String(), func(m *broker.Message) (envelope, []byte) { return newEnvelope(m), m.Body })
-	return nil
+	return p, err
 }

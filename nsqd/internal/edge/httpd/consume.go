@@ -1,6 +1,7 @@
 package httpd
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -12,21 +13,28 @@ import (
 	"github.com/millrace/millrace/pkg/policy"
 )
 
+// pullOptions checks a pull, and reads its body.
+func (s *server) pullOptions(r *httpapi.Request) (topic, channel string, o broker.PullOptions, err error) {
+	o.RemoteAddress = r.RemoteAddr
+	if topic, channel, err = r.TopicChannel(); err == nil {
+		o.Max, err = r.Int("max", 1, 1, maxMessages)
+	}
+	if err == nil {
+		o.Wait, err = r.Duration("wait", 0, maxWait)
+	}
+	if err == nil {
+		// net/http notices that a caller has left only once the body is read.
+		if _, err = io.Copy(io.Discard, http.MaxBytesReader(nil, r.Body, s.MaxMsgSize)); err != nil {
+			err = invalidRequest("a pull needs no body, and this one could not be read: %v", err)
+		}
+	}
+	return topic, channel, o, err
+}
+
 func (s *server) pull(w http.ResponseWriter, r *httpapi.Request) error {
-	topic, channel, err := r.TopicChannel()
+	topic, channel, o, err := s.pullOptions(r)
 	if err != nil {
 		return err
-	}
-	o := broker.PullOptions{RemoteAddress: r.RemoteAddr}
-	if o.Max, err = r.Int("max", 1, 1, maxMessages); err != nil {
-		return err
-	}
-	if o.Wait, err = r.Duration("wait", 0, maxWait); err != nil {
-		return err
-	}
-	// net/http notices that a caller has left only once the body is read.
-	if _, err := io.Copy(io.Discard, http.MaxBytesReader(nil, r.Body, s.MaxMsgSize)); err != nil {
-		return invalidRequest("a pull needs no body, and this one could not be read: %v", err)
 	}
 	if o.Wait > 0 {
 		if err := s.startWaiting(); err != nil {
@@ -42,9 +50,9 @@ func (s *server) pull(w http.ResponseWriter, r *httpapi.Request) error {
 	})
 	if r.Context().Err() != nil { // the caller has left, or the node is stopping
 		s.abandon(topic, channel, pulled)
-		pulled = nil
-	} else if err != nil {
-		return err
+		return errNoMessages
+	} else if len(pulled) == 0 {
+		return cmp.Or[error](err, errNoMessages)
 	}
 	written := writePage(w, pulled, "", func(p *broker.Pulled) (envelope, []byte) {
 		e := newEnvelope(&p.Message)
@@ -70,6 +78,8 @@ func (s *server) abandon(topic, channel string, pulled []broker.Pulled) {
 	}
 }
 
+var errOneReply = invalidRequest("reply answers one request: want exactly one receipt or id")
+
 func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {
 	o := broker.FinishOptions{Receipts: r.Query["receipt"]}
 	if o.IDs, err = messageIDs(r); err != nil {
@@ -88,7 +98,7 @@ func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *node.Chann
 	case named > 0 && upTo:
 		return invalidRequest("upto does not combine with receipt or id")
 	case reply && named != 1:
-		return invalidRequest("reply answers one request: want exactly one receipt or id")
+		return errOneReply
 	}
 	if reply {
 		if o.Reply, err = r.ReadBody(s.MaxMsgSize, "MSG_TOO_BIG"); err != nil {

@@ -49,7 +49,7 @@ func refusal(err error) error {
 	}
 	for _, r := range refusals {
 		if errors.Is(err, r.cause) {
-			return &httpapi.Error{Status: r.status, Code: r.code, Detail: err.Error()}
+			return &httpapi.Error{Status: r.status, Code: r.code, Detail: err.Error(), Cause: err}
 		}
 	}
 	return err

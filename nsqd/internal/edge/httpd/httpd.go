@@ -7,6 +7,7 @@
 package httpd
 
 import (
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,7 @@ type Options struct {
 	Metrics http.Handler
 	Drainer Drainer // nil leaves /drain out
 	Info    Info
+	Logger  *slog.Logger
 
 	MaxMsgSize, MaxBodySize        int64
 	MaxReqTimeout, MaxDeferTimeout time.Duration
@@ -38,17 +40,18 @@ type Options struct {
 
 type server struct {
 	Options
-	waiters      chan struct{} // holds a token for each request that waits
-	statsEntries atomic.Int64  // in the last report of every topic
+	waiters      places       // of the requests that wait
+	statsEntries atomic.Int64 // in the last report of every topic
 }
 
-// Mount registers nsqd's routes, except /config and those of the cluster.
-func Mount(rt *httpapi.Router, o Options) {
-	s := &server{Options: o, waiters: make(chan struct{}, maxWaiters)}
-	s.mount(rt)
+// Mount registers nsqd's routes, except /config and those of the cluster. The
+// caller must go on to run the door.
+func Mount(rt *httpapi.Router, o Options) *Door {
+	s := &server{Options: o, waiters: make(places, maxWaiters)}
+	return s.mount(rt)
 }
 
-func (s *server) mount(rt *httpapi.Router) {
+func (s *server) mount(rt *httpapi.Router) *Door {
 	const get, post = http.MethodGet, http.MethodPost
 
 	rt.Mount(get, "/ping", httpapi.Open, http.HandlerFunc(s.ping))
@@ -61,28 +64,10 @@ func (s *server) mount(rt *httpapi.Router) {
 	rt.Handle(post, "/mpub", httpapi.NSQPublish, s.mpub)
 	rt.Handle(post, "/request", httpapi.Publish, s.request)
 
-	rt.Handle(post, "/topic/create", httpapi.NSQAdmin, s.createTopic)
-	rt.Handle(post, "/topic/delete", httpapi.NSQAdmin, s.deleteTopic)
-	rt.Handle(post, "/topic/empty", httpapi.NSQAdmin, s.emptyTopic)
-	rt.Handle(post, "/topic/pause", httpapi.NSQAdmin, s.pauseTopic(true))
-	rt.Handle(post, "/topic/unpause", httpapi.NSQAdmin, s.pauseTopic(false))
-	rt.Handle(post, "/topic/trim", httpapi.Admin, s.trim)
-	rt.Handle(get, "/topic/messages", httpapi.Browse, s.read)
-
-	rt.Handle(post, "/channel/create", httpapi.NSQAdmin, s.createChannel)
-	rt.Handle(post, "/channel/delete", httpapi.NSQAdmin, s.deleteChannel)
-	rt.Handle(post, "/channel/empty", httpapi.NSQAdmin, s.onChannel(emptyChannel))
-	rt.Handle(post, "/channel/pause", httpapi.NSQAdmin, s.onChannel(pauseChannel(true)))
-	rt.Handle(post, "/channel/unpause", httpapi.NSQAdmin, s.onChannel(pauseChannel(false)))
-	rt.Handle(post, "/channel/seek", httpapi.Admin, s.onChannel(seek))
-	rt.Handle(post, "/channel/redrive", httpapi.Admin, s.onChannel(redrive))
-	rt.Handle(post, "/channel/kick", httpapi.Admin, s.onChannel(kick))
-
-	rt.Handle(post, "/channel/pull", httpapi.Consume, s.pull)
-	rt.Handle(post, "/channel/fin", httpapi.Consume, s.onChannel(s.finish))
-	rt.Handle(post, "/channel/req", httpapi.Consume, s.onChannel(s.requeue))
-	rt.Handle(post, "/channel/touch", httpapi.Consume, s.onChannel(touch))
-	rt.Handle(get, "/channel/peek", httpapi.Consume, s.onChannel(peek))
+	door := newDoor(s, rt.Relayed())
+	for _, route := range door.routes {
+		rt.Handle(route.method, route.path, route.access, door.open(route))
+	}
 
 	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
 	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)
@@ -96,18 +81,52 @@ func (s *server) mount(rt *httpapi.Router) {
 	rt.MountProfiles()
 	rt.Handle(http.MethodPut, "/debug/setblockrate", httpapi.NSQAdmin, setBlockRate)
 	rt.Handle(post, "/debug/freememory", httpapi.NSQAdmin, freeMemory)
+	return door
 }
 
-// startWaiting takes one of the places for requests that wait. The caller
-// gives it back with stopWaiting.
-func (s *server) startWaiting() error {
-	select {
-	case s.waiters <- struct{}{}:
-		return nil
-	default:
-		return httpapi.Errorf(http.StatusTooManyRequests, "LIMIT_REACHED",
-			"%d pulls and requests are waiting, which is the limit", cap(s.waiters))
+// topicRoutes returns the routes that act on one topic, and so follow it to its home.
+func (s *server) topicRoutes() []route {
+	const get, post = http.MethodGet, http.MethodPost
+	return []route{
+		{post, "/topic/create", httpapi.NSQAdmin, s.createTopic, (*call).setUp, repeatable},
+		{post, "/topic/delete", httpapi.NSQAdmin, s.deleteTopic, (*call).delete, once},
+		{post, "/topic/empty", httpapi.NSQAdmin, s.emptyTopic, (*call).everywhere, once},
+		{post, "/topic/pause", httpapi.NSQAdmin, s.pauseTopic(true), (*call).setUp, repeatable},
+		{post, "/topic/unpause", httpapi.NSQAdmin, s.pauseTopic(false), (*call).setUp, repeatable},
+		{post, "/topic/trim", httpapi.Admin, s.trim, byPosition("before"), once},
+		{get, "/topic/messages", httpapi.Browse, s.read, (*call).read, paged},
+
+		{post, "/channel/create", httpapi.NSQAdmin, s.createChannel, (*call).setUp, repeatable},
+		{post, "/channel/delete", httpapi.NSQAdmin, s.deleteChannel, (*call).delete, once},
+		{post, "/channel/empty", httpapi.NSQAdmin, s.onChannel(emptyChannel), (*call).everywhere, once},
+		{post, "/channel/pause", httpapi.NSQAdmin, s.onChannel(pauseChannel(true)), (*call).setUp, repeatable},
+		{post, "/channel/unpause", httpapi.NSQAdmin, s.onChannel(pauseChannel(false)), (*call).setUp, repeatable},
+		{post, "/channel/seek", httpapi.Admin, s.onChannel(seek), byPosition("to"), once},
+		{post, "/channel/redrive", httpapi.Admin, s.onChannel(redrive), (*call).redrive, once},
+		{post, "/channel/kick", httpapi.Admin, s.onChannel(kick), (*call).everywhere, once},
+
+		{post, "/channel/pull", httpapi.Consume, s.pull, (*call).pull, paged},
+		{post, "/channel/fin", httpapi.Consume, s.onChannel(s.finish), (*call).finish, repeatable},
+		{post, "/channel/req", httpapi.Consume, s.onChannel(s.requeue), (*call).byMessage, once},
+		{post, "/channel/touch", httpapi.Consume, s.onChannel(touch), (*call).byMessage, repeatable},
+		{get, "/channel/peek", httpapi.Consume, s.onChannel(peek), (*call).peek, paged},
 	}
 }
 
-func (s *server) stopWaiting() { <-s.waiters }
+// places holds a token for each request of some kind that is under way.
+type places chan struct{}
+
+// take takes a place, or refuses. The caller gives it back with leave.
+func (p places) take(what string) error {
+	select {
+	case p <- struct{}{}:
+		return nil
+	default:
+		return httpapi.Errorf(http.StatusTooManyRequests, "LIMIT_REACHED", "%d %s, which is the limit", cap(p), what)
+	}
+}
+
+func (p places) leave() { <-p }
+
+func (s *server) startWaiting() error { return s.waiters.take("pulls and requests are waiting") }
+func (s *server) stopWaiting()        { s.waiters.leave() }
