@@ -190,8 +190,20 @@ func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 	return lines, nil
 }
 
+// checkAlarms expects no copy to have been taken for lost or damaged on a disk that
+// came to no harm. Repair would hide that, until it befell two copies at once.
+func (c *cluster) checkAlarms() {
+	for line := range strings.Lines(c.log.String()) {
+		alarm := strings.Contains(line, "this copy is damaged") || strings.Contains(line, "this copy stops voting")
+		if alarm && !c.harmed[strings.Fields(line)[1]] && !strings.Contains(line, "has replaced it") {
+			c.violatef("with a sound disk: %s", line)
+		}
+	}
+}
+
 // audit ends the traffic, and holds what the cluster has to the history.
 func (c *cluster) audit() {
+	defer c.checkAlarms()
 	c.stopClients()
 	if !c.settle() || !c.eventually(c.checkLevel) {
 		return

@@ -181,6 +181,7 @@ func (c *cluster) restore(m *machine) {
 	c.seen["restores"]++
 	m.process.end(c.anyEnding())
 	m.disk, m.process, m.backup = *m.backup, nil, nil
+	c.harmed[m.id] = true
 	c.linger(time.Second)
 	c.start(m, 0)
 	c.sleep(time.Second)
@@ -211,7 +212,7 @@ func (c *cluster) flipBit(m *machine) {
 			c.notef("%s has a bit flipped at %d of %d in %s", m.id, offset, len(data), name)
 			c.seen["flipped bits"]++
 			m.fs.FlipBit(name, int64(offset), c.rng.IntN(8))
-			m.damaged = true
+			m.damaged, c.harmed[m.id] = true, true
 		}
 	}
 }

@@ -47,6 +47,7 @@ type cluster struct {
 	mu       sync.Mutex
 	rng      *rand.Rand // for the script alone
 	machines []*machine
+	harmed   map[string]bool // the identities whose disks have been damaged or restored
 	traffic
 	violations []string
 }
@@ -82,7 +83,7 @@ type process struct {
 func newCluster(t *testing.T, seed uint64, size int) *cluster {
 	c := &cluster{
 		t: t, policies: policiesOf(t, clusterRules), network: simnet.New(), rng: rand.New(rand.NewPCG(seed, 0)),
-		traffic: newTraffic(), wrapDisk: plainDisk,
+		traffic: newTraffic(), wrapDisk: plainDisk, harmed: map[string]bool{},
 	}
 	for i := range size {
 		m := &machine{name: string(rune('a' + i))}
