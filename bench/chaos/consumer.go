@@ -32,6 +32,12 @@ func (t *trial) consumeAll(ctx context.Context, s stream) error {
 
 // consume starts the consumers of a channel, and of its outlet.
 func (t *trial) consume(ctx context.Context, topic string, c channel) error {
+	if c.pulled {
+		for start := range 2 { // so that a stale leader is asked while another serves
+			go t.pull(ctx, subscription{topic, c.name}, 2*start)
+		}
+		return nil
+	}
 	seen := history.Delivery{Topic: topic, Channel: c.name, Order: c.order}
 	if !c.unread {
 		consumers := 1

@@ -157,7 +157,7 @@ func (p *producer) insist(ctx context.Context, option string, k token) history.O
 		}
 		if connected {
 			err := p.conn.Publish(p.target(option, k), bodyOf(k.number))
-			if option == "commit" && err != nil && strings.Contains(err.Error(), "E_NO_TRANSACTION") && !p.moved(k) {
+			if option == "commit" && isUnknownToken(err) && !p.moved(k) {
 				return history.Acked // its prepare was, so the node owes the message
 			}
 			switch p.outcome(err) {
@@ -171,6 +171,10 @@ func (p *producer) insist(ctx context.Context, option string, k token) history.O
 			return result
 		}
 	}
+}
+
+func isUnknownToken(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "E_NO_TRANSACTION")
 }
 
 // chase commits a message whose volume has moved, by asking each node in turn.

@@ -22,7 +22,7 @@ const maxExamples = 3
 // and returns whether it is a pass.
 func (t *trial) report(err error) bool {
 	h := t.recorder.History()
-	h.Replicated = t.variant.replicated
+	h.Replicated, h.OneHome = t.variant.replicated, t.variant.oneHome
 	violations := h.Check()
 	var problems []string
 	if err != nil {
@@ -34,6 +34,9 @@ func (t *trial) report(err error) bool {
 	}
 	if !t.stock && requeuesUnseen(h) {
 		problems = append(problems, "no requeued message was ever seen deferred")
+	}
+	if h.OneHome && len(h.Confirmations) == 0 {
+		problems = append(problems, "no finish was ever confirmed")
 	}
 	counts := map[history.Kind]int{}
 	for _, v := range violations {
@@ -73,16 +76,20 @@ func (t *trial) summary(h *history.History) string {
 	for _, m := range h.Messages {
 		outcomes[m.Outcome]++
 	}
+	confirmed := 0
+	for _, c := range h.Confirmations {
+		confirmed += len(c.Numbers)
+	}
 	var injected []string
 	for _, f := range faults {
 		if n := t.injected[f.name]; n > 0 {
 			injected = append(injected, fmt.Sprintf("%s ×%d", f.name, n))
 		}
 	}
-	return fmt.Sprintf("%v; %d acknowledged, %d refused, %d unanswered, %d withheld; %d deliveries, %d seen deferred, %d depths checked; %s",
+	return fmt.Sprintf("%v; %d acknowledged, %d refused, %d unanswered, %d withheld; %d deliveries, %d confirmed, %d seen deferred, %d depths checked; %s",
 		t.recorder.Now().Round(time.Second),
 		outcomes[history.Acked], outcomes[history.Refused], outcomes[history.Unknown], outcomes[history.Withheld],
-		len(h.Deliveries), len(h.Deferrals), len(h.Counts), strings.Join(injected, ", "))
+		len(h.Deliveries), confirmed, len(h.Deferrals), len(h.Counts), strings.Join(injected, ", "))
 }
 
 func (t *trial) keepEvidence(h *history.History) (string, error) {

@@ -77,8 +77,12 @@ func (t *trial) run(ctx context.Context) error {
 			}
 		}
 		for node := range t.nodes {
-			p := &producer{trial: t, stream: s, node: node, rand: rand.New(rand.NewPCG(t.seed, uint64(1+i*len(t.nodes)+node)))}
-			clients.Go(func() { p.run(load) })
+			random := rand.New(rand.NewPCG(t.seed, uint64(1+i*len(t.nodes)+node)))
+			if s.roam != nil {
+				clients.Go(func() { t.roam(load, s, node, random) })
+			} else {
+				clients.Go(func() { (&producer{trial: t, stream: s, node: node, rand: random}).run(load) })
+			}
 			for _, c := range s.channels {
 				if c.delays && !t.stock {
 					clients.Go(func() { t.watch(load, node, subscription{s.topic, c.name}) })
@@ -139,7 +143,7 @@ func (t *trial) recover(ctx context.Context, fault string) error {
 	}
 	err := await(ctx, t.patience, func() error {
 		for node := range t.reachable {
-			if !slices.ContainsFunc(t.variant.streams, func(s stream) bool { return t.recorder.Resumed(node, s.topic, now) }) {
+			if !slices.ContainsFunc(t.variant.streams, func(s stream) bool { return s.roam == nil && t.recorder.Resumed(node, s.topic, now) }) {
 				return fmt.Errorf("node %d delivers nothing new", node)
 			}
 		}

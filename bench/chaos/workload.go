@@ -18,6 +18,7 @@ type variant struct {
 	nodes      int
 	v1         bool
 	replicated bool
+	oneHome    bool
 	args       []string
 	policy     string // for every topic
 	streams    []stream
@@ -33,6 +34,10 @@ var variants = []variant{
 		// With a node to spare, a partition lasts long enough for copies to be replaced.
 		name: "features-replicated", nodes: 4, replicated: true, args: []string{"--replace-after=20s"},
 		policy: `{"dedup_window":"24h","replicas":3}`, streams: features,
+	},
+	{
+		name: "one-home", nodes: 4, replicated: true, oneHome: true, args: []string{"--replace-after=20s"},
+		policy: `{"dedup_window":"24h","replicas":3,"scope":"cluster"}`, streams: oneHome,
 	},
 }
 
@@ -56,6 +61,7 @@ type stream struct {
 	channels []channel
 	pause    time.Duration // between publishes, on average
 	publish  func(*producer, context.Context)
+	roam     func(*rover, context.Context) // instead of publish
 }
 
 // A channel is one channel of a stream, and the habits of its consumers.
@@ -66,6 +72,7 @@ type channel struct {
 	delays bool         // consumers requeue with long delays, and the harness watches them
 	poison bool         // consumers never finish some messages
 	outlet subscription // where the policy moves messages, if it does
+	pulled bool         // consumers use HTTP
 	unread bool         // only the broker consumes it
 }
 

@@ -15,17 +15,18 @@ type Kind string
 
 // The kinds of violation.
 const (
-	Lost        Kind = "lost"
-	Phantom     Kind = "phantom"
-	Garbled     Kind = "garbled"
-	ReusedID    Kind = "reused id"
-	StoredTwice Kind = "stored twice"
-	TornBatch   Kind = "torn batch"
-	Early       Kind = "early"
-	DueMoved    Kind = "due time moved"
-	OutOfOrder  Kind = "out of order"
-	Stalled     Kind = "stalled"
-	FalseDepth  Kind = "false depth"
+	Lost         Kind = "lost"
+	Phantom      Kind = "phantom"
+	Garbled      Kind = "garbled"
+	ReusedID     Kind = "reused id"
+	StoredTwice  Kind = "stored twice"
+	TornBatch    Kind = "torn batch"
+	Early        Kind = "early"
+	DueMoved     Kind = "due time moved"
+	OutOfOrder   Kind = "out of order"
+	Stalled      Kind = "stalled"
+	FalseDepth   Kind = "false depth"
+	FinishUndone Kind = "finish undone"
 )
 
 // A Violation is one broken promise.
@@ -45,7 +46,12 @@ func (h *History) Check() []Violation {
 	c.batches()
 	c.delays()
 	c.deferrals()
-	c.order()
+	if h.OneHome {
+		c.homeOrder()
+	} else {
+		c.order()
+	}
+	c.confirmations()
 	c.progress()
 	c.depths()
 	return c.found
@@ -140,6 +146,9 @@ func (c *checker) ids() {
 		var id string
 		for _, d := range arrivals {
 			p := place{node: d.Node, topic: d.Topic, id: d.ID}
+			if c.OneHome {
+				p.node = 0
+			}
 			switch {
 			case d.Moved:
 				p.channel = d.Channel

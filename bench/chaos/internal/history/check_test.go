@@ -57,8 +57,20 @@ func deliver(h *History, n int, at time.Duration) *Delivery {
 	return &h.Deliveries[len(h.Deliveries)-1]
 }
 
+const fine Kind = ""
+
+// expect wants one violation of a kind, or none if that is fine.
+func expect(t *testing.T, h *History, want Kind) {
+	t.Helper()
+	switch got := h.Check(); {
+	case want == fine && len(got) > 0:
+		t.Errorf("got %v, want no violation", got)
+	case want != fine && (len(got) != 1 || got[0].Kind != want):
+		t.Errorf("got %v, want one of kind %q", got, want)
+	}
+}
+
 func TestCheck(t *testing.T) {
-	const fine Kind = ""
 	overtake := func(h *History, order Order, key string) {
 		h.Deliveries[4].At, h.Messages[second].Key = 10*s, key
 		h.Deliveries[4].Order, h.Deliveries[5].Order = order, order
@@ -145,12 +157,7 @@ func TestCheck(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			h := sound()
 			tc.plant(h)
-			switch got := h.Check(); {
-			case tc.want == fine && len(got) > 0:
-				t.Errorf("got %v, want no violation", got)
-			case tc.want != fine && (len(got) != 1 || got[0].Kind != tc.want):
-				t.Errorf("got %v, want one of kind %q", got, tc.want)
-			}
+			expect(t, h, tc.want)
 		})
 	}
 }

@@ -11,14 +11,16 @@ import "time"
 
 // A History is the record of one run. All its times count from the run's start.
 type History struct {
-	Replicated bool      // any node may deliver any message
-	Messages   []Message // indexed by the number that the body carries
-	Deliveries []Delivery
-	Deferrals  []Deferral
-	Lapses     []Lapse
-	Heals      []Heal
-	Departures []Departure
-	Counts     []Count
+	Replicated    bool      // any node may deliver any message
+	OneHome       bool      // and order, dedup and ids hold across the nodes
+	Messages      []Message // indexed by the number that the body carries
+	Deliveries    []Delivery
+	Deferrals     []Deferral
+	Lapses        []Lapse
+	Heals         []Heal
+	Departures    []Departure
+	Counts        []Count
+	Confirmations []Confirmation
 }
 
 // An Outcome is what a producer knows about a publish.
@@ -65,9 +67,17 @@ type Delivery struct {
 	Attempts       int
 	Number         int
 	Garbled        bool          // the body failed its check, so Number means nothing
+	Asked          time.Duration // if it was pulled, just before that
 	At             time.Duration // after it arrived, and before it was answered
 	Finished       bool          // otherwise it was requeued
 	Delay          time.Duration // of the requeue
+}
+
+// A Confirmation is the answer to a finish over HTTP.
+type Confirmation struct {
+	Channel string
+	Numbers []int
+	At      time.Duration // just after it came
 }
 
 // A Deferral is a node's word that it holds a message back. REQ has no answer,

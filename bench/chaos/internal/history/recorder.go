@@ -74,6 +74,14 @@ func (r *Recorder) Deliver(d Delivery) {
 	}
 }
 
+// Confirm notes that a finish has just been answered.
+func (r *Recorder) Confirm(c Confirmation) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c.At = r.Now()
+	r.h.Confirmations = append(r.h.Confirmations, c)
+}
+
 // Defer notes a deferral.
 func (r *Recorder) Defer(f Deferral) {
 	r.mu.Lock()
@@ -142,12 +150,13 @@ func (r *Recorder) History() *History {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return &History{
-		Messages:   slices.Clone(r.h.Messages),
-		Deliveries: slices.Clone(r.h.Deliveries),
-		Deferrals:  slices.Clone(r.h.Deferrals),
-		Lapses:     slices.Clone(r.h.Lapses),
-		Heals:      slices.Clone(r.h.Heals),
-		Departures: slices.Clone(r.h.Departures),
-		Counts:     slices.Clone(r.h.Counts),
+		Messages:      slices.Clone(r.h.Messages),
+		Deliveries:    slices.Clone(r.h.Deliveries),
+		Deferrals:     slices.Clone(r.h.Deferrals),
+		Lapses:        slices.Clone(r.h.Lapses),
+		Heals:         slices.Clone(r.h.Heals),
+		Departures:    slices.Clone(r.h.Departures),
+		Counts:        slices.Clone(r.h.Counts),
+		Confirmations: slices.Clone(r.h.Confirmations),
 	}
 }
