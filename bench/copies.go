@@ -26,8 +26,10 @@ var oneByOneFor2s = synchronous.with(func(f *flow) {
 	f.messages, f.limit, f.publishers, f.via = 10_000_000, 2*time.Second, 64, viaTCP
 })
 
+var batchedFor3s = batched.with(func(f *flow) { f.limit = 3 * time.Second })
+
 var copiesWorkloads = []workload{
-	threeCopies("copies-stream", batched.with(func(f *flow) { f.limit = 3 * time.Second }), 1.5, 3, "As stream, in three copies"),
+	threeCopies("copies-stream", batchedFor3s, 1.5, 3, "As stream, in three copies"),
 	threeCopies("copies-64", oneByOneFor2s, 0.9, 2, "64 synchronous producers, three copies"),
 	threeCopies("copies-single", oneByOneFor2s.with(func(f *flow) { f.publishers = 1 }), noTarget, 1, "One synchronous producer, three copies"),
 }

@@ -47,7 +47,7 @@ func run(ctx context.Context, args []string, getenv func(string) string, stdout,
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	nsqd := flags.String("nsqd", "build/nsqd", "the nsqd `program` to measure")
-	names := flags.String("workloads", "speed,scale,copies", "comma-separated `names`: "+strings.Join(knownNames(), ", "))
+	names := flags.String("workloads", "speed,scale,copies,relayed", "comma-separated `names`: "+strings.Join(knownNames(), ", "))
 	out := flags.String("out", "build/bench", "`folder` for results.md, results.json and results.svg")
 	flags.IntVar(&s.rounds, "rounds", fullRounds, "rounds of each speed workload")
 	flags.IntVar(&s.jetStreamRounds, "jetstream-rounds", 2, "JetStream takes part in this many of the first rounds")
@@ -109,7 +109,12 @@ type group struct {
 	cases     []scaleCase
 }
 
-var groups = []group{{"speed", workloads, nil}, {"scale", nil, scaleCases}, {"copies", copiesWorkloads, copiesCases}}
+var groups = []group{
+	{"speed", workloads, nil},
+	{"scale", nil, scaleCases},
+	{"copies", copiesWorkloads, copiesCases},
+	{"relayed", nil, relayedCases},
+}
 
 func knownNames() (names []string) {
 	for _, g := range groups {

@@ -80,7 +80,7 @@ func TestSmoke(t *testing.T) {
 		t.Skip("needs Linux, and MILLRACE_BIN set to a folder with nsqd")
 	}
 	out := t.TempDir()
-	args := []string{"-nsqd", bin, "-out", out, "-data", t.TempDir(), "-rounds=1", "-scale=0.002", "-workloads=ingest,fanout,tls,snappy,http,copies-64,failover"}
+	args := []string{"-nsqd", bin, "-out", out, "-data", t.TempDir(), "-rounds=1", "-scale=0.002", "-workloads=ingest,fanout,tls,snappy,http,copies-64,failover,relayed-64"}
 	if err := run(t.Context(), args, noPeers, io.Discard, t.Output()); err != nil {
 		t.Fatal(err)
 	}
@@ -89,8 +89,8 @@ func TestSmoke(t *testing.T) {
 		t.Fatal(err)
 	}
 	var results report.Results
-	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 13 || len(results.Checks) != 2 {
-		t.Fatalf("want 6 rows in each mode, one of three copies and a failover, got %v and:\n%s", err, data)
+	if err := json.Unmarshal(data, &results); err != nil || len(results.Workloads) != 13 || len(results.Checks) != 7 {
+		t.Fatalf("want 6 rows in each mode, one of three copies, a failover and a relayed case, got %v and:\n%s", err, data)
 	}
 	for _, row := range results.Workloads {
 		if len(row.Millrace) != 1 || row.Millrace[0].Value <= 0 || row.Millrace[0].Peak <= 0 {
