@@ -20,7 +20,7 @@ const onBilling = "?topic=orders&channel=billing"
 func giveHome(t *testing.T, c *rig.Cluster) (leader *rig.Daemon, doors []*rig.Daemon) {
 	t.Helper()
 	rig.Until(t, "every node has founded a volume", func() bool {
-		return c.Nodes[0].Put(t, "/policy?topic=orders", `{"replicas":3,"scope":"cluster","retention":"1h"}`).Status == http.StatusOK
+		return c.Nodes[0].Put(t, "/policy?topic=orders", `{"replicas":3,"scope":"cluster"}`).Status == http.StatusOK
 	})
 	c.AwaitWhole(t)
 	c.Nodes[0].Create(t, "orders", "billing")
@@ -73,6 +73,7 @@ func TestAnyDoorServesAClusterTopic(t *testing.T) {
 	c := rig.StartCluster(t, 0, 4) // one has no copy
 	leader, doors := giveHome(t, c)
 	a, b := doors[0], doors[1]
+	a.Do(t, http.MethodPatch, "/policy?topic=orders", `{"retention":"1h"}`).OK()
 
 	expectPage(t, a.Post(t, "/channel/pull"+onBilling+"&wait=10ms", ""))
 	pulling := func() bool {
@@ -196,22 +197,22 @@ func TestADoorSaysWhetherARequestMayHaveTakenEffect(t *testing.T) {
 	expectIn(t, door.Post(t, "/channel/empty"+onBilling, "").Fails(http.StatusServiceUnavailable, "NO_LEADER").Text("detail"), "done nothing")
 }
 
-// withLeftovers returns a cluster in which every node has the messages old-1 to old-3, and the home new-1 and new-2.
-func withLeftovers(t *testing.T, lookupds int) (c *rig.Cluster, leader *rig.Daemon, doors []*rig.Daemon) {
+// withLeftovers starts a cluster in which every node has the messages old-1 to old-3, and the home new-1 and new-2.
+func withLeftovers(t *testing.T) (leader *rig.Daemon, doors []*rig.Daemon) {
 	t.Helper()
-	c = rig.StartCluster(t, lookupds, 3)
+	c := rig.StartCluster(t, 0, 3)
 	for _, node := range c.Nodes {
 		node.Create(t, "orders", "billing")
 		node.Publish(t, "orders", "old-1", "old-2", "old-3")
 	}
 	leader, doors = giveHome(t, c)
 	doors[0].Publish(t, "orders", "new-1", "new-2")
-	return c, leader, doors
+	return leader, doors
 }
 
 func TestADoorReachesItsLeftoversAndTheHome(t *testing.T) {
 	t.Parallel()
-	_, leader, doors := withLeftovers(t, 0)
+	leader, doors := withLeftovers(t)
 	a, b := doors[0], doors[1]
 
 	from := "oldest"
@@ -245,8 +246,31 @@ func TestADoorReachesItsLeftoversAndTheHome(t *testing.T) {
 	}
 }
 
+func TestDeadLettersFromBeforeTheHomeCanBeRedriven(t *testing.T) {
+	t.Parallel()
+	c := rig.StartCluster(t, 0, 3)
+	c.Nodes[0].Put(t, "/policy"+onBilling, `{"max_attempts":1}`).OK()
+	for _, node := range c.Nodes {
+		node.Create(t, "orders", "billing")
+		node.Publish(t, "orders", "dead-1", "dead-2")
+		held := receiptsOf(expectPage(t, node.Post(t, "/channel/pull"+onBilling+"&max=2", ""), "dead-1", "dead-2")...)
+		node.Post(t, "/channel/req"+onBilling+held, "").OK()
+		node.AwaitChannel(t, "orders", "billing", rig.Object{"dead_count": 2})
+	}
+	_, doors := giveHome(t, c)
+	// An empty part stays for as long as dead letters may return to it.
+	doors[1].Post(t, "/channel/redrive"+onBilling+"&only=node&discard=true", "").JSON().Expect(t, rig.Object{"discarded": 2})
+	doors[1].AwaitTopic(t, "orders", nil)
+	// The leader has two, and this door two more.
+	doors[0].Post(t, "/channel/redrive"+onBilling+"&limit=3", "").JSON().Expect(t, rig.Object{"redriven": 3})
+	expectPage(t, doors[0].Post(t, "/channel/pull"+onBilling+"&max=9", ""), "dead-1")
+}
+
 func TestToolsMeetAClusterTopicOnce(t *testing.T) {
 	t.Parallel()
+	for _, program := range []string{"nsqctl", "nsqadmin"} {
+		rig.Millrace.Path(t, program) // a build could outlast the subscription's heartbeats
+	}
 	c := rig.StartCluster(t, 1, 3)
 	leader, doors := giveHome(t, c)
 	c.Lookupds[0].AwaitProducers(t, "orders", c.Nodes...)

@@ -132,6 +132,16 @@ func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
 	return redriven, nil
 }
 
+// MayRedrive reports whether the channel's dead topic holds any letters on this node.
+func (m *Mover) MayRedrive() bool {
+	for _, held := range m.source.Topics.Movers(m.currentDeadTopic(), broker.HeldChannel) {
+		if held.channel.Outstanding() > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 // sendBack stores as many of m's dead letters as their topic's cap lets in.
 func (m *Mover) sendBack(to Target, letters []delivery.Lent) (stored int, err error) {
 	batch := make([]broker.Publish, len(letters))

@@ -129,13 +129,14 @@ func (t *Topic) tend() error {
 }
 
 // retire deletes a leftover part in which nothing is needed, once the topic's home
-// has its channels. One that is paused stays.
+// has its channels. One that is paused stays, as does one that dead letters may return to.
 func (t *Topic) retire(w *Whole) (gone bool, err error) {
 	if t.needed() || t.flags().Paused || slices.ContainsFunc(t.channels.all(), (*Channel).Paused) {
 		return false, nil
 	}
 	channels := slices.DeleteFunc(w.channelNames(), protocol.IsEphemeral)
-	if t.set.cfg.Bequeath(t.name, channels) != nil { // its volume's state says why
+	if slices.ContainsFunc(t.channels.all(), func(c *Channel) bool { return c.Mover.MayRedrive() }) ||
+		t.set.cfg.Bequeath(t.name, channels) != nil { // its volume's state says why
 		t.sweeper.job.Within(spareAfter)
 		return false, nil
 	}
