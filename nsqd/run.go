@@ -215,6 +215,7 @@ func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Me
 		Broker:  b,
 		Stats:   source,
 		Drainer: d.drainer.Load(),
+		OnGone:  member.Forget,
 		Metrics: measured.Handler(source, member.Collector(), metrics.Volumes(d.registry.Copies)),
 		Info: httpd.Info{
 			BroadcastAddress:       o.BroadcastAddress,

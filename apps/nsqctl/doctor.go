@@ -136,7 +136,7 @@ func (d *diagnosis) checkNode(r fleet.Result[fleet.Stats]) {
 	name, stats := r.Node.Name, r.Value
 	switch {
 	case errors.Is(r.Err, errLost):
-		d.add(problem, "lost", name, "%v; its messages wait until it is back", r.Err)
+		d.add(problem, "lost", name, "%v; what it alone has stored waits until it is back", r.Err)
 		return
 	case r.Err != nil:
 		d.add(problem, "unreachable", name, "%v", r.Err)

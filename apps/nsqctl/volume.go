@@ -199,7 +199,7 @@ func (s *session) recoverVolume(ctx context.Context, id string) error {
 		if done.LastHeard.IsZero() {
 			p.sayf("It has not heard from a leader since it started, so it can't say from when messages may be lost.")
 		} else {
-			p.sayf("Messages that were published after %s may be lost.", done.LastHeard.UTC().Format(time.RFC3339))
+			p.sayf("Messages that were published after %s may be lost, and earlier ones if the copy was behind.", done.LastHeard.UTC().Format(time.RFC3339))
 		}
 		if done.Damaged {
 			p.sayf("The copy was damaged, so earlier ones may be lost too; see that node's log.")

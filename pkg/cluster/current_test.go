@@ -128,6 +128,22 @@ func TestOperatorEndsTheWaitForGood(t *testing.T) {
 	}
 }
 
+func TestNobodyWaitsForAForgottenNode(t *testing.T) {
+	t.Parallel()
+	all := nodes(t, "a", "gone")
+	all[0].Close()
+	all[1].Close()
+	a := restart(t, all[0])
+	fresh := start(t, gossip(t, NSQD, "fresh", a))
+	a.awaitState(t, fresh, Alive)
+	a.Forget("another:4151")
+	a.expectWaiting(t, all[1].Addr().String())
+
+	a.Forget(string(all[1].ID()))
+	a.awaitCurrent(t, time.Minute)
+	fresh.awaitCurrent(t, time.Minute)
+}
+
 func TestNobodyWaitsForADrainedNode(t *testing.T) {
 	t.Parallel()
 	all := nodes(t, "a", "drained")

@@ -197,13 +197,17 @@ func (s *submission) transact(name string, p *broker.Publish) error {
 			return err
 		}
 	}
+	where := "on this node"
+	if home.Volume != "" {
+		where = "in its home"
+	}
 	return s.withHomeOf(name, p, func(home *topic.Set, p *broker.Publish) error {
 		if o.Commit == "" {
 			return home.With(name, func(t *topic.Topic) error { return step(t, p) })
 		}
 		t, err := home.Topic(name)
 		if errors.Is(err, broker.ErrTopicNotFound) {
-			return fmt.Errorf("%w: nothing was prepared for topic %s on this node", broker.ErrNoTransaction, name)
+			return fmt.Errorf("%w: nothing was prepared for topic %s %s", broker.ErrNoTransaction, name, where)
 		} else if err != nil {
 			return err
 		}

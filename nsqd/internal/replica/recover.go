@@ -21,6 +21,8 @@ type Recovered struct {
 	LastHeard time.Time
 	// Damaged says that the copy was not whole itself.
 	Damaged bool
+	// Others has the identities of the old volume's other members.
+	Others []string
 }
 
 // Recover makes this node's copy of a volume that has lost its majority a new
@@ -40,6 +42,11 @@ func (h *Host) Recover(id ID) (r Recovered, err error) {
 		}
 		if r.Index, r.Damaged, err = s.applyAll(); err != nil {
 			return err
+		}
+		for _, x := range s.state.get().Membership.Members {
+			if x.Node != h.cfg.Cluster.Self().ID {
+				r.Others = append(r.Others, x.Node)
+			}
 		}
 		r.Volume, err = s.refound()
 		return err

@@ -33,6 +33,8 @@ type Options struct {
 	Drainer Drainer // nil leaves /drain out
 	Info    Info
 	Logger  *slog.Logger
+	// OnGone is told the identity or address of a node that an operator has given up.
+	OnGone func(node string)
 
 	MaxMsgSize, MaxBodySize        int64
 	MaxReqTimeout, MaxDeferTimeout time.Duration

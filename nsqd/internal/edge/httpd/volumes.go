@@ -24,6 +24,9 @@ func (s *server) recoverVolume(w http.ResponseWriter, r *httpapi.Request) error 
 	if err != nil {
 		return refusal(err)
 	}
+	for _, node := range done.Others {
+		s.OnGone(node)
+	}
 	return httpapi.JSON(w, replication.Recovery{Volume: string(done.Volume), Index: done.Index, LastHeard: done.LastHeard, Damaged: done.Damaged})
 }
 
@@ -37,6 +40,7 @@ func (s *server) forgetNode(_ http.ResponseWriter, r *httpapi.Request) error {
 	}
 	if host := s.Broker.Replicas(); host != nil {
 		host.Forget(node)
+		s.OnGone(node)
 	}
 	return nil
 }
