@@ -153,10 +153,14 @@ func (q *topicQueues) checkpoint() error {
 	for topic := range topics {
 		g.Go(func() error {
 			return q.inOrder(topic, func() error {
-				if t := q.store.Topic(topic); t != nil {
-					return t.CheckpointWhole()
+				t := q.store.Topic(topic)
+				if t == nil {
+					return nil
 				}
-				return nil
+				if err := t.CheckpointWhole(); err != nil {
+					return err
+				}
+				return t.Vouch() // no entry will bring back what a start cuts off
 			})
 		})
 	}

@@ -91,6 +91,23 @@ func TestLeaderIsLostWhenOnlyTheRemovedMemberKnowsOfItsRemoval(t *testing.T) {
 	})
 }
 
+func TestDamageToTheLastRecordIsNotTakenForATornWrite(t *testing.T) {
+	withVolume(t, 3, func(c *cluster) {
+		for range 2 {
+			c.publish(1)
+			time.Sleep(7 * time.Second) // for a checkpoint
+		}
+		n := c.nodes[1]
+		n.cutPower()
+		n.fs.Edit(slices.Max(n.files(replica.StoreDir, ".seg")), func(data []byte) []byte {
+			data[len(data)-1] ^= 1
+			return data
+		})
+		n.start()
+		c.awaitWhole()
+	})
+}
+
 func TestEveryNodeIsDestroyedInTurn(t *testing.T) {
 	withVolume(t, 3, func(c *cluster) {
 		for _, n := range c.nodes {

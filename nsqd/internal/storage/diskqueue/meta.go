@@ -83,8 +83,9 @@ type metaFile struct {
 	file       vfs.File // nil until needed
 	generation uint64
 	reserved   uint64
-	exists     bool // and is sound
-	rooted     bool // its name, and the directory's, are on disk
+	vouched    uint64 // the Durable that this process has last synced to the file
+	exists     bool   // and is sound
+	rooted     bool   // its name, and the directory's, are on disk
 }
 
 // HasMeta reports whether the file [MetaName] is on disk.
@@ -133,6 +134,17 @@ func (l *Log) newestRuns(end uint64) (rs runs) {
 func (l *Log) saveMeta() error {
 	l.meta.Lock()
 	defer l.meta.Unlock()
+	return l.storeMeta(l.currentMeta())
+}
+
+// Vouch durably records how far the log has been synced. Until then, damage to
+// its last record can pass, after a power cut, for a write that was torn.
+func (l *Log) Vouch() error {
+	l.meta.Lock()
+	defer l.meta.Unlock()
+	if l.meta.vouched == l.Durable() {
+		return nil
+	}
 	return l.storeMeta(l.currentMeta())
 }
 
@@ -198,6 +210,7 @@ func (l *Log) storeMeta(m meta) error {
 		}
 		l.meta.rooted = true
 	}
+	l.meta.vouched = m.durable
 	_ = l.writeSlot(m, hintSlot) // without it, the next start is only slower
 	return nil
 }

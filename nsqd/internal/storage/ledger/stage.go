@@ -238,6 +238,14 @@ func (l *Ledger) Sync() error {
 	return nil
 }
 
+// Vouch is [diskqueue.Log.Vouch] for the staged messages.
+func (l *Ledger) Vouch() error {
+	if stage := l.stage.Load(); stage != nil {
+		return stage.Vouch()
+	}
+	return nil
+}
+
 // Compact frees the space of ended transactions now, for an owner that is short
 // of it. So that asking again and again costs little, it does nothing until
 // they have one in stageSparse of the staged log's messages.

@@ -57,6 +57,10 @@ func (t *Topic) CheckpointWhole() error {
 	return err
 }
 
+// Vouch makes sure that any damage to the messages that have been synced is
+// reported, and never taken for a torn write.
+func (t *Topic) Vouch() error { return t.check(errors.Join(t.log.Vouch(), t.ledger.Vouch())) }
+
 // syncNeeds makes durable all that can say of a message that it is not needed.
 func (t *Topic) syncNeeds() error {
 	t.syncing.Lock()
