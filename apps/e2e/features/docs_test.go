@@ -34,15 +34,24 @@ func TestDocumentedCommands(t *testing.T) {
 	for _, page := range []string{"guide.md", "patterns.md"} {
 		t.Run(page, func(t *testing.T) {
 			t.Parallel()
-			sh := shell{dir: t.TempDir(), node: rig.Millrace.NSQD(t, "--msg-timeout=10m")}
-			for _, s := range readSteps(t, page) {
-				if changing.MatchString(s.command) {
-					rig.Must(t, sh.run(t.Context(), s))
-				} else {
-					rig.Eventually(t, func() error { return sh.run(t.Context(), s) })
-				}
-			}
+			runPage(t, page, rig.Millrace.NSQD(t, "--msg-timeout=10m"))
 		})
+	}
+	t.Run("patterns.md with the scope cluster", func(t *testing.T) {
+		t.Parallel()
+		runPage(t, "patterns.md", clusterScoped(t, "*", "--msg-timeout=10m").Nodes...)
+	})
+}
+
+func runPage(t *testing.T, page string, nodes ...*rig.Daemon) {
+	t.Helper()
+	sh := shell{dir: t.TempDir(), nodes: nodes}
+	for _, s := range readSteps(t, page) {
+		if changing.MatchString(s.command) {
+			rig.Must(t, sh.run(t.Context(), s))
+		} else {
+			rig.Eventually(t, func() error { return sh.run(t.Context(), s) })
+		}
 	}
 }
 
@@ -61,16 +70,21 @@ func readSteps(t *testing.T, page string) (steps []step) {
 	return steps
 }
 
-// A shell runs steps against one node, and keeps their variables and functions.
+// A shell runs steps, and keeps their variables and functions. Each curl calls the next node.
 type shell struct {
-	dir  string
-	node *rig.Daemon
+	dir   string
+	nodes []*rig.Daemon
+	calls int
 }
 
-func (sh shell) run(ctx context.Context, s step) error {
-	command := strings.ReplaceAll(s.command, "localhost:4151", sh.node.HTTP)
-	if strings.Count(command, "curl ") != strings.Count(command, sh.node.HTTP) {
-		return fmt.Errorf("$ %severy curl must call localhost:4151", s.command)
+func (sh *shell) run(ctx context.Context, s step) error {
+	const address = "localhost:4151"
+	command := s.command
+	if strings.Count(command, "curl ") != strings.Count(command, address) {
+		return fmt.Errorf("$ %severy curl must call %s", command, address)
+	}
+	for ; strings.Contains(command, address); sh.calls++ {
+		command = strings.Replace(command, address, sh.nodes[sh.calls%len(sh.nodes)].HTTP, 1)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*rig.Patience)
 	defer cancel()

@@ -1,7 +1,9 @@
 package features
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -49,6 +51,26 @@ func weightedCluster(t *testing.T, weights ...int) *rig.Cluster {
 	}
 	cluster.Settle(t)
 	return cluster
+}
+
+// clusterScoped starts a lookupd and three nodes, and gives some topics the scope "cluster".
+func clusterScoped(t *testing.T, topics string, flags ...string) *rig.Cluster {
+	t.Helper()
+	cluster := rig.StartCluster(t, 1, 3, flags...)
+	setClusterScope(t, cluster, topics)
+	return cluster
+}
+
+// setClusterScope tries again while a starved machine is still founding the volumes.
+func setClusterScope(t *testing.T, cluster *rig.Cluster, topics string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		reply := cluster.Lookupds[0].Put(t, "/policy?topic="+topics, `{"replicas":3,"scope":"cluster"}`)
+		if reply.Status != http.StatusOK {
+			return errors.New(reply.String())
+		}
+		return nil
+	})
 }
 
 func TestPoolSpreadsByWeightAndSurvivesALoss(t *testing.T) {

@@ -3,13 +3,17 @@
 package features
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/nsqio/go-nsq"
 
 	"github.com/millrace/millrace/apps/internal/rig"
 	"github.com/millrace/millrace/pkg/client"
@@ -134,4 +138,83 @@ func TestKeysOfAStoppedNodeFailAndThoseOfADrainedOneMove(t *testing.T) {
 	publishStep(t, pool, 0)()
 	publishStep(t, livelyPool(t, cluster), 1)()
 	expectSteps(t, 2, cluster.Nodes[1])
+}
+
+// Whichever node leads the topic, it is frozen in one of the steps.
+func TestPoolGoesRoundAFrozenNodeOnAClusterTopic(t *testing.T) {
+	t.Parallel()
+	cluster := clusterScoped(t, "ledger")
+	pool := livelyPool(t, cluster)
+	publishStep(t, pool, 0)()
+	for i, node := range cluster.Nodes {
+		cluster.AwaitWhole(t)
+		rig.Must(t, node.Process.Freeze())
+		publishStep(t, pool, i+1)()
+		rig.Must(t, node.Process.Thaw())
+	}
+	cluster.AwaitWhole(t)
+	expectSteps(t, 4, cluster.Nodes[0])
+}
+
+func TestPoolTakesTransactionsOnceATopicHasTheScope(t *testing.T) {
+	t.Parallel()
+	cluster := rig.StartCluster(t, 1, 3)
+	pool := newPool(t, cluster)
+	step := func(o client.Options, body string) error {
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+		defer cancel()
+		return pool.Publish(ctx, "payments", o, []byte(body))
+	}
+	if err := step(client.Options{Prepare: "early"}, "x"); err == nil || !strings.Contains(err.Error(), `scope = "cluster"`) {
+		t.Fatalf("a prepare under the scope node: %v", err)
+	}
+
+	setClusterScope(t, cluster, "pay*")
+	for _, token := range accounts {
+		rig.Must(t, step(client.Options{Prepare: token}, token))
+	}
+	cluster.AwaitWhole(t)
+	cluster.Nodes[0].Kill() // with a third of the tokens
+	rig.Must(t, step(client.Options{Abort: accounts[0]}, "x"))
+	for _, token := range accounts[1:] {
+		rig.Must(t, step(client.Options{Commit: token}, "x"))
+	}
+	err := step(client.Options{Commit: accounts[0]}, "x")
+	if refused, _ := errors.AsType[nsq.ErrProtocol](err); !strings.HasPrefix(refused.Reason, "E_NO_TRANSACTION") {
+		t.Errorf("a commit after an abort: %v", err)
+	}
+	rig.ExpectSame(t, stored(t, cluster.Nodes[1], "payments"), accounts[1:])
+}
+
+func TestRequestAndReplyAcrossNodes(t *testing.T) {
+	t.Parallel()
+	cluster := clusterScoped(t, "shout*")
+	pool := newPool(t, cluster)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	defer cancel()
+	for topic, reply := range map[string]func(topic string, m *nsq.Message) error{
+		"shout.tcp": func(topic string, m *nsq.Message) error { // the pool takes the nodes in turn
+			return pool.Publish(ctx, topic, client.Options{Reply: m.ID}, bytes.ToUpper(m.Body))
+		},
+		"shout.http": func(topic string, m *nsq.Message) error {
+			return client.Node{URL: cluster.Nodes[1].HTTP}.Reply(ctx, topic, "workers", m, bytes.ToUpper(m.Body))
+		},
+	} {
+		responder := rig.NewConsumer(t, topic, "workers", rig.Config(), func(m *nsq.Message) error {
+			if err := reply(topic, m); err != nil {
+				t.Errorf("reply on %s: %v", topic, err)
+			}
+			return nil
+		})
+		rig.Must(t, responder.ConnectToNSQD(cluster.Nodes[0].TCP))
+		for _, node := range cluster.Nodes {
+			for _, body := range rig.Bodies(3) {
+				answer, err := client.Node{URL: node.HTTP}.Request(ctx, topic, client.Options{}, []byte(body))
+				if err != nil || string(answer) != strings.ToUpper(body) {
+					t.Fatalf("a request to %s on %v: %q, %v", topic, node, answer, err)
+				}
+			}
+		}
+		responder.Close(t)
+	}
 }
