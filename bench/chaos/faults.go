@@ -47,15 +47,13 @@ var (
 		partition,
 		{name: "wiped disk", inject: (*trial).wipe, needs: isReplicated},
 		{name: "frozen leader", inject: (*trial).freezeLeader, needs: isReplicated},
-		{name: "drain", inject: (*trial).drainNode, needs: canSpareANode},
+		{name: "drain", inject: (*trial).drainNode, needs: gossips},
 	}
 )
 
 func isReplicated(v variant) bool { return v.replicated }
 
-func canSpareANode(v variant) bool {
-	return v.name != stockVariant.name && (!v.replicated || v.nodes > replication.Copies)
-}
+func gossips(v variant) bool { return !v.v1 }
 
 // unusable returns why a run can't have the fault, or nil.
 func (f *fault) unusable(s *settings) error {
@@ -267,7 +265,7 @@ const electionTime = 5 * time.Second
 // split cuts a node and a lookupd off from the other daemons, and if harsh from
 // the clients too.
 func (t *trial) split(ctx context.Context, s step) error {
-	if t.variant.replicated && canSpareANode(t.variant) { // so the node will be replaced in its volume
+	if t.variant.replicated && len(t.nodes) > replication.Copies { // so the node will be replaced in its volume
 		defer t.recorder.Depart(s.node)()
 	}
 	cut := t.lapse(s.node, electionTime)

@@ -60,8 +60,8 @@ func TestShortRunPasses(t *testing.T) {
 	}
 	for _, f := range faults {
 		want := 2
-		if f.needs != nil {
-			want = 1 // only one seed is replicated, and only the other can spare a node
+		if f.needs != nil && !f.needs(variants[2]) {
+			want = 1 // only one seed is replicated
 		}
 		if f != partition && f != fullDisk && strings.Count(out, f.name+" ×") != want {
 			t.Errorf("a seed had no %s:\n%s", f.name, out)

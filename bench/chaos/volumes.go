@@ -62,11 +62,11 @@ func (t *trial) freezeLeader(ctx context.Context, s step) error {
 	return t.freezeLeader(ctx, step{node: (s.node + 1) % len(t.nodes), hold: s.hold})
 }
 
-// drainNode drains a node until it exits, and starts it again. With gossip it
-// hands over what it holds, and so loses its disk too. If harsh, it is killed midway.
+// drainNode has a node hand over what it holds and exit, and starts it again
+// with an empty disk. If harsh, it is killed midway.
 func (t *trial) drainNode(ctx context.Context, s step) error {
 	node, gone := t.nodes[s.node], t.recorder.Depart(s.node)
-	request := fmt.Sprint("/drain?handover=", !t.variant.v1)
+	const request = "/drain?handover=true"
 	if err := node.post(ctx, request); err != nil {
 		return err
 	}
@@ -87,10 +87,8 @@ func (t *trial) drainNode(ctx context.Context, s step) error {
 		return fmt.Errorf("%w: %.1000s", err, status)
 	}
 	gone()
-	if !t.variant.v1 {
-		if err := node.Wipe(); err != nil {
-			return err
-		}
+	if err := node.Wipe(); err != nil {
+		return err
 	}
 	return t.restart(ctx, node)
 }
