@@ -88,7 +88,7 @@ func (c *checker) admit() {
 			c.report(Phantom, "%v was %s", d, m.Outcome)
 		case d.At < m.Sent:
 			c.report(Phantom, "%v was not published until %v", d, m.Sent)
-		case d.Node != m.Node && !c.Replicated && !c.departed(m.Node, m.Sent, d.At),
+		case d.Node != m.Node && !c.Replicated && !c.departed(m.Node, 0, d.At), // it may have been prepared long before Sent
 			d.Topic != m.Topic || !slices.Contains(m.Channels, d.Channel):
 			c.report(Phantom, "%v was for %s/%v of node %d", d, m.Topic, m.Channels, m.Node)
 		default:

@@ -108,6 +108,9 @@ func TestCheck(t *testing.T) {
 		{"another node has it after a drain", func(h *History) {
 			deliver(h, plain, 50*s).Node, h.Departures = 1, []Departure{{From: 45 * s, To: 55 * s}}
 		}, fine},
+		{"another node commits it after a drain", func(h *History) {
+			deliver(h, deferred, 50*s).Node, h.Departures = 1, []Departure{{To: s / 2}}
+		}, fine},
 		{"another node has it before a drain", func(h *History) {
 			deliver(h, plain, 50*s).Node, h.Departures = 1, []Departure{{From: 51 * s, To: 55 * s}}
 		}, Phantom},
