@@ -16,7 +16,20 @@ type Clock struct {
 
 // NewClock returns a Clock that reads the wall clock from wall.
 func NewClock(wall func() time.Time) *Clock {
-	return &Clock{wall: wall, start: time.Now(), base: wall().UnixNano()}
+	start, now := readTogether(wall)
+	return &Clock{wall: wall, start: start, base: now.UnixNano()}
+}
+
+// readTogether reads the monotonic clock and wall at one moment. A thread that is
+// suspended between the two would shift every time converted by them, so it tries again.
+func readTogether(wall func() time.Time) (monotonic, now time.Time) {
+	const tries, together = 3, time.Millisecond
+	for range tries {
+		if monotonic, now = time.Now(), wall(); time.Since(monotonic) < together {
+			break
+		}
+	}
+	return monotonic, now
 }
 
 // Now reads the steady clock.
@@ -30,7 +43,8 @@ func (c *Clock) ToWall(steady int64) time.Time {
 	if steady == 0 {
 		return time.Time{}
 	}
-	return c.wall().Add(time.Duration(steady - c.Now()))
+	monotonic, now := readTogether(c.wall)
+	return now.Add(time.Duration(steady-c.base) - monotonic.Sub(c.start))
 }
 
 // Until returns how long it is until t by the wall clock. It saturates where
