@@ -12,6 +12,7 @@ package nsqd
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -179,6 +180,7 @@ func (d *Daemon) makeRegistry() (err error) {
 		HoldReplicas:   o.HoldReplicas,
 		OnPolicies:     d.setPolicies,
 		OnCurrent:      d.setCurrent,
+		OwnVolume:      func(ctx context.Context) (string, error) { return d.broker.Load().OwnVolume(ctx) },
 		Leftovers:      d.countLeftovers,
 		OnRevival:      func(r cluster.Revival) { d.broker.Load().Revive(r.Topic, r.Channel, r.Missed) },
 	})

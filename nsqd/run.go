@@ -167,6 +167,7 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
 	c.Dir, c.Logger, c.OnSync = d.dir, o.Logger, measured.ObserveSync
 	c.Directory, c.Policies = d.registry, d.policies.Load()
 	c.Current, c.PoliciesKnown = d.registry.Member().Current, d.registry.Member().PoliciesKnown
+	c.Synced, c.OnRecover = d.registry.Member().Synced, d.registry.Recovered
 	c.Cluster, c.OnVolumes, c.ReplaceAfter = d.registry.Peers(), d.registry.CopiesChanged, o.ReplaceAfter
 	c.MemQueueSize, c.SegmentBytes, c.MinFreeBytes = o.MemQueueSize, o.MaxBytesPerFile, o.MinFreeBytes
 	c.SyncEvery, c.SyncTimeout = cmp.Or(o.SyncEvery, math.MaxInt), o.SyncTimeout

@@ -17,7 +17,7 @@ import (
 )
 
 // foundTimeout bounds the wait for a node to found its volume.
-const foundTimeout = 4 * time.Second
+const foundTimeout = 7 * time.Second
 
 // foundHomes has each node that holds copies found its own volume, and lists those.
 // It leaves no node out, so that daemons which ask at once get the same list.

@@ -117,6 +117,16 @@ func (a *arrival) with(f func(*topic.Set) error) error {
 	return err
 }
 
+// publish is with, for what must be stored in more than one copy.
+func (a *arrival) publish(store func(*topic.Set) error) error {
+	return a.with(func(set *topic.Set) error {
+		if a.lead.Alone() {
+			return homeError{a.Topic, errOneCopy}
+		}
+		return store(set)
+	})
+}
+
 func (h home) Publish(b *relay.Batch) error {
 	s := submission{node: h.node}
 	if h.lead != nil {

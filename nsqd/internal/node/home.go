@@ -30,6 +30,7 @@ const (
 
 var (
 	errPoliciesUnknown = errors.New("the node has yet to hear the cluster's policies, which say where and in how many copies to keep it")
+	errOneCopy         = fmt.Errorf("%w: its home has been recovered, and has only one copy", replica.ErrTooFewNodes)
 	errNoCluster       = errors.New("its policy asks for 3 copies, and this node is in no cluster")
 )
 
@@ -88,7 +89,7 @@ type trip struct {
 // be stored twice.
 func (s *submission) withHome(b *relay.Batch, store func(*topic.Set) error) error {
 	if s.arrival != nil && s.arrival.Topic == b.Topic {
-		return s.arrival.with(store)
+		return s.arrival.publish(store)
 	}
 	t := trip{submission: s, batch: b, store: store}
 	for {
@@ -143,6 +144,8 @@ func (t *trip) try() (again bool, err error) {
 		return false, err
 	}
 	switch {
+	case l != nil && l.Alone():
+		return true, errOneCopy
 	case l != nil:
 		err = t.store(l.topics)
 		t.producer.note(l, t.pending)

@@ -33,6 +33,9 @@ type Options struct {
 	Synced func() bool
 	// Cluster is the nodes that may hold copies; nil for no replication.
 	Cluster replica.Cluster
+	// OnRecover, unless nil, is told of a volume that has been recovered from
+	// another, before that is served. It should have the policies name it instead.
+	OnRecover func(old, next replica.ID)
 	// ReplaceAfter is how long a copy's node may be away before another takes its place.
 	ReplaceAfter time.Duration
 	// ScrubEvery is how often each copy is read whole, to find damage. Zero means a day.

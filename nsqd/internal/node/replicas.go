@@ -66,6 +66,9 @@ func (r *replicas) open(n *Node, local volume.Config) (err error) {
 		FS: local.FS, Dir: o.Dir, Logger: o.Logger, Jobs: n.jobs, Disk: local.Disk, Cache: local.Cache,
 		SegmentBytes: o.SegmentBytes, MaxLedgerEntries: o.MaxLedgerEntries, OnSync: o.OnSync,
 		Cluster: o.Cluster, ReplaceAfter: o.ReplaceAfter, ScrubEvery: o.ScrubEvery, Serve: r.serve, OnStream: n.doors.serve,
+		// A draining node takes no publish, and no other volume can take a home's.
+		Declines:  func(id replica.ID) bool { return n.draining.Load() && n.policies.set.Load().NamesHome(string(id)) },
+		OnRecover: o.OnRecover,
 		OnChange: func() {
 			if n.volumes.review(); o.OnVolumes != nil {
 				o.OnVolumes()

@@ -167,6 +167,8 @@ func (h *Host) OwnVolume() (own ID) {
 // if some node can take it. With false it ends that.
 func (h *Host) SetLeaving(leaving bool) { h.leaving.Store(leaving) }
 
+func (h *Host) declines(id ID) bool { return h.cfg.Declines != nil && h.cfg.Declines(id) }
+
 // Forget has the copies of a node that is away replaced now, in the volumes that
 // this one leads or comes to lead. The node is named by its identity or its address.
 func (h *Host) Forget(node string) {

@@ -36,7 +36,7 @@ type Lead struct {
 	yield     chan struct{}
 	yieldOnce sync.Once
 
-	orphan atomic.Bool
+	orphan, alone atomic.Bool
 	// room is the bytes that may be proposed until the disks are next heard of.
 	// Stale says that they have changed since they last were.
 	room  atomic.Int64
@@ -66,6 +66,9 @@ func (l *Lead) Own() bool { return l.own }
 
 // Orphan reports whether the volume's founder is gone for good.
 func (l *Lead) Orphan() bool { return l.orphan.Load() }
+
+// Alone reports whether the volume has just one copy, as after [Host.Recover].
+func (l *Lead) Alone() bool { return l.alone.Load() }
 
 // Dissolve ends the lead, and has the volume deleted on all its members. If that
 // fails, the volume is served again. Its topics must be closed, and empty.

@@ -46,6 +46,8 @@ type condition struct {
 	Serving  bool `json:"serving,omitempty"`
 	// Claims says that the volume is its node's own.
 	Claims bool `json:"claims,omitempty"`
+	// Declines is [Config.Declines].
+	Declines bool `json:"declines,omitempty"`
 }
 
 // A peer is another member. The group's mu guards all that changes.
@@ -152,7 +154,7 @@ func (ps *peers) ownReportLocked() report {
 		condition: condition{
 			Full: g.space.critical, Unsound: c.unsound.Load(), Filling: c.mender.busy() || applied < c.state.get().Horizon,
 			Leaving: c.host.leaving.Load(), Stopping: c.host.stopping.Load(),
-			Serving: c.steward.serving, Claims: c.host.OwnVolume() == c.id,
+			Serving: c.steward.serving, Claims: c.host.OwnVolume() == c.id, Declines: c.host.declines(c.id),
 		},
 	}
 }

@@ -146,7 +146,11 @@ func (s *seat) refound() (ID, error) {
 			return err
 		}
 		h.dropSeat(s)
-		return next.become(foundingState(1, m))
+		err := next.become(foundingState(1, m))
+		if err == nil && h.cfg.OnRecover != nil {
+			h.cfg.OnRecover(s.id, next.id)
+		}
+		return err
 	})
 	if err != nil {
 		return "", err

@@ -125,6 +125,11 @@ type Config struct {
 	// OnStream, unless nil, serves a stream of [Host.Reach], with the lead that it
 	// was opened to, or of [Host.ReachNode], with nil. It must return once that ends.
 	OnStream func(net.Conn, *Lead)
+	// Declines, unless nil, says that another node should lead a volume if one can.
+	// It must not block.
+	Declines func(ID) bool
+	// OnRecover, unless nil, is called by [Host.Recover] before the new volume runs.
+	OnRecover func(old, next ID)
 	// OnChange, unless nil, is called with no lock held when [Host.Volumes] has
 	// changed in more than its figures. It must not block.
 	OnChange func()

@@ -140,10 +140,11 @@ func (s *steward) handOverLocked(to uint64) {
 	s.copy.group.raft.TransferLeader(to)
 }
 
-// informLocked tells a lead what has become of the founder, and of the disks.
+// informLocked tells a lead what has become of the members, and of the disks.
 func (s *steward) informLocked(lead *Lead) {
 	g := &s.copy.group
 	lead.orphan.Store(g.members.Founder == "")
+	lead.alone.Store(g.members.voters() < 2)
 	spares := []int64{g.space.spare}
 	for _, x := range g.members.Members {
 		if p := g.peers.byID[x.ID]; x.Voter && p != nil && p.inTouch() {
@@ -197,15 +198,16 @@ func (s *steward) successorLocked(verdicts []verdict) (id uint64) {
 		return 0
 	}
 	leaving := c.host.leaving.Load() || g.space.critical
+	willing := leaving || c.host.declines(c.id)
 	var best *peer
 	for _, v := range verdicts {
 		p := g.peers.byID[v.ID]
-		if p == nil || !v.Voter || !v.inStep || p.report.Stopping || v.leaving && !must || !must && !leaving && !p.report.Claims {
+		if p == nil || !v.Voter || !v.inStep || p.report.Stopping || !must && (v.leaving || p.report.Declines && !leaving || !willing && !p.report.Claims) {
 			continue
 		}
 		if best == nil || cmp.Or(
-			compareBools(!p.report.Leaving, !best.report.Leaving), compareBools(p.report.Claims, best.report.Claims),
-			cmp.Compare(p.report.Applied, best.report.Applied)) > 0 {
+			compareBools(!p.report.Leaving, !best.report.Leaving), compareBools(!p.report.Declines, !best.report.Declines),
+			compareBools(p.report.Claims, best.report.Claims), cmp.Compare(p.report.Applied, best.report.Applied)) > 0 {
 			best = p
 		}
 	}

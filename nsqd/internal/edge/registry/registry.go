@@ -52,6 +52,7 @@ type Options struct {
 	OnPolicies    func(*policy.Set)
 	OnCurrent     func(current bool)
 	OnRevival     func(cluster.Revival)
+	OwnVolume     func(context.Context) (string, error)
 	Leftovers     func(pattern string) int64
 
 	// HoldReplicas offers the node as a place for copies of others' volumes.
@@ -119,7 +120,7 @@ func New(o Options) (*Registry, error) {
 		Role: cluster.NSQD, Node: o.Node, Gossip: o.Gossip, TCPAddress: o.TCPAddress, RequireKey: o.RequireKey,
 		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies, OnCurrent: o.OnCurrent, OnRevival: o.OnRevival,
 		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger, Capabilities: capabilities,
-		Copies: r.Copies, OwnVolume: r.ownVolume, Leftovers: o.Leftovers,
+		Copies: r.Copies, OwnVolume: o.OwnVolume, Leftovers: o.Leftovers,
 	})
 	if err != nil {
 		return nil, err

@@ -68,18 +68,11 @@ func (r *Registry) Replicate(host *replica.Host) {
 	})
 }
 
-// ownVolume is called only once the member has started, and so after Replicate.
-func (r *Registry) ownVolume(ctx context.Context) (string, error) {
-	host := r.replicas.Load()
-	if err := host.AwaitOwn(ctx); err != nil {
-		return "", err
+// Recovered gives a recovered volume the old one's place as a home.
+func (r *Registry) Recovered(old, next replica.ID) {
+	if err := r.member.ReplaceHome(string(old), string(next)); err != nil {
+		r.opts.Logger.Error("GOSSIP: cannot save a recovered volume as its topics' home", "old", old, "new", next, "err", err)
 	}
-	for _, s := range host.Volumes() {
-		if s.Serving && s.Founder == string(r.member.ID()) {
-			return string(s.ID), nil
-		}
-	}
-	return "", replica.ErrNoCopy
 }
 
 // CopiesChanged has the node's copies announced again. It never waits.
