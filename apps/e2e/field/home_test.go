@@ -160,7 +160,6 @@ func TestAHomeOutlivesItsNodes(t *testing.T) {
 	consumer.Await(t, "first", "second")
 	expectIn(t, survivor.Post(t, "/pub?topic=orders", "one copy").Fails(http.StatusServiceUnavailable, "CANNOT_REPLICATE").String(), "only one copy")
 
-	survivor.Post(t, "/policy/confirm", "").OK() // a new node takes only current policies
 	added := c.AddNode(t, launch.Config{})
 	rig.Until(t, "the home has a second copy", func() bool {
 		return survivor.Post(t, "/pub?topic=orders&dedup=3", "third").Status == http.StatusOK
