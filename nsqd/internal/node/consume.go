@@ -10,20 +10,23 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 )
 
-// withTopic calls f on a topic, made if need be. One with a home is made only there.
+// withTopic calls f on a topic, made if need be where its publishes go. If that
+// volume is not served here, the local one will do, except for a topic with a home.
 func (n *Node) withTopic(name string, f func(*topic.Whole) error) error {
-	home := n.placement(name).Home
-	if home.Volume == "" {
-		return n.index.With(name, f)
-	}
-	if l := n.replicas.leadOf(home.Volume); l != nil {
-		if err := l.topics.With(name, func(*topic.Topic) error { return nil }); err != nil {
+	p := n.placement(name)
+	_, missing := n.index.Topic(name)
+	if l := n.replicas.leadFor(p); l != nil && (missing != nil || p.Home.Volume != "") {
+		err := l.topics.With(name, func(*topic.Topic) error { return nil })
+		if err != nil && (p.Home.Volume != "" || !errors.Is(err, broker.ErrClosed)) {
 			return err
 		}
 	}
+	if p.Home.Volume == "" {
+		return n.index.With(name, f)
+	}
 	w, err := n.index.Topic(name)
 	if errors.Is(err, broker.ErrTopicNotFound) {
-		return homeError{name, fmt.Errorf("its home, volume %s, is not led here", home.Volume)}
+		return homeError{name, fmt.Errorf("its home, volume %s, is not led here", p.Home.Volume)}
 	} else if err != nil {
 		return err
 	}

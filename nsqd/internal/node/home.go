@@ -139,7 +139,7 @@ func (t *trip) try() (again bool, err error) {
 	if !p.Replicated {
 		return false, t.store(n.local)
 	}
-	l := n.replicas.find(func(l *lead) bool { return string(l.ID()) == p.Home.Volume || p.Home.Volume == "" && l.Own() })
+	l := n.replicas.leadFor(p)
 	if err := t.producer.turnTo(l); err != nil {
 		return false, err
 	}

@@ -47,6 +47,14 @@ func (r *replicas) leadOf(volume string) *lead {
 	return r.find(func(l *lead) bool { return string(l.ID()) == volume })
 }
 
+// leadFor returns the replicated volume that takes a topic's publishes, if it is served here.
+func (r *replicas) leadFor(p topic.Placement) *lead {
+	if p.Home.Volume != "" {
+		return r.leadOf(p.Home.Volume)
+	}
+	return r.find(func(l *lead) bool { return p.Replicated && l.Own() })
+}
+
 func (r *replicas) changeLeads(edit func([]*lead) []*lead) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
