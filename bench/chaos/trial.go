@@ -66,7 +66,8 @@ func (t *trial) run(ctx context.Context) error {
 	defer endLoad()
 
 	for _, node := range t.nodes {
-		if err := t.variant.install(ctx, node); err != nil {
+		// On a busy machine, a policy that founds volumes can be told to try again.
+		if err := await(ctx, t.patience, func() error { return t.variant.install(ctx, node) }); err != nil {
 			return err
 		}
 	}
