@@ -216,6 +216,12 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 	addr := t.nodes[s.node].Addr(launch.TCP)
 	var stuck crowd
 	defer stuck.leave()
+	var consumers []*raw.Conn
+	defer func() {
+		for _, conn := range consumers {
+			conn.Close()
+		}
+	}()
 	for _, stream := range t.variant.streams {
 		if err := stuck.gather(addr, 1, t.tornBatch(s.node, stream.topic)); err != nil {
 			return err
@@ -224,12 +230,15 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 			if c.unread || stream.topic == hoard.topic {
 				continue
 			}
-			conn, err := raw.Dial(addr, raw.Options{ReadBuffer: 4096})
+			err := await(ctx, t.patience, func() error { // SUB fails while a topic's home has no leader
+				conn, err := raw.Dial(addr, raw.Options{ReadBuffer: 4096})
+				if err != nil {
+					return err
+				}
+				consumers = append(consumers, conn)
+				return conn.Subscribe(stream.topic, c.name, 100)
+			})
 			if err != nil {
-				return err
-			}
-			defer conn.Close()
-			if err := conn.Subscribe(stream.topic, c.name, 100); err != nil {
 				return err
 			}
 		}
