@@ -1,7 +1,9 @@
 package field
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -17,7 +19,14 @@ func TestBacklogOutlivesEveryFirstNode(t *testing.T) {
 		for i := range more {
 			more[i] = fmt.Sprint(len(bodies), "/", more[i])
 		}
-		node.Publish(t, "orders", more...)
+		rig.Eventually(t, func() error { // a busy machine may take longer to found a volume than a publish waits
+			reply := node.Post(t, "/mpub?binary=true&topic=orders", rig.Batch(more...))
+			if reply.Status == http.StatusServiceUnavailable {
+				return errors.New(reply.Body)
+			}
+			reply.OK()
+			return nil
+		})
 		bodies = append(bodies, more...)
 	}
 	for _, node := range c.Nodes {

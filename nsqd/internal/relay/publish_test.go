@@ -27,7 +27,7 @@ func TestEveryNodeIsADoor(t *testing.T) {
 		}
 		c.must(c.nodes[1].publish(topic, "staged", &broker.PublishOptions{Prepare: "t"}).Err)
 		c.must(c.nodes[3].publish(topic, "", &broker.PublishOptions{Commit: "t"}).Err)
-		if depth := c.stats(); depth.Depth+int64(depth.InFlight) != 6 {
+		if depth := c.stats(); depth.Depth+depth.InFlight != 6 {
 			c.Errorf("the nodes count %+v", depth)
 		}
 		k.want(time.Second, "once", "a", "b", "c", "d", "staged")

@@ -178,6 +178,8 @@ func (ps *peers) keepStream(ctx context.Context, p *peer) {
 	g, c := ps.group, ps.group.copy
 	hi := hello{Purpose: forRaft, Volume: c.id, From: c.self, To: p.id, Start: witness{c.boot, c.startStamp}}
 	for delay := minRedial; ; delay = min(2*delay, maxRedial) {
+		early := false // the peer may have yet to make its copy
+		g.do(func() { early = c.steward.joining == p.id })
 		s, r, err := c.host.greet(ctx, p.node, hi)
 		if r.Answer == restored {
 			c.fail(fmt.Errorf("%w: its log once reached further, so its disk has been restored or cloned", errLost))
@@ -185,7 +187,7 @@ func (ps *peers) keepStream(ctx context.Context, p *peer) {
 		c.failIf(c.checkMembership(r.Membership))
 		outbox := newMailbox[outgoing]()
 		g.do(func() {
-			if p.tried = c.ctx.Err() == nil; err == nil {
+			if p.tried = c.ctx.Err() == nil; err == nil && !early {
 				p.absent = r.Answer == absent
 			}
 			if s != nil {
