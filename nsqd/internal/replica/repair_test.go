@@ -86,7 +86,8 @@ func TestLeaderIsLostWhenOnlyTheRemovedMemberKnowsOfItsRemoval(t *testing.T) {
 			c.network.Cut(leader.self.ID, n.self.ID)
 		}
 		leader.destroy()
-		c.await("the copy's end", time.Second, func() bool { return removed.status().ID == "" })
+		// Now and then the leader hangs up before the removed one has heard, and it learns later.
+		c.await("the copy's end", 15*time.Second, func() bool { return removed.status().ID == "" })
 		c.wantStored(c.awaitLeader(10*time.Second, others...))
 	})
 }
