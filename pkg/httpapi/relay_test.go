@@ -67,7 +67,8 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		near, far := net.Pipe()
 		defer near.Close()
 		go func() { streams.Handle(far); close(handled) }()
-		go func() { _ = streams.Serve(ctx, http.NotFoundHandler(), 1, nil) }()
+		served := make(chan error)
+		go func() { served <- streams.Serve(ctx, http.NotFoundHandler(), 1, nil) }()
 
 		if err := httptest.NewRequest(http.MethodGet, "/", nil).Write(near); err != nil {
 			t.Fatal(err)
@@ -79,6 +80,7 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		response.Body.Close()
 		stop()
 		<-handled
+		<-served
 		streams.Handle(far) // a late one does not wait
 	})
 }

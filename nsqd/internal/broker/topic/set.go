@@ -104,10 +104,17 @@ func Open(cfg Config) (*Set, error) {
 func (s *Set) restore(lane volume.Lane) (*Topic, error) {
 	t := newTopic(s, lane)
 	if err := t.restore(); err != nil {
-		t.discard()
+		t.abandon()
 		return nil, fmt.Errorf("topic %s: %w", t.name, err)
 	}
 	return t, nil
+}
+
+// abandon discards a topic that was never listed. Its jobs may be running.
+func (t *Topic) abandon() {
+	t.admin.Lock()
+	defer t.admin.Unlock()
+	t.discard()
 }
 
 // put makes a topic one of the set's, unless that is closed.
@@ -259,7 +266,7 @@ func (s *Set) buildLocked(name string) (*Topic, error) {
 		if err = t.create(flags); err == nil {
 			return t, nil
 		}
-		t.discard()
+		t.abandon()
 		err = errors.Join(err, s.cfg.Volume.DeleteTopic(name))
 	}
 	return nil, fmt.Errorf("create topic %s: %w", name, s.cfg.Disk.Explain(err))

@@ -55,6 +55,13 @@ func TestApplyingAgainEndsEqual(t *testing.T) {
 			if log := shaken.log.String(); strings.Contains(log, "level=ERROR") {
 				t.Errorf("a crash was taken for damage:\n%s", log)
 			}
+			// An op that is applied again may bring back an expired id, until the next Expire.
+			for _, r := range []*replica{shaken, steady} {
+				for _, topic := range r.Topics() {
+					const cutoff = historyLength - window
+					must(t, topic.Apply(op.Expire{IDs: cutoff, Staged: cutoff, Ended: cutoff}))
+				}
+			}
 			got, want := shaken.describe(t), steady.describe(t)
 			for _, line := range got {
 				if !slices.Contains(want, line) {
