@@ -72,6 +72,9 @@ func (f *fault) unusable(s *settings) error {
 // and returns the function that ends it, after an extra time to catch up.
 func (t *trial) lapse(node int, extra time.Duration) (end func()) {
 	from := t.recorder.Now() - t.grace
+	if t.partitioned && t.variant.replicated { // with two away nothing commits, until there is a leader again
+		extra += electionTime
+	}
 	return func() { t.recorder.Lapse(history.Lapse{Node: node, From: from, To: t.recorder.Now() + extra}) }
 }
 

@@ -73,7 +73,7 @@ func (l *Log) remove(doomed ...*segment) error {
 	// The metadata goes first, or a crash would make this look like a loss.
 	// But if the disk is too full for that, freeing space matters more.
 	metaErr := l.saveMeta()
-	if metaErr != nil && !vfs.Transient(metaErr) {
+	if metaErr != nil && !vfs.OutOfSpace(metaErr) {
 		return fmt.Errorf("diskqueue: remove segments: %w", metaErr)
 	}
 	var err error
