@@ -80,7 +80,7 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		response.Body.Close()
 		stop()
 		<-handled
-		<-served
+		_ = <-served // it says only that it was stopped
 		streams.Handle(far) // a late one does not wait
 	})
 }
