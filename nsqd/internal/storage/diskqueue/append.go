@@ -77,6 +77,8 @@ func (l *Log) placeLocked(seq uint64) int {
 // storeInGap is store for a batch that may lie before other segments.
 func (l *Log) storeInGap(b Batch) error {
 	// The metadata must not vouch for it, or a torn write would be taken for damage.
+	l.setGap(gapWrite{first: b.First, open: true})
+	defer l.setGap(gapWrite{first: b.First})
 	if l.lowerDurable(b.First) {
 		if err := l.saveMeta(); err != nil {
 			return err
@@ -256,4 +258,19 @@ func (l *Log) Roll() error {
 		l.active, l.needsUpkeep = nil, true
 	}
 	return nil
+}
+
+// A gapWrite is the lowest write into a gap that a sync under way may have missed.
+type gapWrite struct {
+	first uint64 // 0 if there is none
+	open  bool   // it has yet to end
+}
+
+func (l *Log) setGap(g gapWrite) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.gap.first != 0 {
+		g.first = min(g.first, l.gap.first)
+	}
+	l.gap = g
 }

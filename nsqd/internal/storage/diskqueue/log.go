@@ -54,7 +54,8 @@ type Log struct {
 	limit    uint64     // sequences below it may be handed out; 0 until the first reservation
 	err      error      // ErrClosed or an ErrFailed
 
-	syncing     bool      // somebody has the turn to sync
+	syncing     bool // somebody has the turn to sync
+	gap         gapWrite
 	progress    sync.Cond // the turn is free, or durable has risen
 	anchored    bool      // the identity is on disk
 	dirDirty    bool      // the directory has changed since it was synced

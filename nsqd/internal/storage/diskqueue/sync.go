@@ -100,6 +100,9 @@ func (l *Log) flush(closing bool) error {
 	}
 	target, dirDirty := l.End(), l.dirDirty
 	l.dirDirty, l.needsUpkeep = false, false
+	if !l.gap.open {
+		l.gap = gapWrite{}
+	}
 	l.mu.Unlock()
 
 	err := l.syncFiles(files)
@@ -111,6 +114,9 @@ func (l *Log) flush(closing bool) error {
 		defer l.mu.Unlock()
 		l.dirDirty, l.needsUpkeep = l.dirDirty || dirDirty, true
 		return err
+	}
+	if l.gap.first != 0 {
+		target = min(target, l.gap.first)
 	}
 	l.durable.Store(target)
 	l.cutting = false
