@@ -80,7 +80,7 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		response.Body.Close()
 		stop()
 		<-handled
-		_ = <-served // it says only that it was stopped
+		_ = <-served        // it says only that it was stopped
 		streams.Handle(far) // a late one does not wait
 	})
 }
