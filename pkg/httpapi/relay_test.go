@@ -67,8 +67,8 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		near, far := net.Pipe()
 		defer near.Close()
 		go func() { streams.Handle(far); close(handled) }()
-		served := make(chan error)
-		go func() { served <- streams.Serve(ctx, http.NotFoundHandler(), 1, nil) }()
+		served := make(chan struct{})
+		go func() { _ = streams.Serve(ctx, http.NotFoundHandler(), 1, nil); close(served) }()
 
 		if err := httptest.NewRequest(http.MethodGet, "/", nil).Write(near); err != nil {
 			t.Fatal(err)
@@ -80,7 +80,7 @@ func TestStreamsAreServedUntilTheServerStops(t *testing.T) {
 		response.Body.Close()
 		stop()
 		<-handled
-		_ = <-served        // it says only that it was stopped
+		<-served
 		streams.Handle(far) // a late one does not wait
 	})
 }
