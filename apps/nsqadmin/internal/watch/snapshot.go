@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // A Snapshot is the cluster at one time. Its JSON is part of the API.
@@ -13,6 +14,8 @@ type Snapshot struct {
 	Problems []Problem `json:"problems"` // worst first
 	Nodes    []Node    `json:"nodes"`
 	Topics   []Topic   `json:"topics"`
+
+	Volumes []replication.Volume `json:"volumes"` // those with copies
 
 	history map[fleet.Target][]Point
 }

@@ -25,6 +25,7 @@ func (tr *tracker) add(r Reading) *Snapshot {
 		}
 	}
 	s := &Snapshot{At: r.At, Nodes: tr.roster.update(r), Topics: []Topic{}, history: make(map[fleet.Target][]Point)}
+	s.Volumes = fleet.SumVolumes(r.Volumes)
 
 	kept := make(map[fleet.Target]*series)
 	record := func(t fleet.Target, backlog int64, f flow) Trend {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -123,6 +124,7 @@ type Reading struct {
 	Stats    fleet.Results[fleet.Stats] // in direct mode, seeds that failed are here too
 	Lookupds fleet.Failures
 	Members  []fleet.Member // by gossip; none in a stock cluster
+	Volumes  fleet.Results[replication.Report]
 }
 
 // Read asks the cluster once. It uses only routes that are open to all.
@@ -134,6 +136,11 @@ func Read(ctx context.Context, client *fleet.Client, seeds fleet.Seeds) Reading 
 	wg.Go(func() {
 		views = fleet.Each(ctx, fleet.At(slices.Concat(seeds.Lookupds, seeds.NSQDs)...), func(ctx context.Context, n fleet.Node) (fleet.Membership, error) {
 			return client.Members(ctx, n.Address)
+		})
+	})
+	wg.Go(func() {
+		r.Volumes = fleet.Each(ctx, cluster.Nodes, func(ctx context.Context, n fleet.Node) (replication.Report, error) {
+			return client.Volumes(ctx, n.Address)
 		})
 	})
 	r.Stats = client.Gather(ctx, cluster.Nodes, fleet.Filter{})
