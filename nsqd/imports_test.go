@@ -19,15 +19,14 @@ var layers = []struct{ name, imports string }{
 	{"simulation", ""},
 
 	{"edge/tcp", "auth broker node node/pubopt"},
-	{"edge/httpd", "auth broker drainstate node node/pubopt node/stats replica storage/vfs"},
-	{"edge/drain", "broker drainstate fill job node op replica storage/disk storage/store storage/vfs"},
-	{"edge/legacy", "broker drainstate node replica storage/vfs"},
+	{"edge/httpd", "auth broker node node/pubopt node/stats replica storage/vfs"},
+	{"edge/drain", "broker fill job node op replica storage/disk storage/store storage/vfs"},
+	{"edge/legacy", "broker node replica storage/vfs"},
 	{"edge/registry", "replica storage/vfs"},
 	{"edge/statsd", "node/stats"},
 	{"edge/metrics", "node/stats"},
 
 	{"auth", ""},
-	{"drainstate", ""},
 	{"node/pubopt", "broker"},
 	{"node/stats", "broker broker/latency node"},
 	{"node", "broker broker/delivery broker/move broker/topic job relay replica storage/disk storage/diskqueue storage/ledger storage/store storage/vfs volume"},

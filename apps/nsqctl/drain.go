@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/drainstate"
 )
 
 const (
@@ -63,23 +64,27 @@ func (d *drain) run(ctx context.Context, s *session, args []string) error {
 		if err != nil {
 			return err
 		}
-		act = func(ctx context.Context, addr string) (fleet.Drain, error) { return d.drive(ctx, s, addr) }
+		act = func(ctx context.Context, addr string) (drainstate.Status, error) { return d.drive(ctx, s, addr) }
 	}
-	results := with(fleet.Each(ctx, c.nodes, func(ctx context.Context, n fleet.Node) (fleet.Drain, error) {
+	results := with(fleet.Each(ctx, c.nodes, func(ctx context.Context, n fleet.Node) (drainstate.Status, error) {
 		return act(ctx, n.Address)
 	}), c.lost)
 	stopped := name != "" && !d.cancel && !d.stay && !d.detach
 	return conclude(s, results, func(p *page) { drawDrains(p, results.OK(), stopped) })
 }
 
-// drive starts a drain and sees it through. It lets the node exit only after it
+// drive starts a drain and sees it through. It has the node put off its exit until it
 // has seen it empty: otherwise a crash would look just like success.
-func (d *drain) drive(ctx context.Context, s *session, addr string) (fleet.Drain, error) {
-	wanted := fleet.DrainOptions{Handover: d.handover, Exit: !d.stay}
+func (d *drain) drive(ctx context.Context, s *session, addr string) (drainstate.Status, error) {
+	wanted := drainstate.Options{Handover: d.handover, Exit: !d.stay}
 	if d.detach {
 		return s.client.StartDrain(ctx, addr, wanted)
 	}
-	state, err := s.client.StartDrain(ctx, addr, fleet.DrainOptions{Handover: d.handover})
+	watched := wanted
+	if wanted.Exit {
+		watched.ExitAfter = exitWait
+	}
+	state, err := s.client.StartDrain(ctx, addr, watched)
 	if err != nil {
 		return state, err
 	}
@@ -90,20 +95,20 @@ func (d *drain) drive(ctx context.Context, s *session, addr string) (fleet.Drain
 		// A node that stops at once may not get to answer.
 		_, err := s.client.StartDrain(context.WithoutCancel(ctx), addr, wanted)
 		if err != nil && (ctx.Err() != nil || !gone(err)) {
-			return state, fmt.Errorf("the drain goes on, but the node will stay up: %w", err)
+			return state, fmt.Errorf("the drain goes on, but the node may stay up: %w", err)
 		}
 	}
 	if ctx.Err() != nil {
 		return state, errors.New("interrupted; the drain goes on, unless you --cancel it")
 	}
-	state.DrainOptions = wanted
+	state.Options = wanted
 	if !wanted.Exit {
 		return state, nil
 	}
 	return state, s.awaitExit(ctx, addr)
 }
 
-func (s *session) awaitEmpty(ctx context.Context, addr string, state fleet.Drain) (_ fleet.Drain, err error) {
+func (s *session) awaitEmpty(ctx context.Context, addr string, state drainstate.Status) (_ drainstate.Status, err error) {
 	var said time.Time
 	for len(state.Blockers) > 0 {
 		if time.Since(said) >= progressInterval {
@@ -145,7 +150,7 @@ func gone(err error) bool {
 
 // remaining counts the messages of the blockers that name a topic. The others
 // are about the same messages.
-func remaining(d fleet.Drain) (n int64) {
+func remaining(d drainstate.Status) (n int64) {
 	for _, b := range d.Blockers {
 		if b.Topic != "" {
 			n += b.Messages
@@ -154,11 +159,11 @@ func remaining(d fleet.Drain) (n int64) {
 	return n
 }
 
-func blocked(b fleet.Blocker) string {
+func blocked(b drainstate.Blocker) string {
 	return fleet.Target{Topic: b.Topic, Channel: b.Channel}.String()
 }
 
-func drawDrains(p *page, results fleet.Results[fleet.Drain], stopped bool) {
+func drawDrains(p *page, results fleet.Results[drainstate.Status], stopped bool) {
 	p.table("NODE", "STATE", "HANDOVER", "MOVED", "LEFT")
 	for _, r := range results {
 		d := r.Value

@@ -212,6 +212,7 @@ func TestCtlDrain(t *testing.T) {
 	// With no consumer it waits, and says why. An interrupt leaves the drain on.
 	p := start(t, rig.Millrace, "nsqctl", nsqctl.args("drain --yes "+leaving.HTTP)...)
 	await(t, p.stderr, "2 messages left, 0 moved; waiting for orders/billing")
+	leaving.Get(t, "/drain").JSON().Expect(t, rig.Object{"exit": true})
 	expect(t, p.terminate(t), 1, "the drain goes on")
 	leaving.Get(t, "/drain").JSON().Expect(t, rig.Object{"draining": true, "exit": true})
 	nsqctl.run("drain", 0, leaving.HTTP+" draining", staying.HTTP+" serving", "orders/billing 2")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -92,6 +93,6 @@ func (s *Server) getDrain(w http.ResponseWriter, r *httpapi.Request) error {
 	}
 	return httpapi.JSON(w, struct {
 		warning
-		fleet.Drain
+		drainstate.Status
 	}{warn(cluster.Failures), drain})
 }

@@ -26,9 +26,9 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/drainstate"
 )
 
 const (
@@ -111,7 +111,7 @@ func (d *Drainer) Start(options drainstate.Options) error {
 	if d.exiting {
 		return broker.ErrClosed
 	}
-	data, _ := json.Marshal(options) // booleans always encode
+	data, _ := json.Marshal(options) // these always encode
 	if err := vfs.WriteFile(d.o.FS, d.path, data); err != nil {
 		return fmt.Errorf("save the drain: %w", err)
 	}
@@ -199,13 +199,21 @@ func (d *Drainer) work(ctx context.Context) (exit bool) {
 	if !draining {
 		return false
 	}
+	var emptyAt time.Time
 	for empty := 0; ; {
 		rest := d.sender.work(ctx, options.Handover)
 		status := d.Status()
 		if empty++; len(status.Blockers) > 0 {
 			empty = 0
 		}
-		if empty == emptyPolls && d.emptied(ctx, status.Notes) {
+		if empty == emptyPolls {
+			emptyAt = time.Now()
+			d.o.Logger.Info("drained: the node is empty", "moved", status.Moved, "exit", options.Exit)
+			for _, note := range status.Notes {
+				d.o.Logger.Warn(note)
+			}
+		}
+		if empty >= emptyPolls && options.Exit && time.Since(emptyAt) >= options.ExitAfter && d.beginExit(ctx) {
 			return true
 		}
 		if !sleep(ctx, rest) {
@@ -214,18 +222,11 @@ func (d *Drainer) work(ctx context.Context) (exit bool) {
 	}
 }
 
-// emptied reports whether to exit. From then on the drain cannot be changed.
-func (d *Drainer) emptied(ctx context.Context, notes []string) bool {
+// beginExit reports false if the options have changed. After true, they cannot.
+func (d *Drainer) beginExit(ctx context.Context) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if ctx.Err() != nil {
-		return false
-	}
-	d.o.Logger.Info("drained: the node is empty", "moved", d.sender.current().moved, "exit", d.options.Exit)
-	for _, note := range notes {
-		d.o.Logger.Warn(note)
-	}
-	d.exiting = d.options.Exit
+	d.exiting = ctx.Err() == nil
 	return d.exiting
 }
 

@@ -6,8 +6,8 @@ import (
 	"testing/synctest"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
+	"github.com/millrace/millrace/pkg/drainstate"
 )
 
 func TestDrainWaitsForConsumers(t *testing.T) {

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/drainstate"
 )
 
 var handover = drainstate.Options{Handover: true}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
+	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

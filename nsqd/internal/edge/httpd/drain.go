@@ -3,7 +3,7 @@ package httpd
 import (
 	"net/http"
 
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
+	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -34,6 +34,10 @@ func (s *server) startDrain(w http.ResponseWriter, r *httpapi.Request) (err erro
 	if o.Exit, err = r.Bool("exit", true); err != nil {
 		return err
 	}
+	if o.ExitAfter, err = r.Duration("exit_after", 0, maxWait); err != nil {
+		return err
+	}
+	o.Exit = o.Exit || o.ExitAfter > 0
 	if err := s.Drainer.Start(o); err != nil {
 		return refusal(err)
 	}

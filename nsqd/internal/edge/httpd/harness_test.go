@@ -12,11 +12,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 )

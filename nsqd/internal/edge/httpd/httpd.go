@@ -21,7 +21,7 @@ import (
 // The limits of a request. Past maxWaiters it gets 429, past the others 400.
 const (
 	maxMessages = 10_000          // asked for by one pull, peek or read
-	maxWait     = 5 * time.Minute // of a pull or a /request
+	maxWait     = 5 * time.Minute // of a pull, a /request or a drained node
 	maxWaiters  = 8192            // pulls and /requests that wait at once; half of the connections
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/replica"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/drainstate"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/protocol"
 	"github.com/millrace/millrace/pkg/version"
 )

@@ -1,6 +1,8 @@
-// Package drainstate describes a drain, for the edges that run one, report it
-// and set its file aside.
+// Package drainstate describes a drain, for the nsqd that runs one and the tools
+// that show it. It is not a public API.
 package drainstate
+
+import "time"
 
 // FileName is the file in the data directory that holds the [Options] of a
 // drain under way.
@@ -13,6 +15,8 @@ const CommitFileName = "handover.json"
 type Options struct {
 	Handover bool `json:"handover"` // move the volumes to live peers
 	Exit     bool `json:"exit"`     // stop the daemon once it is empty
+	// ExitAfter delays that stop, so that whoever watches can tell it from a crash.
+	ExitAfter time.Duration `json:"exit_after,omitempty"`
 }
 
 // Status is the reply of every /drain route.
