@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
+	"github.com/millrace/millrace/pkg/policy"
 )
 
 // shortBody is how many characters of a body a table shows, without --full.
@@ -80,20 +81,60 @@ func (p *peek) run(ctx context.Context, s *session, args []string) error {
 	if err := h.admit(from); err != nil {
 		return err
 	}
-	pages := onEach(ctx, h, func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
-		switch {
-		case t.Channel == "":
-			return s.client.Read(ctx, n.Address, t.Topic, from, p.limit)
-		case p.dead:
-			return s.client.DeadLetters(ctx, n.Address, t, p.limit)
+	pages := onEach(ctx, h, func(ctx context.Context, n fleet.Node) (peeked, error) {
+		if t.Channel == "" {
+			return p.readLog(ctx, s.client, n, t.Topic, from)
 		}
-		return s.client.Peek(ctx, n.Address, t, p.state, p.limit)
+		return p.readChannel(ctx, s.client, n, t)
 	})
-	return conclude(s, pages, func(out *page) { p.draw(out, pages) })
+	err = conclude(s, pages, func(out *page) { p.draw(out, pages) })
+	for _, r := range pages {
+		if r.Value.More {
+			s.notef("%s has more; %s", r.Node.Name, cmp.Or(
+				when(t.Channel == "", "go on with --node="+r.Node.Name+" --from="+r.Value.Next),
+				when(len(r.Value.Messages) == p.limit && p.limit < fleet.MaxPeek, "raise --limit to see them"),
+				"one answer holds no more than these"))
+		}
+	}
+	return err
+}
+
+// peeked is what one node showed.
+type peeked struct {
+	fleet.Page
+	More bool `json:"more"`
+}
+
+func (p *peek) readLog(ctx context.Context, client *fleet.Client, n fleet.Node, topic string, from policy.Position) (peeked, error) {
+	shown, err := client.Read(ctx, n.Address, topic, from, p.limit)
+	if err != nil {
+		return peeked{}, err
+	}
+	next, err := policy.ParsePosition(shown.Next)
+	if err != nil {
+		return peeked{}, fmt.Errorf("the position %q in its answer: %w", shown.Next, err)
+	}
+	rest, err := client.Read(ctx, n.Address, topic, next, 1)
+	return peeked{shown, len(rest.Messages) > 0}, err
+}
+
+func (p *peek) readChannel(ctx context.Context, client *fleet.Client, n fleet.Node, t fleet.Target) (peeked, error) {
+	if p.dead { // no figure counts one channel's share of a dead topic
+		found, err := client.DeadLetters(ctx, n.Address, t, min(p.limit+1, fleet.MaxPeek))
+		return peeked{fleet.Page{Messages: found.Messages[:min(p.limit, len(found.Messages))]}, len(found.Messages) > p.limit}, err
+	}
+	shown, err := client.Peek(ctx, n.Address, t, p.state, p.limit)
+	if err != nil {
+		return peeked{}, err
+	}
+	stats, err := client.Stats(ctx, n.Address, fleet.Filter{Topic: t.Topic, Channel: t.Channel})
+	c, _ := stats.Channel(t.Topic, t.Channel)
+	held := map[fleet.State]int64{fleet.Waiting: c.Depth, fleet.InFlight: c.InFlight, fleet.Deferred: c.Deferred}[p.state]
+	return peeked{shown, len(shown.Messages) > 0 && held > int64(len(shown.Messages))}, err
 }
 
 // draw lists the messages of all nodes, oldest first.
-func (p *peek) draw(out *page, pages fleet.Results[fleet.Page]) {
+func (p *peek) draw(out *page, pages fleet.Results[peeked]) {
 	type located struct {
 		node string
 		fleet.Message

@@ -20,6 +20,9 @@ import (
 const (
 	addressVariable = "NSQCTL_ADDRESS"
 	tokenVariable   = "NSQCTL_TOKEN"
+	rootCAVariable  = "NSQCTL_TLS_ROOT_CA_FILE"
+	certVariable    = "NSQCTL_TLS_CERT"
+	keyVariable     = "NSQCTL_TLS_KEY"
 
 	// workTimeout limits a request whose work grows with a backlog.
 	workTimeout = time.Hour
@@ -45,9 +48,9 @@ type session struct {
 func (s *session) commonFlags(f *flag.FlagSet) {
 	f.StringVar(&s.address, "address", "", "HTTP `host:port` or URL of any nsqd or nsqlookupd (default $"+addressVariable+")")
 	f.StringVar(&s.tokenFile, "token-file", "", "`path` of a file that holds just a bearer token (default: the token in $"+tokenVariable+")")
-	f.StringVar(&s.rootCAFile, "tls-root-ca-file", "", "`path` of the PEM authorities to trust (default the system's)")
-	f.StringVar(&s.cert, "tls-cert", "", "`path` of a PEM client certificate")
-	f.StringVar(&s.certKey, "tls-key", "", "`path` of that certificate's PEM key")
+	f.StringVar(&s.rootCAFile, "tls-root-ca-file", "", "`path` of the PEM authorities to trust (default $"+rootCAVariable+", or the system's)")
+	f.StringVar(&s.cert, "tls-cert", "", "`path` of a PEM client certificate (default $"+certVariable+")")
+	f.StringVar(&s.certKey, "tls-key", "", "`path` of that certificate's PEM key (default $"+keyVariable+")")
 	f.DurationVar(&s.timeout, "timeout", 10*time.Second, "limit on each request; a seek, redrive or recovery gets at least an hour")
 	f.BoolVar(&s.json, "json", false, "print the result as JSON")
 	f.BoolVar(&s.yes, "yes", false, "do not ask before destroying anything")
@@ -106,21 +109,31 @@ func (s *session) token() (string, error) {
 
 func (s *session) tlsConfig() (*tls.Config, error) {
 	config := new(tls.Config)
-	if s.rootCAFile != "" {
-		pem, err := os.ReadFile(s.rootCAFile)
+	if path, source := flagOrVariable(s.rootCAFile, "--tls-root-ca-file", rootCAVariable); path != "" {
+		pem, err := os.ReadFile(path)
 		if err != nil {
-			return nil, fmt.Errorf("--tls-root-ca-file: %w", err)
+			return nil, fmt.Errorf("%s: %w", source, err)
 		}
 		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-root-ca-file: %s holds no PEM certificate", s.rootCAFile)
+			return nil, fmt.Errorf("%s: %s holds no PEM certificate", source, path)
 		}
 	}
-	if s.cert != "" || s.certKey != "" {
-		pair, err := tls.LoadX509KeyPair(s.cert, s.certKey)
+	cert, certSource := flagOrVariable(s.cert, "--tls-cert", certVariable)
+	key, keySource := flagOrVariable(s.certKey, "--tls-key", keyVariable)
+	if cert != "" || key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
 		if err != nil {
-			return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
+			return nil, fmt.Errorf("%s and %s: %w", certSource, keySource, err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return config, nil
+}
+
+// flagOrVariable returns a flag's value or else a variable's, and the name of the one that gave it.
+func flagOrVariable(given, flagName, variable string) (value, source string) {
+	if inherited := os.Getenv(variable); given == "" && inherited != "" {
+		return inherited, variable
+	}
+	return given, flagName
 }

@@ -144,6 +144,13 @@ func TestCtlPeek(t *testing.T) {
 	nsqctl.json("peek orders/billing --limit=1 --node="+c.Nodes[1].HTTP, 0).Expect(t, rig.Object{"nodes": []rig.Object{
 		{"node": c.Nodes[1].HTTP, "result": rig.Object{"messages": []rig.Object{{"body": "\x1b[31mred\r\tcell\u202e\u009b"}}}},
 	}})
+	nsqctl.run("peek orders/billing --limit=2", 0, c.Nodes[0].HTTP+" has more; raise --limit")
+	nsqctl.run("peek orders --limit=2", 0, "go on with --node="+c.Nodes[0].HTTP+" --from=seq:3")
+	for _, target := range []string{"orders", "orders/billing"} {
+		if said := nsqctl.run("peek --limit=3 "+target, 0).Stderr; said != "" {
+			t.Errorf("all of %s was shown, and nsqctl says %q", target, said)
+		}
+	}
 
 	holder := c.Nodes[0].Subscribe(t, "orders", "billing", 1)
 	m := holder.Message()
@@ -193,6 +200,7 @@ func TestCtlRedrive(t *testing.T) {
 	}
 	nsqctl.run("doctor", 0, "note dead_letters orders.billing.dead it holds 4 dead letters")
 
+	nsqctl.run("peek orders/billing --dead --limit=1", 0, "has more")
 	dead := nsqctl.json("peek orders/billing --dead", 0).Find("nodes", "node", c.Nodes[0].HTTP).Object("result")
 	discard := "redrive orders/billing --discard --id=" + dead.Find("messages", "body", "a").Text("id")
 	nsqctl.run(discard, 1, "holds 4 messages", "nothing was changed")
