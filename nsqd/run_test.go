@@ -23,7 +23,7 @@ import (
 // together, so that no new one is open by accident.
 func TestOnlyTheseRoutesNeedNoToken(t *testing.T) {
 	t.Parallel()
-	open := []string{"/ping", "/ready", "/info", "/stats", "/metrics", "/drain", "/lookup", "/topics", "/channels", "/nodes", "/members", "/volumes", "/policy"}
+	open := []string{"/ping", "/ready", "/info", "/stats", "/access", "/metrics", "/drain", "/lookup", "/topics", "/channels", "/nodes", "/members", "/volumes", "/policy"}
 	o := testOptions(t)
 	o.TokenFile = writeFile(t, filepath.Join(t.TempDir(), "tokens"), "ops admin token")
 	n := start(t, o)

@@ -34,7 +34,7 @@ const (
 // routeClasses must list every route: a new one fails TestAccess until someone
 // has decided who may call it.
 var routeClasses = [classCount]string{
-	openClass:    "GET /ping, GET /ready, GET /info, GET /stats, GET /metrics, GET /drain",
+	openClass:    "GET /ping, GET /ready, GET /info, GET /stats, GET /access, GET /metrics, GET /drain",
 	publishClass: "POST /pub, POST /mpub",
 	manageClass: "POST /topic/create, POST /topic/delete, POST /topic/empty, POST /topic/pause, POST /topic/unpause, " +
 		"POST /channel/create, POST /channel/delete, POST /channel/empty, POST /channel/pause, POST /channel/unpause, " +

@@ -61,6 +61,7 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 	rt.Handle(get, "/ready", httpapi.Open, s.ready)
 	rt.Handle(get, "/info", httpapi.Open, s.info)
 	rt.Handle(get, "/stats", httpapi.Open, s.stats)
+	rt.HandleRights()
 
 	rt.Handle(post, "/pub", httpapi.NSQPublish, s.pub)
 	rt.Handle(post, "/mpub", httpapi.NSQPublish, s.mpub)
