@@ -92,6 +92,19 @@ func (rt *Router) Mount(method, path string, access Access, h http.Handler) {
 	})
 }
 
+// MissingPage makes page answer a browser that opens an address with no route.
+// Other callers still get NSQ's 404.
+func (rt *Router) MissingPage(page http.HandlerFunc) {
+	refusal := rt.mux.NotFound
+	rt.mux.NotFound = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet && strings.HasPrefix(r.Header.Get("Accept"), "text/html") {
+			page(w, r)
+		} else {
+			refusal.ServeHTTP(w, r)
+		}
+	})
+}
+
 func (rt *Router) register(route Route, access Access, serve func(http.ResponseWriter, *http.Request, httprouter.Params) error) {
 	if _, known := classes[access]; !known {
 		panic("httpapi: no access class for " + route.Path)

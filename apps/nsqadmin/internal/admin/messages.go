@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
@@ -28,8 +29,13 @@ type message struct {
 	Truncated bool   `json:"truncated,omitempty"`
 }
 
-// A source fetches one node's share of a page.
-type source func(context.Context, fleet.Node) (fleet.Page, error)
+// A page is the answer to a request for messages.
+type page struct {
+	warning
+	Messages []message `json:"messages"`
+	Next     string    `json:"next,omitempty"` // in a log: where each node goes on
+	More     bool      `json:"more,omitempty"` // in a channel: there are later ones
+}
 
 // getMessages shows the oldest messages, over all nodes, of a topic's log or of
 // a channel in one state.
@@ -42,84 +48,111 @@ func (s *Server) getMessages(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	open := channelSource
+	list := s.channelPage
 	if t.Channel == "" {
-		open = logSource
+		list = s.logPage
 	}
-	fetch, err := open(r, s.clientFor(r), t, limit)
+	p, err := list(r, t, limit)
 	if err != nil {
 		return err
+	}
+	return httpapi.JSON(w, p)
+}
+
+// logPage reads a topic's log: where "after" says, and on other nodes at "from".
+func (s *Server) logPage(r *httpapi.Request, t fleet.Target, limit int) (page, error) {
+	from, err := position(cmp.Or(r.Query.Get("from"), "oldest"), r.Query.Get("node"))
+	if err != nil {
+		return page{}, err
+	}
+	next, err := url.ParseQuery(r.Query.Get("after"))
+	starts := make(map[string]policy.Position)
+	for node := range next {
+		if err == nil {
+			starts[node], err = policy.ParsePosition(next.Get(node))
+		}
+	}
+	if err != nil {
+		return page{}, r.Invalid("after", "is not the next of an earlier page")
 	}
 	cluster, err := s.holders(r, t.Topic, r.Query.Get("node"))
 	if err != nil {
-		return err
+		return page{}, err
 	}
-	pages := fleet.Each(r.Context(), cluster.Nodes, fetch)
+	start := func(n fleet.Node) policy.Position { return cmp.Or(starts[n.Name], from) }
+	pages := readOldest(r.Context(), cluster.Nodes, limit, func(ctx context.Context, n fleet.Node, limit int) (fleet.Page, error) {
+		return s.clientFor(r).Read(ctx, n.Address, t.Topic, start(n), limit)
+	})
+	for _, p := range pages { // a node that gave nothing goes on from where it was
+		next.Set(p.Node.Name, cmp.Or(p.Value.Next, start(p.Node).String()))
+	}
+	partial, err := judgePages(cluster, pages)
+	return page{warning: partial, Messages: interleave(pages, 0, limit), Next: next.Encode()}, err
+}
+
+// readOldest returns each node's share of the oldest messages. Only a node knows
+// which part of a topic a message is in, and so where a read goes on. One that
+// gave more than its share is therefore read again, for just that.
+func readOldest(ctx context.Context, nodes []fleet.Node, limit int, read func(context.Context, fleet.Node, int) (fleet.Page, error)) fleet.Results[fleet.Page] {
+	pages := fleet.Each(ctx, nodes, func(ctx context.Context, n fleet.Node) (fleet.Page, error) { return read(ctx, n, limit) })
+	shares := make(map[string]int)
+	for _, m := range interleave(pages, 0, limit) {
+		shares[m.Node]++
+	}
+	return fleet.Each(ctx, nodes, func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
+		first := pages[slices.IndexFunc(pages, func(p fleet.Result[fleet.Page]) bool { return p.Node.Name == n.Name })]
+		switch shares[n.Name] {
+		case len(first.Value.Messages):
+			return first.Value, first.Err
+		case 0:
+			return fleet.Page{}, nil
+		}
+		return read(ctx, n, shares[n.Name])
+	})
+}
+
+// channelPage looks at a channel's unfinished messages, or at its dead letters.
+func (s *Server) channelPage(r *httpapi.Request, t fleet.Target, limit int) (page, error) {
+	const dead fleet.State = "dead"
+	state := cmp.Or(fleet.State(r.Query.Get("state")), fleet.Waiting)
+	if !slices.Contains([]fleet.State{fleet.Waiting, fleet.InFlight, fleet.Deferred, dead}, state) {
+		return page{}, r.Invalid("state", "want ready, in_flight, deferred or dead")
+	}
+	skip, err := r.Int("skip", 0, 0, fleet.MaxPeek-limit)
+	if err != nil {
+		return page{}, err
+	}
+	cluster, err := s.holders(r, t.Topic, r.Query.Get("node"))
+	if err != nil {
+		return page{}, err
+	}
+	client, ask := s.clientFor(r), min(skip+limit+1, fleet.MaxPeek)
+	pages := fleet.Each(r.Context(), cluster.Nodes, func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
+		if state == dead {
+			return client.DeadLetters(ctx, n.Address, t, ask)
+		}
+		return client.Peek(ctx, n.Address, t, state, ask)
+	})
+	messages := interleave(pages, skip, ask-skip)
+	partial, err := judgePages(cluster, pages)
+	return page{warning: partial, Messages: messages[:min(limit, len(messages))], More: len(messages) > limit}, err
+}
+
+// judgePages names the nodes that failed, and is an error if none gave a page.
+func judgePages[T any](cluster fleet.Cluster, pages fleet.Results[T]) (warning, error) {
 	rep, err := newReport(cluster, pages)
-	if err != nil {
-		return err
+	if err == nil && len(pages.OK()) == 0 {
+		err = upstreamError(oneLine(pages.Failures().Err()))
 	}
-	if len(pages.OK()) == 0 {
-		return upstreamError(oneLine(pages.Failures().Err()))
-	}
-	messages, next := interleave(pages, limit)
-	if t.Channel == "" {
-		// A node that failed this time goes on from where it was.
-		previous, _ := url.ParseQuery(r.Query.Get("after")) // logSource has checked it
-		for node, at := range previous {
-			if !next.Has(node) {
-				next[node] = at
-			}
-		}
-	}
-	return httpapi.JSON(w, struct {
-		warning
-		Messages []message `json:"messages"`
-		Next     string    `json:"next,omitempty"`
-	}{rep.warning, messages, next.Encode()})
+	return rep.warning, err
 }
 
-// logSource reads a topic's log: where "after" says, and on other nodes at "from".
-func logSource(r *httpapi.Request, client *fleet.Client, t fleet.Target, limit int) (source, error) {
-	from, err := position(cmp.Or(r.Query.Get("from"), "oldest"), r.Query.Get("node"))
-	if err != nil {
-		return nil, err
-	}
-	after, err := url.ParseQuery(r.Query.Get("after"))
-	starts := make(map[string]policy.Position)
-	for node := range after {
-		if err == nil {
-			starts[node], err = policy.ParsePosition(after.Get(node))
-		}
-	}
-	if err != nil {
-		return nil, r.Invalid("after", "is not the next of an earlier page")
-	}
-	return func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
-		return client.Read(ctx, n.Address, t.Topic, cmp.Or(starts[n.Name], from), limit)
-	}, nil
-}
-
-// channelSource looks at a channel's unfinished messages, or at its dead letters.
-func channelSource(r *httpapi.Request, client *fleet.Client, t fleet.Target, limit int) (source, error) {
-	switch state := cmp.Or(fleet.State(r.Query.Get("state")), fleet.Waiting); state {
-	case fleet.Waiting, fleet.InFlight, fleet.Deferred:
-		return func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
-			return client.Peek(ctx, n.Address, t, state, limit)
-		}, nil
-	case "dead":
-		return func(ctx context.Context, n fleet.Node) (fleet.Page, error) {
-			return client.DeadLetters(ctx, n.Address, t, limit)
-		}, nil
-	}
-	return nil, r.Invalid("state", "want ready, in_flight, deferred or dead")
-}
-
-// interleave takes up to limit messages, the oldest first but each node's in
-// their order. For pages of a log, it also says where each node goes on.
-func interleave(pages fleet.Results[fleet.Page], limit int) ([]message, url.Values) {
+// interleave puts the oldest messages first, but each node's in their order. It
+// returns up to limit of them, after the first skip.
+func interleave(pages fleet.Results[fleet.Page], skip, limit int) []message {
+	pages = slices.Clone(pages)
 	messages := []message{}
-	for len(messages) < limit {
+	for ; len(messages) < limit; skip-- {
 		var oldest *fleet.Result[fleet.Page]
 		for i := range pages {
 			p := &pages[i]
@@ -130,20 +163,12 @@ func interleave(pages fleet.Results[fleet.Page], limit int) ([]message, url.Valu
 		if oldest == nil {
 			break
 		}
-		messages = append(messages, shown(oldest.Node.Name, oldest.Value.Messages[0]))
+		if skip <= 0 {
+			messages = append(messages, shown(oldest.Node.Name, oldest.Value.Messages[0]))
+		}
 		oldest.Value.Messages = oldest.Value.Messages[1:]
 	}
-	next := url.Values{}
-	for _, p := range pages {
-		switch left := p.Value.Messages; {
-		case p.Value.Next == "":
-		case len(left) > 0:
-			next.Set(p.Node.Name, policy.Position{Kind: policy.AtSeq, Seq: left[0].Seq}.String())
-		default:
-			next.Set(p.Node.Name, p.Value.Next)
-		}
-	}
-	return messages, next
+	return messages
 }
 
 // shown cuts a message's body to maxShown.

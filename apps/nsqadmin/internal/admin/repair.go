@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
@@ -71,7 +72,13 @@ func (s *Server) seek(w http.ResponseWriter, r *httpapi.Request) error {
 
 // position reads a position for one node or, if none is named, for all of them.
 func position(text, node string) (policy.Position, error) {
+	text = strings.TrimSpace(text)
 	p, err := policy.ParsePosition(text)
+	for _, kind := range []string{"time:", "id:"} { // pages show these two without their kind
+		if bare, bad := policy.ParsePosition(kind + text); bad == nil {
+			p, err = bare, nil
+		}
+	}
 	if err != nil {
 		return p, badRequest("INVALID_POSITION", "%.80q is not a position: %v", text, err)
 	}

@@ -123,6 +123,7 @@ func (s *Server) handler() http.Handler {
 		{http.MethodDelete, "/api/nodes/:node", httpapi.NSQAdmin, s.tombstone},
 
 		{http.MethodGet, "/api/session", httpapi.Open, s.getSession},
+		{http.MethodGet, "/api/access", httpapi.Open, s.getRights},
 		{http.MethodGet, "/api/live", httpapi.Open, s.getLive},
 		{http.MethodGet, "/api/nodes/:node/drain", httpapi.Open, s.getDrain},
 		{http.MethodGet, "/api/messages", httpapi.Browse, s.getMessages},
@@ -152,6 +153,7 @@ func (s *Server) handler() http.Handler {
 	} {
 		mount(page, s.site.Page)
 	}
+	rt.MissingPage(s.site.Missing)
 	if s.o.ProxyGraphite {
 		rt.Handle(http.MethodGet, base+"/render", httpapi.Open, s.graphite.render)
 	}

@@ -52,20 +52,33 @@ func New(base, dir string) (*Site, error) {
 // Page serves the one document, whose script draws the page that the URL names.
 func (s *Site) Page(w http.ResponseWriter, r *http.Request) { s.serve(w, r, "index.html") }
 
+// Missing serves the document as a 404, for its script to say that there is no such page.
+func (s *Site) Missing(w http.ResponseWriter, _ *http.Request) {
+	content, _ := s.read("index.html") // without it, the status says enough
+	w.Header().Set("Content-Type", types[".html"])
+	w.WriteHeader(http.StatusNotFound)
+	_, _ = w.Write(content)
+}
+
 // Asset serves a file below /static.
 func (s *Site) Asset(w http.ResponseWriter, r *http.Request) {
 	s.serve(w, r, strings.TrimPrefix(r.URL.Path, s.base+"/static/"))
 }
 
+func (s *Site) read(name string) ([]byte, error) {
+	content, err := fs.ReadFile(s.files, name)
+	if name == "index.html" {
+		content = bytes.ReplaceAll(content, []byte("{{base}}"), []byte(s.base))
+	}
+	return content, err
+}
+
 func (s *Site) serve(w http.ResponseWriter, r *http.Request, name string) {
 	contentType, known := types[path.Ext(name)]
-	content, err := fs.ReadFile(s.files, name)
+	content, err := s.read(name)
 	if !known || err != nil {
 		http.NotFound(w, r)
 		return
-	}
-	if name == "index.html" {
-		content = bytes.ReplaceAll(content, []byte("{{base}}"), []byte(s.base))
 	}
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Cache-Control", "no-cache")

@@ -9,8 +9,18 @@ export const token = {
 // session is how nsqadmin is set up and who the user is: /api/session.
 export const session = {};
 
-export async function call(method, path, body) {
-  const headers = token.get() ? { 'X-Millrace-Token': token.get() } : {};
+// rights are what the user may do on this page: /api/access. Until that is known, everything is offered.
+export const rights = { refused: {} };
+
+// refusal says why the user may not use a class of routes: read, manage, admin or policy.
+export function refusal(needs) {
+  if (session.admin === false) return 'For admin users only';
+  if (!rights.refused[needs]) return null;
+  return rights.tokens && !token.get() ? 'This needs a token: give one under Token, at the top' : rights.refused[needs];
+}
+
+export async function call(method, path, body, secret = token.get()) {
+  const headers = secret ? { 'X-Millrace-Token': secret } : {};
   if (body) headers['Content-Type'] = 'application/json';
   const response = await fetch(`${base}/api${path}`, { method, headers, body: body && JSON.stringify(body) })
     .catch(() => { throw new Error('nsqadmin does not answer.'); });

@@ -32,7 +32,14 @@ export function duration(seconds) {
 export const age = ns => (ns ? duration(ns / 1e9) : none);
 export const since = ns => duration(Math.max(0, Date.now() / 1e3 - ns / 1e9));
 export const until = ns => duration(Math.max(0, ns / 1e9 - Date.now() / 1e3));
-export const moment = ns => new Date(ns / 1e6).toLocaleString('sv'); // Sweden writes ISO dates
+
+// moment writes a local time in RFC 3339, so that it can be used as a position.
+export function moment(ns) {
+  const east = -new Date(ns / 1e6).getTimezoneOffset();
+  const written = ms => new Date(ms).toISOString();
+  const zone = east ? (east > 0 ? '+' : '-') + written(Math.abs(east) * 6e4).slice(11, 16) : 'Z';
+  return written(ns / 1e6 + east * 6e4).slice(0, 19) + zone;
+}
 
 // drain says when a backlog will be gone, given how much of it is waiting.
 export function drain(trend, waiting) {

@@ -1,8 +1,8 @@
 // Starts the UI, and turns addresses into pages.
-import { attempt, session } from './api.js';
 import { channelPage } from './pages/channel.js';
 import { counterPage } from './pages/counter.js';
 import { lookupPage } from './pages/lookup.js';
+import { missingPage } from './pages/missing.js';
 import { nodePage } from './pages/node.js';
 import { nodesPage } from './pages/nodes.js';
 import { overviewPage } from './pages/overview.js';
@@ -10,7 +10,8 @@ import { policiesPage } from './pages/policies.js';
 import { topicPage } from './pages/topic.js';
 import { topicsPage } from './pages/topics.js';
 import { base, fromSegment } from './paths.js';
-import { show, watchStatus } from './screen.js';
+import { redraw, show, watchStatus } from './screen.js';
+import { loadSession, watchSession } from './session.js';
 import { drawToolbar } from './toolbar.js';
 
 // By the path's first segment, then by how many names follow it.
@@ -29,7 +30,12 @@ function route() {
     if (link.pathname === `${base}/${section}`) link.setAttribute('aria-current', 'page');
     else link.removeAttribute('aria-current');
   }
-  return show((pages[section]?.[names.length] ?? overviewPage)(...names.map(fromSegment)));
+  const page = `${location.pathname}/`.startsWith(`${base}/`) && Object.hasOwn(pages, section) && pages[section][names.length];
+  watchSession(section === 'topics' && names.length > 0 && fromSegment(names[0]), () => {
+    drawToolbar();
+    redraw();
+  });
+  return show(page && names.every(fromSegment) ? page(...names.map(fromSegment)) : missingPage());
 }
 
 async function follow(event) {
@@ -52,10 +58,11 @@ function focusSearch(event) {
   search.focus();
 }
 
-drawToolbar(true);
-Object.assign(session, await attempt('/session'));
+drawToolbar();
+await loadSession();
 watchStatus(drawToolbar);
 document.addEventListener('click', follow);
 document.addEventListener('keydown', focusSearch);
 addEventListener('popstate', route);
+addEventListener('reopen', route);
 route();

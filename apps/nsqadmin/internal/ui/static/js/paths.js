@@ -4,13 +4,25 @@ export const base = new URL('../..', import.meta.url).pathname.slice(0, -1);
 
 // Browsers resolve . and .. in a path, but both are legal names.
 const segment = name => (/^\.\.?$/.test(name) ? `~${name}` : encodeURIComponent(name));
-export const fromSegment = text => decodeURIComponent(text).replace(/^~/, '');
+
+// fromSegment returns the name in a segment of a path, or nothing if it is not text.
+export function fromSegment(text) {
+  try {
+    return decodeURIComponent(text).replace(/^~/, '');
+  } catch {
+    return '';
+  }
+}
 
 // withQuery appends the parameters that have a value.
 export function withQuery(path, params = {}) {
   const query = String(new URLSearchParams(Object.entries(params).filter(([, value]) => value)));
   return query ? `${path}?${query}` : path;
 }
+
+// asked returns the parameters of the page's own address, and here that address with some of them changed.
+export const asked = () => Object.fromEntries(new URLSearchParams(location.search));
+export const here = change => withQuery(location.pathname, { ...asked(), ...change });
 
 // A target is {topic} or {topic, channel}.
 export const targetName = ({ topic, channel }) => (channel ? `${topic} / ${channel}` : topic);

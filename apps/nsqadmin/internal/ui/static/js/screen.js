@@ -43,6 +43,15 @@ export function redraw() {
     data && h('div.stack', { key: location.pathname }, page.view(data)));
 }
 
+// visit goes to an address, as a link would. The state survives a reload.
+export function visit(address, state = null) {
+  history.pushState(state, '', address);
+  reopen();
+}
+
+// reopen starts the page afresh from its address.
+export const reopen = () => void dispatchEvent(new Event('reopen'));
+
 // changed tells the page that an action has altered what it shows.
 export function changed() {
   current.page.changed?.();

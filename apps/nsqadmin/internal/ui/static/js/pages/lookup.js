@@ -4,22 +4,25 @@ import { h } from '../dom.js';
 import { count } from '../format.js';
 import { targetName } from '../paths.js';
 import { create, forget } from '../parts/actions.js';
-import { action, badge, banner, card, heading, table } from '../parts/blocks.js';
+import { action, badge, banner, card, heading, nameFilter, table } from '../parts/blocks.js';
+import { loadSession } from '../session.js';
 
 async function load() {
-  const [live, inactive, current] = await Promise.all([get('/live'), attempt('/topics', { inactive: 'true' }), get('/session')]);
-  Object.assign(session, current); // /config can change the lookupds
+  const [live, inactive] = await Promise.all([get('/live'), attempt('/topics', { inactive: 'true' }), loadSession()]); // /config can change the lookupds
   return { live, inactive };
 }
 
-function view({ live, inactive }) {
+function view({ live, inactive }, filter) {
   const down = address => live.problems.some(p => p.kind === 'lookupd_missing' && p.detail.startsWith(`${address}: `));
   const listed = address => live.nodes.filter(n => n.remote_addresses?.some(r => r.startsWith(`${address}/`))).length;
-  const names = Object.entries(inactive.topics ?? {}).flatMap(([topic, channels]) => [{ topic }, ...channels.map(channel => ({ topic, channel }))]);
+  const names = Object.entries(inactive.topics ?? {}).flatMap(([topic, all]) => {
+    const channels = all.map(channel => ({ topic, channel })).filter(t => filter.matches(targetName(t)));
+    return filter.matches(topic) || channels.length ? [{ topic }, ...channels] : [];
+  });
   return [
     heading({ title: 'Lookup', actions: action('New topic', () => create(), { class: 'primary' }) }),
     card({ title: 'Lookup daemons' }, table({
-      label: 'Lookup daemons', rows: session.lookupds, key: address => address,
+      label: 'Lookup daemons', rows: session.lookupds ?? [], key: address => address,
       otherwise: 'There are none: nsqadmin was given a fixed list of nodes.',
       columns: [
         ['Address', address => h('strong', address)],
@@ -27,9 +30,9 @@ function view({ live, inactive }) {
         ['Nodes listed', address => count(listed(address)), 'number'],
       ],
     })),
-    card({ title: 'Inactive topics', note: 'Names that no node has. A node that gets such a topic makes these channels at once.' },
+    card({ title: 'Inactive topics', note: 'Names that no node has. A node that gets such a topic makes these channels at once.', tools: filter.input },
       inactive.error ? banner('warning', 'They cannot be shown.', inactive.error) : table({
-        label: 'Inactive topics', rows: names, key: targetName, otherwise: 'There are none.',
+        label: 'Inactive topics', rows: names, key: targetName, otherwise: filter.otherwise('There are none.'),
         columns: [
           ['Topic and channel', t => (t.channel ? h('span.child', t.channel) : h('strong', t.topic))],
           ['', t => action('Delete', () => forget(t), { class: 'danger', 'aria-label': `Delete ${targetName(t)}` }), 'number'],
@@ -38,4 +41,7 @@ function view({ live, inactive }) {
   ];
 }
 
-export const lookupPage = () => ({ title: 'Lookup', load, view });
+export function lookupPage() {
+  const filter = nameFilter();
+  return { title: 'Lookup', load, view: data => view(data, filter) };
+}

@@ -13,14 +13,14 @@ const columns = [
 ];
 
 const buttons = p => h('div.row',
-  action('Edit', () => editPolicy(p), { 'aria-label': `Edit ${targetName(p)}` }),
-  action('Delete', () => deletePolicy(p), { class: 'danger', 'aria-label': `Delete ${targetName(p)}` }));
+  action('Edit', () => editPolicy(p), { needs: 'policy', 'aria-label': `Edit ${targetName(p)}` }),
+  action('Delete', () => deletePolicy(p), { needs: 'policy', class: 'danger', 'aria-label': `Delete ${targetName(p)}` }));
 
 const view = reply => [
   heading({
     title: 'Policies',
     note: 'Settings for topics and channels, by name or pattern. The Policy tab of each shows the values that apply to it.',
-    actions: !reply.error && ['topic', 'channel'].map(kind => action(`New ${kind} policy`, () => editPolicy({}, kind))),
+    actions: !reply.error && ['topic', 'channel'].map(kind => action(`New ${kind} policy`, () => editPolicy({}, kind), { needs: 'policy' })),
   }),
   caveats(reply),
   reply.policies && card({}, table({

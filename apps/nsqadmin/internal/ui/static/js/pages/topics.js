@@ -1,12 +1,10 @@
 // Every topic, with its channels below it.
 import { get } from '../api.js';
-import { h } from '../dom.js';
 import { age, bytes, count, drain, none, rate } from '../format.js';
 import { targetName } from '../paths.js';
 import { create } from '../parts/actions.js';
-import { action, card, heading, table } from '../parts/blocks.js';
+import { action, card, heading, nameFilter, table } from '../parts/blocks.js';
 import { channelsOf, lacking, ofChannel, topicRow, total, treeColumn } from '../parts/figures.js';
-import { redraw } from '../screen.js';
 
 const columns = [
   treeColumn,
@@ -20,12 +18,8 @@ const columns = [
 ];
 
 export function topicsPage() {
-  let filter = '';
-  const matches = row => targetName(row.target).toLowerCase().includes(filter);
-  const oninput = event => {
-    filter = event.target.value.trim().toLowerCase();
-    redraw();
-  };
+  const filter = nameFilter();
+  const matches = row => filter.matches(targetName(row.target));
   const rowsOf = t => {
     const topic = topicRow(t);
     const channels = channelsOf(t).filter(matches);
@@ -35,14 +29,14 @@ export function topicsPage() {
     heading({
       title: 'Topics',
       actions: [
-        h('input', { type: 'search', placeholder: 'Filter (press /)', 'aria-label': 'Filter by name', oninput }),
+        filter.input,
         action('New topic', () => create(), { class: 'primary' }),
       ],
     }),
     lacking(live.total),
     card({}, table({
       label: 'Topics', columns, rows: live.topics.flatMap(rowsOf), key: r => targetName(r.target),
-      otherwise: filter ? 'No name matches.' : 'No node has a topic yet. One appears with its first message.',
+      otherwise: filter.otherwise('No node has a topic yet. One appears with its first message.'),
     })),
   ];
   return { title: 'Topics', load: () => get('/live'), view };

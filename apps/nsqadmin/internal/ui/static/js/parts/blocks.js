@@ -1,11 +1,13 @@
 // What pages are built from.
-import { session } from '../api.js';
+import { refusal } from '../api.js';
 import { h } from '../dom.js';
 import { count } from '../format.js';
-import { nodePage } from '../paths.js';
+import { asked, here, nodePage } from '../paths.js';
+import { redraw } from '../screen.js';
 
-// A table shows this many rows, and says how many more there are.
-const MAX_ROWS = 500;
+// A table shows this many rows at first, and as many more at each request.
+const ROWS = 500;
+const unfolded = new Map(); // the rows that were asked for, by page and table
 
 export const badge = (text, tone) => h('span.badge', { class: tone }, text);
 export const empty = text => h('p.empty', text);
@@ -21,9 +23,9 @@ export const field = (label, control, hint) => h('label.field', h('span', label)
 
 export const select = (props, options) => h('select', props, options.map(([value, label]) => h('option', { value }, label ?? value)));
 
-// action is a button that only admin users can press.
-export const action = (label, onclick, props) =>
-  h('button', { type: 'button', onclick, ...props, ...(!session.admin && { disabled: true, title: 'For admin users only' }) }, label);
+// action is a button for those who have the class of access that it needs.
+export const action = (label, onclick, { needs = 'manage', ...props } = {}) =>
+  h('button', { type: 'button', onclick, ...props, ...(refusal(needs) && { disabled: true, title: refusal(needs) }) }, label);
 
 export function heading({ title, crumbs, badges, note, actions }) {
   return h('div.heading',
@@ -49,12 +51,18 @@ export const tiles = (...rows) => h('dl.card.tiles', rows.filter(Boolean).map(([
 export function table({ label, columns, rows, key, otherwise }) {
   if (!rows.length) return empty(otherwise);
   const shown = columns.filter(Boolean);
+  const id = `${location.pathname} ${label}`;
+  const limit = unfolded.get(id) ?? ROWS;
+  const unfold = () => {
+    unfolded.set(id, limit + ROWS);
+    redraw();
+  };
   return [
     h('div.scroll', h('table', { 'aria-label': label },
       h('thead', h('tr', shown.map(([name, , classes]) => h('th', { class: classes, scope: 'col' }, name || h('span.unseen', 'Actions'))))),
-      h('tbody', rows.slice(0, MAX_ROWS).map(row =>
+      h('tbody', rows.slice(0, limit).map(row =>
         h('tr', { key: key(row) }, shown.map(([, cell, classes]) => h('td', { class: classes }, cell(row)))))))),
-    rows.length > MAX_ROWS && h('footer', `${count(rows.length - MAX_ROWS)} more are not shown.`),
+    rows.length > limit && h('footer.row', `${count(limit)} of ${count(rows.length)}`, h('button', { type: 'button', onclick: unfold }, 'Show more')),
   ];
 }
 
@@ -62,7 +70,20 @@ export function table({ label, columns, rows, key, otherwise }) {
 export const tabs = (all, chosen) => h('nav.tabs', { 'aria-label': 'Sections' }, Object.entries(all).map(([name, { label, mark }]) =>
   h('a', { href: `?tab=${name}`, 'aria-current': name === chosen && 'true' }, label, mark)));
 
-export function chosenTab(...names) {
-  const asked = new URLSearchParams(location.search).get('tab');
-  return names.includes(asked) ? asked : names[0];
+export const chosenTab = (...names) => (names.includes(asked().tab) ? asked().tab : names[0]);
+
+// A filter narrows a page's names. It is kept in the address.
+export function nameFilter() {
+  const value = asked().filter;
+  let text = value ?? '';
+  const oninput = event => {
+    text = event.target.value.trim();
+    history.replaceState(history.state, '', here({ filter: text }));
+    redraw();
+  };
+  return {
+    input: h('input', { type: 'search', placeholder: 'Filter (press /)', 'aria-label': 'Filter by name', value, oninput }),
+    matches: name => name.toLowerCase().includes(text.toLowerCase()),
+    otherwise: unfiltered => (text ? 'No name matches.' : unfiltered),
+  };
 }

@@ -25,7 +25,7 @@ export class Consumers {
     const busy = live.topics[0]?.channels.some(c => c.channel_name === this.target.channel && c.in_flight_count > 0);
     const [channel, held] = await Promise.all([
       attempt(targetPath(this.target)),
-      busy && session.admin && !isStock(live.nodes) && attempt('/messages', { ...this.target, state: 'in_flight', limit: OLDEST }),
+      busy && session.admin !== false && !isStock(live.nodes) && attempt('/messages', { ...this.target, state: 'in_flight', limit: OLDEST }),
     ]);
     return { channel, held, modern: new Set(live.nodes.filter(n => n.millrace_version).map(n => n.node)) };
   }
@@ -34,7 +34,7 @@ export class Consumers {
     const clients = channel.clients ?? [];
     const holderOf = m => clients.find(c => c.node === m.node && c.remote_address === m.holder);
     const kickButton = c => c && modern.has(c.node) &&
-      action('Kick', () => kick(this.target, c.node, c.remote_address), { class: 'danger', 'aria-label': `Kick ${c.remote_address}` });
+      action('Kick', () => kick(this.target, c.node, c.remote_address), { needs: 'admin', class: 'danger', 'aria-label': `Kick ${c.remote_address}` });
     return [
       held && card({ title: 'Oldest in flight', note: 'Who holds the messages that have been unfinished longest.' },
         held.error ? banner('warning', 'Holders cannot be shown.', held.error) : table({

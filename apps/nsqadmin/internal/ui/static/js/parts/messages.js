@@ -1,44 +1,20 @@
-// Browses messages across nodes. A list is read when asked for, and then stands
-// still, so that it can be read and chosen from.
+// Browses messages across nodes. The address says which, so a reload or a link
+// shows the same page. A list stands still once it is read, so that it can be
+// read and chosen from.
 import { attempt } from '../api.js';
 import { h } from '../dom.js';
-import { bytes, moment, plural, since, until } from '../format.js';
-import { redraw, refresh } from '../screen.js';
+import { count } from '../format.js';
+import { asked, here } from '../paths.js';
+import { changed, redraw, visit } from '../screen.js';
 import { redrive } from './actions.js';
-import { action, badge, banner, card, empty, partial, select } from './blocks.js';
+import { action, banner, card, empty, field, partial, select } from './blocks.js';
+import { keyOf, message } from './message.js';
 
 const PAGE = 50;
-const CAUSES = {
-  requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected',
-  no_attempts_left: 'No attempts left', too_many_hops: 'Forwarded too often', too_large: 'Too large to forward',
-};
 
-const keyOf = m => `${m.node} ${m.id}`;
-const hex = base64 => [...atob(base64)].map(c => c.charCodeAt(0).toString(16).padStart(2, '0')).join(' ');
+const button = (label, onclick, enabled = true) => h('button', { type: 'button', onclick, disabled: !enabled }, label);
 
-function message(m, checkbox) {
-  const header = name => m.headers[name]?.[0];
-  const attempts = Number(header('millrace-attempts') ?? m.attempts);
-  const headers = Object.entries(m.headers).flatMap(([name, values]) => values.map(value => `${name}: ${value}`));
-  const facts = [
-    m.node, `seq ${m.seq}`, moment(m.timestamp), `${since(m.timestamp)} old`, bytes(m.size),
-    attempts > 0 && plural(attempts, 'attempt'),
-    m.deadline && `held by ${m.holder ?? 'a consumer that has gone'} for another ${until(m.deadline)}`,
-    m.due && `due in ${until(m.due)}`,
-  ];
-  return h('li.message', { key: keyOf(m) },
-    h('div.row',
-      h('label', checkbox, h('code', m.id)),
-      Object.hasOwn(CAUSES, header('millrace-cause')) && badge(CAUSES[header('millrace-cause')], 'warning'),
-      m.body_base64 && badge('Binary, in hex'),
-      m.truncated && badge('Start only'),
-      facts.filter(Boolean).map(fact => h('span.muted', fact))),
-    h('pre', m.body_base64 ? hex(m.body_base64) : m.body),
-    headers.length + m.keys.length > 0 && h('details', h('summary', 'Keys and headers'),
-      [...m.keys.map(key => `key ${key}`), ...headers].map(line => h('code', line))));
-}
-
-// A listing holds the reply to a query until the query changes.
+// A Listing holds the reply to a query until something is changed.
 class Listing {
   constructor(query) {
     this.query = { ...query, limit: PAGE };
@@ -52,56 +28,93 @@ class Listing {
     this.reply = null;
   }
 
-  ask(change) {
-    Object.assign(this.query, change);
-    this.changed();
-    refresh();
-  }
-
   list(reply, otherwise, checkbox = () => null) {
     if (reply.error) return banner('warning', 'Messages cannot be shown.', reply.error);
-    return [partial(reply), reply.messages.length ? h('ul', reply.messages.map(m => message(m, checkbox(m)))) : empty(otherwise)];
-  }
-
-  reloadButton() {
-    return h('button', { type: 'button', onclick: () => this.ask() }, 'Reload');
-  }
-}
-
-const clipped = reply => reply.messages?.length === PAGE && h('footer', `These are the oldest ${PAGE}.`);
-
-// Unfinished shows a channel's messages in one state.
-export class Unfinished extends Listing {
-  view(reply) {
-    const states = select({ 'aria-label': 'State', onchange: event => this.ask({ state: event.target.value }) },
-      [['ready', 'Waiting'], ['in_flight', 'In flight'], ['deferred', 'Deferred']]);
-    return card({ title: 'Unfinished messages', note: 'From every node, oldest first. Looking consumes nothing.', tools: [states, this.reloadButton()] },
-      this.list(reply, 'No message is in this state.'), clipped(reply));
+    return [partial(reply), reply.messages.length ? h('ul', reply.messages.map(m => message(m, { checkbox: checkbox(m) }))) : empty(otherwise)];
   }
 }
 
 // Log pages through what a topic has on disk.
 export class Log extends Listing {
-  view(reply) {
+  constructor(target) {
+    const { from, node, after } = asked();
+    super({ ...target, from, node, after });
+  }
+
+  view(reply, _, live) {
+    const { from = '', node = '', after } = this.query;
     const onsubmit = event => {
       event.preventDefault();
-      this.ask({ from: event.target.elements.from.value, after: null });
+      visit(here({ ...Object.fromEntries(new FormData(event.target)), after: null }));
     };
-    const start = h('form.row', { onsubmit },
-      h('input', { name: 'from', 'aria-label': 'Start at', placeholder: 'oldest, or time:-10m', autocapitalize: 'off' }), h('button', 'Read'));
-    return card({ title: 'Messages on disk', note: 'From every node, oldest first. Reading consumes nothing.', tools: start },
+    // A log is read forwards only, so the way back is where the earlier pages began.
+    const earlier = history.state ?? [];
+    const later = () => (reply.messages.length ? visit(here({ after: reply.next }), [...earlier, after]) : changed());
+    const back = () => visit(here({ after: earlier.at(-1) }), earlier.slice(0, -1));
+    return card({ title: 'Messages on disk', note: 'Oldest first, finished ones too. Reading consumes nothing.' },
+      h('form.query', { onsubmit },
+        field('Start at', h('input', { name: 'from', value: from, placeholder: 'oldest', autocapitalize: 'off' }),
+          'time:-10m, or a time as shown. With a node, also seq:N or an id.'),
+        field('Node', select({ name: 'node', value: node }, [['', 'All nodes'], ...live.parts.map(part => [part.node])])),
+        h('button', 'Read')),
       this.list(reply, 'There are no messages from here on.'),
-      reply.next && h('footer', h('button', { onclick: () => this.ask({ after: reply.next }) }, reply.messages.length === PAGE ? 'Next page' : 'Look for newer')));
+      (reply.next || after) && h('footer.row',
+        button(after && !earlier.length ? 'First page' : 'Previous', back, after),
+        reply.next && button(reply.messages.length === PAGE ? 'Next' : 'Look for newer', later)));
+  }
+}
+
+// A ChannelListing pages through a channel's messages in one state.
+class ChannelListing extends Listing {
+  constructor(target, state) {
+    super({ ...target, state, skip: Number(asked().skip) || 0 });
+  }
+
+  pager(reply, total) {
+    const { skip } = this.query;
+    const last = skip + (reply.messages?.length ?? 0);
+    const turn = pages => () => visit(here({ skip: Math.max(0, skip + pages * PAGE) }));
+    const beyond = !reply.more && last > 0 && total > last;
+    return (skip > 0 || reply.more || beyond) && h('footer.row',
+      button('Previous', turn(-1), skip > 0), button('Next', turn(1), reply.more),
+      last > skip && `${count(skip + 1)} to ${count(last)} of ${count(Math.max(total, last))}.`,
+      beyond && ' Reload for more; if none come, search the topic for them.');
+  }
+}
+
+const STATES = { ready: ['Waiting', 'depth'], in_flight: ['In flight', 'in_flight_count'], deferred: ['Deferred', 'deferred_count'] };
+
+// Unfinished shows a channel's messages in one state.
+export class Unfinished extends ChannelListing {
+  constructor(target) {
+    super(target, Object.keys(STATES).find(state => state === asked().state) ?? 'ready');
+  }
+
+  view(reply, figures) {
+    const { state } = this.query;
+    const states = select({ 'aria-label': 'State', value: state, onchange: event => visit(here({ state: event.target.value, skip: 0 })) },
+      Object.entries(STATES).map(([value, [label]]) => [value, label]));
+    return card({ title: 'Unfinished messages', note: 'From every node, oldest first. Looking consumes nothing.', tools: [states, button('Reload', changed)] },
+      this.list(reply, 'No message is in this state.'), this.pager(reply, figures[STATES[state][1]]));
   }
 }
 
 // DeadLetters lets the user choose among a channel's dead letters.
-export class DeadLetters extends Listing {
+export class DeadLetters extends ChannelListing {
   #chosen = new Set();
+  #counts;
 
   constructor(target) {
-    super({ ...target, state: 'dead' });
+    super(target, 'dead');
     this.target = target;
+  }
+
+  // The list is read again whenever a letter has come or gone.
+  load(_, { dead_letters, dead_count }) {
+    const counts = `${dead_letters} ${dead_count}`;
+    if (counts !== this.#counts) this.changed();
+    this.#counts = counts;
+    return super.load();
   }
 
   #checkbox(label, messages) {
@@ -112,16 +125,17 @@ export class DeadLetters extends Listing {
     return h('input', { type: 'checkbox', 'aria-label': label, checked: messages.every(m => this.#chosen.has(keyOf(m))), onchange });
   }
 
-  view(reply, { lacks }) {
+  view(reply, { lacks, dead_letters }) {
     const all = reply.messages ?? [];
     const messages = all.filter(m => this.#chosen.has(keyOf(m)));
     const buttons = (scope, options, disabled) => [
-      action(`Redrive ${scope}`, () => redrive(this.target, options), { disabled, class: options.messages && 'primary' }),
-      action(`Discard ${scope}`, () => redrive(this.target, { ...options, discard: true }), { disabled, class: 'danger' }),
+      action(`Redrive ${scope}`, () => redrive(this.target, options), { needs: 'admin', disabled, class: options.messages && 'primary' }),
+      action(`Discard ${scope}`, () => redrive(this.target, { ...options, discard: true }), { needs: 'admin', disabled, class: 'danger' }),
     ];
-    const tools = [messages.length ? buttons(`${messages.length} chosen`, { messages }) : buttons('all', { lacks }, !all.length), this.reloadButton()];
+    const tools = [messages.length ? buttons(`${messages.length} chosen`, { messages }) : buttons('all', { lacks }, !all.length), button('Reload', changed)];
     return card({ title: 'Dead letters', note: 'Messages that used up their attempts in this channel.', tools },
       all.length > 1 && h('div.message', h('label', this.#checkbox('Choose all that are shown', all), 'Choose all that are shown')),
-      this.list(reply, 'This channel has no dead letters.', m => this.#checkbox(`Choose ${m.id}`, [m])), clipped(reply));
+      this.list(reply, this.query.skip ? 'There are no more.' : 'This channel has no dead letters.', m => this.#checkbox(`Choose ${m.id}`, [m])),
+      this.pager(reply, dead_letters));
   }
 }

@@ -12,7 +12,7 @@ import { graphite } from './graphite.js';
 //   summary(figures, live)   its tiles
 //   actions(figures, live)   buttons beyond the usual ones
 //   panels                   {tab: {label, mark(figures), panel}}
-// A panel has view(data, figures, live), and may have load(live) and changed().
+// A panel has view(data, figures, live), and may have load(live, figures) and changed().
 export function targetScreen(target, { find, summary, actions, panels }) {
   const tab = chosenTab(...Object.keys(panels));
   const { panel } = panels[tab];
@@ -22,7 +22,7 @@ export function targetScreen(target, { find, summary, actions, panels }) {
   async function load() {
     const live = await get('/live', target);
     const figures = find(live);
-    return { live, figures, data: figures && await panel.load?.(live) };
+    return { live, figures, data: figures && await panel.load?.(live, figures) };
   }
 
   function view({ live, figures, data }) {
