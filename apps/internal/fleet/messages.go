@@ -37,7 +37,7 @@ type Message struct {
 // Origin returns the channel that a dead letter died in, or the zero Target.
 func (m Message) Origin() Target {
 	headers := url.Values(m.Headers)
-	return Target{headers.Get("millrace-origin-topic"), headers.Get("millrace-origin-channel")}
+	return Target{headers.Get(headerOriginTopic), headers.Get(headerOriginChannel)}
 }
 
 // A Page is some of one node's messages.

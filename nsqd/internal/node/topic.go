@@ -1,8 +1,6 @@
 package node
 
 import (
-	"time"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/pkg/policy"
@@ -58,48 +56,6 @@ func (t *Topic) Trim(before policy.Position, force bool) (total broker.Trimmed, 
 		})(parts[first:end])
 	})
 	return total, err
-}
-
-// Read returns up to limit messages from a position on, and the position to go on
-// from. It reads the parts one after another, in the order in which they drain.
-func (t *Topic) Read(from policy.Position, limit int, fits broker.Fits) (messages []broker.Message, next policy.Position, err error) {
-	parts := t.whole.Parts()
-	if len(parts) == 0 {
-		return nil, next, broker.ErrClosed
-	}
-	first, _, err := span(parts, from)
-	if err != nil {
-		return nil, next, err
-	}
-	since := from.Time // where the later parts start, unless that is at their oldest
-	switch from.Kind {
-	case policy.Newest:
-		first = len(parts) - 1
-	case policy.Ago:
-		since = time.Unix(0, t.node.jobs.Wall()).Add(-from.Ago)
-	}
-	fits = fits.OneBatch()
-	for i := first; ; i++ {
-		log := parts[i].Log()
-		seq, err := log.LocateWithin(from, 0)
-		if err != nil {
-			return nil, next, err
-		}
-		end := log.End()
-		batch, seq, err := log.Copy(seq, end, limit-len(messages), fits)
-		if err != nil {
-			return nil, next, err
-		}
-		if messages, next = append(messages, batch...), atSeq(parts, i, seq); i == len(parts)-1 {
-			return messages, next, nil
-		} else if seq < end {
-			next.Time = since
-			return messages, next, nil
-		}
-		if from = (policy.Position{Kind: policy.Oldest}); !since.IsZero() {
-			from = policy.Position{Kind: policy.AtTime, Time: since}
-		}
-	}
 }
 
 // Channel returns a channel that exists.

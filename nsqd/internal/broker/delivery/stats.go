@@ -140,11 +140,7 @@ func (c *Channel) list(state broker.State, limit int) (items []queue.Item, holde
 		if len(items) >= limit {
 			break
 		}
-		address := ""
-		if item.Holder != nil && c.consumers.byID[item.Holder.ID] != nil {
-			address = c.consumers.byID[item.Holder.ID].address
-		}
-		items, holders = append(items, item), append(holders, address)
+		items, holders = append(items, item), append(holders, c.addressLocked(item.Holder))
 	}
 	return items, holders
 }

@@ -44,7 +44,7 @@ var routeClasses = [classCount]string{
 		"GET /debug/pprof/mutex, GET /debug/pprof/threadcreate",
 	requestClass: "POST /request",
 	consumeClass: "POST /channel/pull, POST /channel/fin, POST /channel/req, POST /channel/touch, GET /channel/peek",
-	readClass:    "GET /topic/messages",
+	readClass:    "GET /topic/messages, GET /topic/find",
 	adminClass:   "POST /channel/seek, POST /channel/redrive, POST /channel/kick, POST /topic/trim, POST /drain, DELETE /drain, POST /volume/recover, POST /volume/forget",
 }
 

@@ -20,7 +20,7 @@ import (
 
 // The limits of a request. Past maxWaiters it gets 429, past the others 400.
 const (
-	maxMessages = 10_000          // asked for by one pull, peek or read
+	maxMessages = 10_000          // asked for by one pull, peek, read or search
 	maxWait     = 5 * time.Minute // of a pull, a /request or a drained node
 	maxWaiters  = 8192            // pulls and /requests that wait at once; half of the connections
 )
@@ -90,6 +90,7 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 // topicRoutes returns the routes that act on one topic, and so follow it to its home.
 func (s *server) topicRoutes() []route {
 	const get, post = http.MethodGet, http.MethodPost
+	read, find := pager(s.readPage), pager(s.findPage)
 	return []route{
 		{post, "/topic/create", httpapi.NSQAdmin, s.createTopic, (*call).setUp, repeatable},
 		{post, "/topic/delete", httpapi.NSQAdmin, s.deleteTopic, (*call).delete, once},
@@ -97,7 +98,8 @@ func (s *server) topicRoutes() []route {
 		{post, "/topic/pause", httpapi.NSQAdmin, s.pauseTopic(true), (*call).setUp, repeatable},
 		{post, "/topic/unpause", httpapi.NSQAdmin, s.pauseTopic(false), (*call).setUp, repeatable},
 		{post, "/topic/trim", httpapi.Admin, s.trim, byPosition("before"), once},
-		{get, "/topic/messages", httpapi.Browse, s.read, (*call).read, paged},
+		{get, "/topic/messages", httpapi.Browse, read.serve, read.cover, paged},
+		{get, "/topic/find", httpapi.Browse, find.serve, find.cover, paged},
 
 		{post, "/channel/create", httpapi.NSQAdmin, s.createChannel, (*call).setUp, repeatable},
 		{post, "/channel/delete", httpapi.NSQAdmin, s.deleteChannel, (*call).delete, once},

@@ -266,8 +266,8 @@ func (c *call) poll(w http.ResponseWriter, wait time.Duration) error {
 	return c.atHome(w, c.route, c.queryWith("wait", wait.String()))
 }
 
-// read goes through the leftovers, and then through the home.
-func (c *call) read(w http.ResponseWriter) error {
+// cover goes through the leftovers, and then through the home.
+func (own pager) cover(c *call, w http.ResponseWriter) error {
 	from, err := position(c.r, "from")
 	if err != nil {
 		return err
@@ -284,12 +284,14 @@ func (c *call) read(w http.ResponseWriter) error {
 	}
 	var page logPage
 	if t := c.leftovers(); t != nil && (where == inBoth || t.Holds(from)) {
-		if page, err = c.door.server.readPage(c.r); err != nil {
+		if page, err = own(c.r); err != nil {
 			return err
 		}
 		page.next.Part, page.next.Time = cmp.Or(page.next.Part, broker.LocalVolume), since
 	}
-	if len(page.messages) == 0 {
+	if len(page.messages) > 0 || page.stopped {
+		page.last = false // the home is still to come
+	} else {
 		start := policy.Position{Kind: policy.Oldest}
 		if !since.IsZero() {
 			start = policy.Position{Kind: policy.AtTime, Time: since}

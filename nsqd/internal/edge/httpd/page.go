@@ -57,6 +57,7 @@ type envelope struct {
 	Due       int64               `json:"due,omitempty"`
 	Keys      []string            `json:"keys"`
 	Headers   map[string][]string `json:"headers"`
+	Channels  map[string]standing `json:"channels,omitzero"`
 }
 
 func newEnvelope(m *broker.Message) envelope {

@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"math"
 	"slices"
@@ -127,10 +128,8 @@ type Marks struct{ Dedup, Commit string }
 
 // MarksOf returns the marks among well-formed tags, without decoding the rest.
 func MarksOf(tags []byte) (m Marks) {
-	for len(tags) > 0 {
-		tag, n := binary.Uvarint(tags)
-		var value []byte
-		switch value, tags, _ = cut(tags[max(n, 1):]); tag {
+	for tag, value := range fields(tags) {
+		switch tag {
 		case tagDedup:
 			m.Dedup = string(value)
 		case tagCommit:
@@ -138,6 +137,30 @@ func MarksOf(tags []byte) (m Marks) {
 		}
 	}
 	return m
+}
+
+// Keys yields the keys among well-formed tags, whose memory they share.
+func Keys(tags []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for tag, value := range fields(tags) {
+			if tag == tagKey && !yield(value) {
+				return
+			}
+		}
+	}
+}
+
+// fields yields each tag and its value.
+func fields(tags []byte) iter.Seq2[uint64, []byte] {
+	return func(yield func(uint64, []byte) bool) {
+		for rest := tags; len(rest) > 0; {
+			tag, n := binary.Uvarint(rest)
+			var value []byte
+			if value, rest, _ = cut(rest[max(n, 1):]); !yield(tag, value) {
+				return
+			}
+		}
+	}
 }
 
 // Decode parses tags. The result shares no memory with them.
