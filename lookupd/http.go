@@ -28,6 +28,7 @@ func (d *Daemon) routes() *httpapi.Router {
 	rt.Handle(http.MethodPost, "/topic/tombstone", httpapi.NSQAdmin, d.tombstone)
 	rt.Handle(http.MethodPost, "/channel/create", httpapi.NSQAdmin, d.createChannel)
 	rt.Handle(http.MethodPost, "/channel/delete", httpapi.NSQAdmin, d.deleteChannel)
+	rt.Handle(http.MethodPost, "/volume/forget", httpapi.PolicyAdmin, d.forgetNode)
 	rt.MountProfiles()
 	return rt
 }
@@ -47,6 +48,15 @@ func (d *Daemon) ready(w http.ResponseWriter, _ *httpapi.Request) error {
 	default:
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_READY", "this daemon has not synced with its cluster yet")
 	}
+}
+
+// forgetNode has the path of nsqd's route, so that one request suits every daemon.
+func (d *Daemon) forgetNode(_ http.ResponseWriter, r *httpapi.Request) error {
+	node, err := r.Required("node")
+	if err == nil {
+		d.member.Forget(node)
+	}
+	return err
 }
 
 func (d *Daemon) createTopic(_ http.ResponseWriter, r *httpapi.Request) error {

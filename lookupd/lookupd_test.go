@@ -191,6 +191,7 @@ func TestEveryRouteUnderEveryAccessMode(t *testing.T) {
 		"POST /channel/create": change, "POST /channel/delete": change,
 		"GET /debug/pprof": change, "POST /debug/pprof/symbol": change,
 		"PUT /policy": policy, "PATCH /policy": policy, "DELETE /policy": policy, "POST /policy/confirm": policy,
+		"POST /volume/forget": policy,
 	}
 	for _, page := range []string{"", "cmdline", "symbol", "profile", "trace", "allocs", "block", "goroutine", "heap", "mutex", "threadcreate"} {
 		classes["GET /debug/pprof/"+page] = change

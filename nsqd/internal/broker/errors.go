@@ -31,6 +31,11 @@ var (
 	ErrOutOfRange       = errors.New("position out of range")
 	ErrInvalid          = errors.New("invalid request")
 
+	// ErrChanged means that an action can't keep to its [Bound], for one of two causes.
+	ErrChanged  = errors.New("the preview no longer holds")
+	ErrArrivals = fmt.Errorf("%w: more messages have arrived", ErrChanged)
+	ErrPartGone = fmt.Errorf("%w: the messages that it counted have left this node", ErrChanged)
+
 	// ErrFrozen is the ErrDraining of a topic in the last step of its handover.
 	ErrFrozen = fmt.Errorf("%w, and is handing the topic to another", ErrDraining)
 	// ErrNoLeader means that a replicated topic's volume is not led here.

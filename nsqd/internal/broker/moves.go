@@ -18,6 +18,8 @@ type RedriveOptions struct {
 	IDs []protocol.ID
 	// Discard drops them instead.
 	Discard bool
+	// Within is a bound in the dead topic.
+	Within Bound
 }
 
 // A Transfer is a message that enters or leaves the node with its history.

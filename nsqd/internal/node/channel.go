@@ -10,13 +10,14 @@ import (
 type Channel struct {
 	node  *Node
 	whole *topic.WholeChannel
+	bound broker.Bound
 }
 
 func (n *Node) channel(whole *topic.WholeChannel, err error) (*Channel, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Channel{n, whole}, nil
+	return &Channel{node: n, whole: whole}, nil
 }
 
 // SetPaused stops or resumes deliveries.
@@ -24,20 +25,30 @@ func (c *Channel) SetPaused(paused bool) error {
 	return c.whole.Hold(each(func(part *topic.Channel) error { return part.SetPaused(paused) }))
 }
 
-// Empty drops every unfinished message, those in flight and deferred too.
-func (c *Channel) Empty() error { return c.whole.Hold(each((*topic.Channel).Empty)) }
+// Empty drops every unfinished message, those in flight and deferred too, and returns how many.
+func (c *Channel) Empty() (dropped int64, err error) {
+	err = c.hold(each(func(part *topic.Channel) error {
+		n, err := part.Empty(c.bound)
+		dropped += n
+		return err
+	}))
+	return dropped, err
+}
 
 // Seek makes the channel go on from a position, as if it had finished all
 // before that and nothing after. A sequence or an id moves its own part alone.
 // It returns, for the last part that it moves, the oldest unfinished sequence as
 // it was, and the one that it goes on from, which is past any that have expired.
 func (c *Channel) Seek(to policy.Position) (previous, now policy.Position, err error) {
-	err = c.whole.Hold(func(parts []*topic.Channel) error {
+	err = c.hold(func(parts []*topic.Channel) error {
 		topics := topicsOf(parts)
 		first, end, err := span(topics, to)
 		for i := first; i < end && err == nil; i++ {
+			if topics[i].Log().EndOf(c.bound) == 0 {
+				continue // it came after the preview
+			}
 			var was, is uint64
-			was, is, err = parts[i].Seek(to)
+			was, is, err = parts[i].Seek(to, c.bound)
 			previous, now = atSeq(topics, i, was), atSeq(topics, i, is)
 		}
 		return err
@@ -82,5 +93,6 @@ func (c *Channel) Redrive(o broker.RedriveOptions) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	o.Within = c.bound
 	return parts[0].Mover.Redrive(o)
 }

@@ -72,7 +72,7 @@ var commands = map[string]command{
 	"stat":    (*script).stat, // Field=X...
 	"pause":   onQueue(func(q queue) error { return q.SetPaused(true) }),
 	"unpause": onQueue(func(q queue) error { return q.SetPaused(false) }),
-	"empty":   onQueue(queue.Empty),
+	"empty":   onQueue(func(q queue) error { _, err := q.Empty(); return err }),
 	"read":    onTopic((*script).read), // POSITION [LIMIT]
 	"meta":    onTopic((*script).meta), // POSITION
 	"trim": onTopic(func(s *script, t *node.Topic, a []string) string { // POSITION [force] => dropped
@@ -169,7 +169,7 @@ func onChannel(f func(*script, *node.Channel, []string) string) command {
 // A queue is a topic or a channel.
 type queue interface {
 	SetPaused(bool) error
-	Empty() error
+	Empty() (int64, error)
 }
 
 func onQueue(f func(queue) error) command {

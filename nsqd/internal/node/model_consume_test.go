@@ -199,7 +199,7 @@ func (m *model) outcome(err error) grade {
 }
 
 func (m *model) emptyTopic() {
-	err := m.topic().Empty()
+	_, err := m.topic().Empty()
 	m.note("empty the topic: %v", err)
 	for _, r := range m.readers {
 		m.drop(r, unsure, func(msg *message) bool { return msg.maybeHeld })
@@ -215,7 +215,7 @@ func (m *model) emptyTopic() {
 
 func (m *model) emptyChannel() {
 	r := pick(m, m.readers...)
-	err := m.channelOf(r).Empty()
+	_, err := m.channelOf(r).Empty()
 	m.note("empty %s: %v", r.name, err)
 	m.drop(r, m.outcome(err), func(msg *message) bool { return !msg.surelyHeld })
 }

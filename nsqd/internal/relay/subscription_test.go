@@ -134,7 +134,8 @@ func TestOlderMessagesDrainWhereTheyAre(t *testing.T) {
 
 		audit, err := old.Channel("audit")
 		c.must(err)
-		c.must(audit.Empty())
+		_, err = audit.Empty()
+		c.must(err)
 		if time.Sleep(time.Minute); door.HasLeftovers(topic) || len(c.nodes[0].Stats(broker.StatsFilter{})[0].Channels) != 2 {
 			c.Errorf("the door has %+v", door.Stats(broker.StatsFilter{}))
 		}

@@ -125,6 +125,9 @@ func (c *Channel) Name() string { return c.name }
 // Ephemeral reports whether the channel goes with its last consumer.
 func (c *Channel) Ephemeral() bool { return c.ephemeral }
 
+// Log returns the messages of the channel's topic.
+func (c *Channel) Log() read.Log { return c.source.Log }
+
 func (c *Channel) now() int64 { return c.source.Jobs.Now() }
 
 func (c *Channel) describe(err error) error {
@@ -195,13 +198,16 @@ func (c *Channel) Paused() bool {
 	return c.queue.Paused()
 }
 
-// Empty drops every unfinished message, those in flight and deferred too.
-func (c *Channel) Empty() error {
-	return c.update(func(int64) {
-		c.queue.Drop(0, c.queue.Cursor())
-		c.queue.Skip(c.source.Lane.Topic().Mark())
+// Empty drops every unfinished message within a bound, those in flight and deferred
+// too, and returns how many there were.
+func (c *Channel) Empty(within broker.Bound) (dropped int64, err error) {
+	err = c.update(func(int64) {
+		end := min(c.source.Log.EndOf(within), c.source.Lane.Topic().Mark())
+		dropped = int64(c.source.Log.Count(c.queue.Cursor(), end)) + int64(c.queue.Drop(0, end))
+		c.queue.Skip(end)
 		c.Journal.stale = true
 	})
+	return dropped, err
 }
 
 // DropBefore drops the unfinished messages below end, which is at most the
@@ -254,6 +260,17 @@ func (c *Channel) Unfinished(seq uint64) bool {
 func (c *Channel) Outstanding() int64 {
 	s, cursor, _ := c.countAll(nil, false)
 	return s.Depth + s.InFlight + s.Deferred + c.notTakenIn(cursor)
+}
+
+// OutstandingIn is Outstanding for the sequences in [first, end).
+func (c *Channel) OutstandingIn(first, end uint64) int64 {
+	if end = min(end, c.source.Lane.Topic().Mark()); first >= end {
+		return 0
+	}
+	c.mu.Lock()
+	taken, cursor := c.queue.CountUnfinished(first, end), c.queue.Cursor()
+	c.mu.Unlock()
+	return int64(taken) + int64(c.source.Log.Count(max(first, cursor), end))
 }
 
 // CountNeeded returns how many messages in [first, end) the channel has taken

@@ -99,22 +99,7 @@ func (m *Mover) storeDead(batch []broker.Publish) (stored int, err error) {
 // Each stays in the volume that has it, whichever part of the channel m is for.
 func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
 	deadTopic := m.currentDeadTopic()
-	named := make(map[string]bool, len(o.IDs))
-	for _, id := range o.IDs {
-		named[id.String()] = true
-	}
-	chosen := 0
-	p := pass{done: func() bool { return o.Limit > 0 && chosen >= o.Limit }}
-	p.choose = func(letter *broker.Message) bool {
-		headers := letter.Meta().Headers
-		ok := broker.Header(headers, headerOriginTopic) == m.source.Topic &&
-			broker.Header(headers, headerOriginChannel) == m.channel.Name() &&
-			(len(named) == 0 || named[letter.ID.String()] || named[broker.Header(headers, headerOriginID)]) && !p.done()
-		if ok {
-			chosen++
-		}
-		return ok
-	}
+	p := m.passOver(o)
 	for _, held := range m.source.Topics.Movers(deadTopic, broker.HeldChannel) {
 		p.store = func(letters []delivery.Lent) (int, error) {
 			if o.Discard {
@@ -130,6 +115,54 @@ func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
 		}
 	}
 	return redriven, nil
+}
+
+// PreviewRedrive counts the dead letters that Redrive would take, and moves none.
+func (m *Mover) PreviewRedrive(o broker.RedriveOptions) (preview broker.Preview, err error) {
+	movers := m.source.Topics.Movers(m.currentDeadTopic(), broker.HeldChannel)
+	for _, held := range movers {
+		_, cursor := held.channel.Span()
+		log := held.channel.Log()
+		preview.Bound = log.Extend(preview.Bound, min(cursor, log.EndOf(o.Within)))
+	}
+	if o.Within = preview.Bound; o.Within == nil {
+		return preview, nil
+	}
+	p := m.passOver(o)
+	choose := p.choose
+	p.choose = func(letter *broker.Message) bool {
+		if choose(letter) {
+			preview.Dead++
+		}
+		return false
+	}
+	for _, held := range movers {
+		if _, err := held.moveOut(p); err != nil {
+			return preview, err
+		}
+	}
+	return preview, nil
+}
+
+// passOver returns a pass, without its store, that chooses the channel's dead letters.
+func (m *Mover) passOver(o broker.RedriveOptions) pass {
+	named := make(map[string]bool, len(o.IDs))
+	for _, id := range o.IDs {
+		named[id.String()] = true
+	}
+	chosen := 0
+	p := pass{within: o.Within, done: func() bool { return o.Limit > 0 && chosen >= o.Limit }}
+	p.choose = func(letter *broker.Message) bool {
+		headers := letter.Meta().Headers
+		ok := broker.Header(headers, headerOriginTopic) == m.source.Topic &&
+			broker.Header(headers, headerOriginChannel) == m.channel.Name() &&
+			(len(named) == 0 || named[letter.ID.String()] || named[broker.Header(headers, headerOriginID)]) && !p.done()
+		if ok {
+			chosen++
+		}
+		return ok
+	}
+	return p
 }
 
 // MayRedrive reports whether the channel's dead topic holds any letters on this node.

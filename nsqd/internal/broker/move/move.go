@@ -116,6 +116,7 @@ func (m *Mover) storeSome(to Target, batch []broker.Publish) (stored int, err er
 
 // A pass goes once over the messages that wait in a channel.
 type pass struct {
+	within broker.Bound
 	choose func(*broker.Message) bool
 	done   func() bool
 	// store takes messages from the start of a batch, and returns how many. It
@@ -128,7 +129,8 @@ type pass struct {
 func (m *Mover) moveOut(p pass) (moved int, err error) {
 	m.passing.Lock()
 	defer m.passing.Unlock()
-	for from, to := m.channel.Span(); from < to && err == nil && !p.done(); {
+	from, to := m.channel.Span()
+	for to = min(to, m.channel.Log().EndOf(p.within)); from < to && err == nil && !p.done(); {
 		var n int
 		n, from, err = m.moveBatch(p, from, to)
 		moved += n

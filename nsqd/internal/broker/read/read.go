@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -41,6 +42,26 @@ func (l Log) First() uint64 { return min(l.log.First(), l.topic.End()) }
 
 // End returns the sequence that follows the last message.
 func (l Log) End() uint64 { return l.topic.End() }
+
+// EndOf returns the sequence below which a bound covers this log: 0 if it names
+// only others.
+func (l Log) EndOf(b broker.Bound) uint64 {
+	if b == nil {
+		return math.MaxUint64
+	}
+	if i := slices.IndexFunc(b, l.Has); i >= 0 {
+		return l.Seq(b[i]) + 1
+	}
+	return 0
+}
+
+// Extend returns a bound that also covers this log below end.
+func (l Log) Extend(b broker.Bound, end uint64) broker.Bound {
+	if end == 0 {
+		return b
+	}
+	return append(b, l.ID(end-1))
+}
 
 // Count returns how many messages the log holds in [first, end).
 func (l Log) Count(first, end uint64) (n uint64) {

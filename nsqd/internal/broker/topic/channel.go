@@ -49,22 +49,25 @@ func (c *Channel) SetPaused(paused bool) error {
 	return c.administer(func() error { return c.Channel.SetPaused(paused) })
 }
 
-// Empty drops every unfinished message, those in flight and deferred too.
-func (c *Channel) Empty() error { return c.administer(c.Channel.Empty) }
-
-// Seek makes the channel go on from a position, as if it had finished all
-// before that and nothing after. It returns the oldest unfinished sequence as
-// it was, and the one that it goes on from, which is past any that have expired.
-func (c *Channel) Seek(to policy.Position) (previous, now uint64, err error) {
-	t := c.topic
+// Empty drops every unfinished message within a bound, those in flight and deferred
+// too, and returns how many there were.
+func (c *Channel) Empty(within broker.Bound) (dropped int64, err error) {
 	err = c.administer(func() (err error) {
-		if now, err = t.log.LocateWithin(to, t.log.First()); err != nil {
+		dropped, err = c.Channel.Empty(within)
+		return err
+	})
+	return dropped, err
+}
+
+// Seek makes the channel go on from a position, or from the end of a bound if that
+// is sooner, as if it had finished all before that and nothing after. It returns the
+// oldest unfinished sequence as it was, and the one that it goes on from, which is
+// past any that have expired.
+func (c *Channel) Seek(to policy.Position, within broker.Bound) (previous, now uint64, err error) {
+	err = c.administer(func() (err error) {
+		if now, err = c.landing(to, within); err != nil {
 			return err
 		}
-		if now, err = t.sweeper.firstUnexpired(now); err != nil {
-			return err
-		}
-		now = min(now, t.store.Mark())
 		previous, err = c.Intake.Seek(now)
 		return err
 	})

@@ -93,19 +93,6 @@ func (x *Index) With(name string, f func(*Whole) error) error {
 	return broker.ErrClosed
 }
 
-// Delete deletes every part of a topic, with its channels and its files.
-func (x *Index) Delete(name string) error {
-	defer x.names.lock(name)()
-	w, err := x.Topic(name)
-	if err != nil {
-		return err
-	}
-	for _, t := range w.Parts() {
-		err = errors.Join(err, t.deleteLocked(x.directory.Removed, func() bool { return true }))
-	}
-	return err
-}
-
 // A Placement says where a topic's publishes go.
 type Placement struct {
 	// Replicated ones go to the node's own volume of three copies, unless they have a Home.

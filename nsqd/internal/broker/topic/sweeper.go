@@ -254,13 +254,14 @@ func (s *sweeper) free(seqs *seqset.Set) error {
 }
 
 // Trim deletes the finished messages before a position, and with force the
-// unfinished ones too.
-func (t *Topic) Trim(before policy.Position, force bool) (result broker.Trimmed, err error) {
+// unfinished ones too. It leaves those past a bound.
+func (t *Topic) Trim(before policy.Position, force bool, within broker.Bound) (result broker.Trimmed, err error) {
 	err = t.administer(func() error {
 		end, err := t.log.LocateWithin(before, 0)
 		if err != nil {
 			return err
 		}
+		end = min(end, t.log.EndOf(within))
 		if err := t.lane.Apply(op.Seal{}); err != nil {
 			return err
 		}

@@ -252,14 +252,17 @@ func (t *Topic) SetPaused(paused bool) error {
 	})
 }
 
-// Empty drops the messages that no channel has been given yet.
-func (t *Topic) Empty() error {
-	return t.administer(func() error {
-		if n, err := t.voidBefore(t.store.End()); n > 0 || err != nil {
+// Empty drops the messages within a bound that no channel has been given yet, and
+// returns how many there were.
+func (t *Topic) Empty(within broker.Bound) (dropped int64, err error) {
+	err = t.administer(func() error {
+		n, err := t.voidBefore(min(t.store.End(), t.log.EndOf(within)))
+		if dropped = int64(n); n > 0 || err != nil {
 			return err
 		}
 		return t.changeFlags(func(*op.Flags) {}) // an earlier call may have failed to save
 	})
+	return dropped, err
 }
 
 // shut ends publishes, deliveries and timers. Publishes under way are finished first.

@@ -48,6 +48,9 @@ func (w *Whole) load() members {
 	return members{}
 }
 
+// Name returns the topic's name.
+func (w *Whole) Name() string { return w.name }
+
 func (w *Whole) list() []*Topic { return w.load().parts }
 
 func (m members) ranked() []*Topic {
@@ -213,12 +216,6 @@ func (w *Whole) Revive(channel string, missed bool) error {
 		}
 		return err
 	})
-}
-
-// DeleteChannel deletes a channel and closes its consumers' connections. An
-// ephemeral topic goes with its last channel.
-func (w *Whole) DeleteChannel(name string) error {
-	return w.deleteChannelIf(name, func(*WholeChannel) bool { return true })
 }
 
 // deleteChannelIf asks doomed while the channel can't be replaced by another.

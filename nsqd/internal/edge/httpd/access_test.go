@@ -38,6 +38,7 @@ var routeClasses = [classCount]string{
 	publishClass: "POST /pub, POST /mpub",
 	manageClass: "POST /topic/create, POST /topic/delete, POST /topic/empty, POST /topic/pause, POST /topic/unpause, " +
 		"POST /channel/create, POST /channel/delete, POST /channel/empty, POST /channel/pause, POST /channel/unpause, " +
+		"GET /topic/preview, GET /channel/preview, " +
 		"PUT /debug/setblockrate, POST /debug/freememory, GET /debug/pprof, GET /debug/pprof/, GET /debug/pprof/cmdline, " +
 		"GET /debug/pprof/symbol, POST /debug/pprof/symbol, GET /debug/pprof/profile, GET /debug/pprof/trace, " +
 		"GET /debug/pprof/allocs, GET /debug/pprof/block, GET /debug/pprof/goroutine, GET /debug/pprof/heap, " +

@@ -27,7 +27,11 @@ func (s *server) deleteTopic(_ http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	return refusal(s.Broker.DeleteTopic(name))
+	t, err := s.bounded(r, name)
+	if err != nil {
+		return err
+	}
+	return refusal(t.Delete())
 }
 
 func (s *server) pauseTopic(paused bool) httpapi.Handler {
@@ -44,12 +48,13 @@ func (s *server) pauseTopic(paused bool) httpapi.Handler {
 	}
 }
 
-func (s *server) emptyTopic(_ http.ResponseWriter, r *httpapi.Request) error {
+func (s *server) emptyTopic(w http.ResponseWriter, r *httpapi.Request) error {
 	t, err := s.topic(r, "INVALID_TOPIC")
 	if err != nil {
 		return err
 	}
-	return refusal(t.Empty())
+	dropped, err := t.Empty()
+	return emptied(w, r, dropped, err)
 }
 
 func (s *server) trim(w http.ResponseWriter, r *httpapi.Request) error {
@@ -93,8 +98,9 @@ func (s *server) deleteChannel(_ http.ResponseWriter, r *httpapi.Request) error 
 	return refusal(t.DeleteChannel(name))
 }
 
-func emptyChannel(_ http.ResponseWriter, _ *httpapi.Request, c *node.Channel) error {
-	return refusal(c.Empty())
+func emptyChannel(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
+	dropped, err := c.Empty()
+	return emptied(w, r, dropped, err)
 }
 
 func pauseChannel(paused bool) channelHandler {
@@ -115,15 +121,20 @@ func seek(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
 	return answer(w, map[string]string{"previous": previous.String(), "position": now.String()}, err)
 }
 
-func redrive(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {
-	var o broker.RedriveOptions
+func redriveOptions(r *httpapi.Request) (o broker.RedriveOptions, err error) {
 	if o.Limit, err = r.Int("limit", 0, 1, math.MaxInt32); err != nil {
-		return err
+		return o, err
 	}
 	if o.IDs, err = messageIDs(r); err != nil {
-		return err
+		return o, err
 	}
-	if o.Discard, err = r.Bool("discard", false); err != nil {
+	o.Discard, err = r.Bool("discard", false)
+	return o, err
+}
+
+func redrive(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
+	o, err := redriveOptions(r)
+	if err != nil {
 		return err
 	}
 	n, err := c.Redrive(o)

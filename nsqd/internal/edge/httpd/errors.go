@@ -27,6 +27,7 @@ var refusals = []struct {
 	{broker.ErrNoTransaction, http.StatusNotFound, "NO_TRANSACTION"},
 	{broker.ErrNoRequest, http.StatusNotFound, "NO_REQUEST"},
 	{broker.ErrStaleReceipt, http.StatusConflict, "STALE_RECEIPT"},
+	{broker.ErrChanged, http.StatusConflict, "CHANGED"},
 	{replica.ErrNoCopy, http.StatusNotFound, "VOLUME_NOT_FOUND"},
 	{replica.ErrNotLost, http.StatusConflict, "VOLUME_NOT_LOST"},
 	{broker.ErrLimit, http.StatusTooManyRequests, "LIMIT_REACHED"},

@@ -66,6 +66,7 @@ func newNode(t *testing.T, with setup) *testNode {
 		Options: Options{
 			Broker: b, Stats: source, Metrics: metrics.New().Handler(source), Drainer: &fakeDrainer{broker: b},
 			Info:       Info{Hostname: "h", TCPPort: 4150, MaxHeartbeatInterval: time.Second},
+			OnGone:     func(string) {},
 			MaxMsgSize: testMsgSize, MaxBodySize: testBodySize, MaxReqTimeout: time.Hour, MaxDeferTimeout: time.Hour,
 		},
 	}}

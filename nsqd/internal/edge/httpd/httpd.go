@@ -72,6 +72,9 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 		rt.Handle(route.method, route.path, route.access, door.open(route))
 	}
 
+	rt.Handle(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
+	rt.Handle(get, "/channel/preview", httpapi.NSQAdmin, s.onChannel(previewChannel))
+
 	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
 	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)
 

@@ -34,8 +34,8 @@ func (s *server) channelName(r *httpapi.Request) (*node.Topic, string, error) {
 	if err != nil {
 		return nil, "", err
 	}
-	t, err := s.Broker.Topic(topic)
-	return t, channel, refusal(err)
+	t, err := s.bounded(r, topic)
+	return t, channel, err
 }
 
 // topic finds the topic that a request names. An invalid name is refused with
@@ -45,8 +45,7 @@ func (s *server) topic(r *httpapi.Request, invalidCode string) (*node.Topic, err
 	if err != nil {
 		return nil, err
 	}
-	t, err := s.Broker.Topic(name)
-	return t, refusal(err)
+	return s.bounded(r, name)
 }
 
 // position returns the named parameter, or an unset position if it is absent.

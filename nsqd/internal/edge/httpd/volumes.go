@@ -40,7 +40,7 @@ func (s *server) forgetNode(_ http.ResponseWriter, r *httpapi.Request) error {
 	}
 	if host := s.Broker.Replicas(); host != nil {
 		host.Forget(node)
-		s.OnGone(node)
 	}
+	s.OnGone(node)
 	return nil
 }
