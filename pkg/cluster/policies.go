@@ -89,15 +89,16 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
 			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it if it has no scope")
 	}
-	e, err := m.commitPolicy(write)
+	e, changes, err := m.commitPolicy(write)
 	if errors.Is(err, policy.ErrNoHomes) {
 		if write.homes, err = m.foundHomes(r.Context()); err == nil {
-			e, err = m.commitPolicy(write)
+			e, changes, err = m.commitPolicy(write)
 		}
 	}
 	if err != nil {
 		return err
 	}
+	m.log.Info("HTTP: policy written", "method", r.Method, "policy", key.String(), "changes", changes.String(), "remote", r.RemoteAddr, "token", r.Caller)
 	// The write stands even if its caller has gone.
 	out := m.spreadPolicy(context.WithoutCancel(r.Context()), e)
 	if p, ok := e.Policy(); ok {
@@ -129,8 +130,8 @@ func (w policyWrite) needsLatest() bool {
 	return w.method == http.MethodPatch || w.method == http.MethodPut && p.ClusterScoped()
 }
 
-// commitPolicy makes a write in this member's view, and returns the entry.
-func (m *Member) commitPolicy(w policyWrite) (e view.Entry, err error) {
+// commitPolicy makes a write in this member's view, and returns the entry and what it changes.
+func (m *Member) commitPolicy(w policyWrite) (e view.Entry, changes policy.Changes, err error) {
 	err = m.try(func(v *view.View, now time.Time) error {
 		old, _ := v.Policy(w.key.Topic, w.key.Channel)
 		next, err := w.revise(old, v.Policies(), m.opts.LocalPolicies)
@@ -147,10 +148,11 @@ func (m *Member) commitPolicy(w policyWrite) (e view.Entry, err error) {
 		if e = entryOf(next); w.method == http.MethodDelete {
 			e = view.PolicyEntry(next.Topic, next.Channel)
 		}
+		changes = old.ChangesTo(next)
 		e, err = v.Write(e, now)
 		return err
 	})
-	return e, err
+	return e, changes, err
 }
 
 // revise returns the policy that is to replace old. After a DELETE it has no fields.
