@@ -13,8 +13,9 @@ var exportCommand = command{
 	name: "export", arguments: "DIR", minArgs: 1, maxArgs: 1, offline: true,
 	summary: "write its messages in stock NSQ's format",
 	help: `Writes a stopped nsqd's topics, channels and unfinished messages so that NSQ 1.3.0
-can start on them, and reports what that format cannot hold. Without --to it asks
-first, converts DIR itself, and sets Millrace's files aside in it.
+can start on them, and reports what that format cannot hold. Without --to it
+reports that first and asks, then converts DIR itself, and sets Millrace's files
+aside in it.
 
 Every copy of a replicated volume is exported. When you export all of a cluster's
 nodes, give each --own-volumes, or NSQ gets those messages three times.
@@ -30,23 +31,24 @@ nodes, give each --own-volumes, or NSQ gets those messages three times.
 }
 
 func export(ctx context.Context, s *session, dir string, o datadir.ExportOptions) error {
-	if o.To == "" {
-		if err := s.confirm(ctx, "This converts %s to stock NSQ's format, and sets Millrace's files aside in it.", dir); err != nil {
+	if o.To == "" && !s.yes {
+		rehearsal := o
+		rehearsal.DryRun = true
+		foreseen, err := runExport(ctx, s, "checked", dir, rehearsal)
+		if err != nil {
+			return err
+		}
+		for _, warning := range foreseen.Warnings {
+			s.notef("warning: %s", warning)
+		}
+		if err := s.confirm(ctx, "This converts %s, with its %s, to stock NSQ's format, and sets Millrace's files aside in it.",
+			dir, count(foreseen.Messages, "message")); err != nil {
 			return err
 		}
 	}
-	var done, total atomic.Int64
-	stop := s.progress(ctx, func(context.Context) string {
-		return fmt.Sprintf("exported %d of %s", done.Load(), count(total.Load(), "message"))
-	})
-	o.Progress = func(n, of int64) {
-		total.Store(of)
-		done.Store(n)
-	}
-	result, err := datadir.Export(ctx, dir, o)
-	stop()
+	result, err := runExport(ctx, s, "exported", dir, o)
 	if err != nil {
-		return advise(err)
+		return err
 	}
 	result.Warnings = list(result.Warnings)
 	return show(s, result, func(p *page) {
@@ -62,4 +64,17 @@ func export(ctx context.Context, s *session, dir string, o datadir.ExportOptions
 			p.row(warning)
 		}
 	})
+}
+
+func runExport(ctx context.Context, s *session, verb, dir string, o datadir.ExportOptions) (datadir.Exported, error) {
+	var done, total atomic.Int64
+	defer s.progress(ctx, func(context.Context) string {
+		return fmt.Sprintf("%s %d of %s", verb, done.Load(), count(total.Load(), "message"))
+	})()
+	o.Progress = func(n, of int64) {
+		total.Store(of)
+		done.Store(n)
+	}
+	result, err := datadir.Export(ctx, dir, o)
+	return result, advise(err)
 }

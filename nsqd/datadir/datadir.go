@@ -99,6 +99,8 @@ type ExportOptions struct {
 	// OwnVolumes leaves out the copies of replicated volumes that other nodes have
 	// founded, so that a cluster's nodes do not each export the same messages.
 	OwnVolumes bool
+	// DryRun returns the result that an export would have, and writes nothing.
+	DryRun bool
 	// Progress, unless nil, is told now and then how many messages have been
 	// read, and of how many.
 	Progress func(done, total int64)
@@ -123,10 +125,10 @@ type Exported struct {
 func Export(ctx context.Context, dir string, o ExportOptions) (Exported, error) {
 	return locked(dir, func() (Exported, error) {
 		export := func() (Exported, error) {
-			done, err := legacy.Export(ctx, legacy.ExportOptions{FS: vfs.OS(), Dir: dir, To: o.To, OwnOnly: o.OwnVolumes, Progress: o.Progress})
+			done, err := legacy.Export(ctx, legacy.ExportOptions{FS: vfs.OS(), Dir: dir, To: o.To, OwnOnly: o.OwnVolumes, DryRun: o.DryRun, Progress: o.Progress})
 			return Exported(done), err
 		}
-		if o.To == "" {
+		if o.To == "" || o.DryRun {
 			return export()
 		}
 		if err := vfs.OS().Mkdir(o.To); err != nil {

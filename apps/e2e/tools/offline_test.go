@@ -58,12 +58,13 @@ func TestCtlExport(t *testing.T) {
 		node.Create(t, "orders", "billing")
 		node.Publish(t, "orders", "a")
 		node.Publish(t, "orders?h.tenant=acme", "b")
+		node.Publish(t, "later?defer=600000", "c")
 		node.Stop(t)
 
-		expect(t, offline(t, "export", "--to", copied, node.DataPath), 0, "Exported 2 messages", "CANNOT HOLD", "headers")
-		expect(t, offline(t, "export", node.DataPath), 1, "nothing was changed")
+		expect(t, offline(t, "export", "--to", copied, node.DataPath), 0, "Exported 3 messages", "CANNOT HOLD", "headers")
+		expect(t, offline(t, "export", node.DataPath), 1, "deliver at once: 1", "with its 3 messages", "nothing was changed")
 		result := rig.ParseObject(t, expect(t, offline(t, "export", node.DataPath, "--yes", "--json"), 0).Stdout)
-		result.Expect(t, rig.Object{"messages": 2, "set_aside": rig.AnyString})
+		result.Expect(t, rig.Object{"messages": 3, "set_aside": rig.AnyString})
 		for _, dir := range []string{copied, node.DataPath} {
 			rig.ExpectSame(t, kit.NSQD(t, "--data-path="+dir).Subscribe(t, "orders", "billing", 2).Drain(2), []string{"a", "b"})
 		}

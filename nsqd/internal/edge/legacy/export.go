@@ -32,6 +32,8 @@ type ExportOptions struct {
 	To string
 	// OwnOnly leaves out the copies of volumes that other nodes have founded.
 	OwnOnly bool
+	// DryRun writes nothing, and only reports.
+	DryRun bool
 	// Progress may be nil.
 	Progress func(done, total int64)
 }
@@ -61,12 +63,16 @@ func Export(ctx context.Context, o ExportOptions) (Exported, error) {
 	if err := b.Health(); err != nil {
 		return Exported{}, err
 	}
-	e := exporter{to: dir, progress: o.Progress, result: Exported{Warnings: []string{}}}
+	e := exporter{to: dir, dryRun: o.DryRun, progress: o.Progress, result: Exported{Warnings: []string{}}}
 	for _, c := range copies {
 		e.warnOfCopy(c, wanted(c))
 	}
 	if _, err := dir.read(drainstate.CommitFileName); err == nil {
 		e.result.Warnings = append(e.result.Warnings, "a handover was in its last step: a peer may have these messages too")
+	}
+	if o.DryRun {
+		err = e.run(ctx, b)
+		return e.result, err
 	}
 	if o.To != "" {
 		e.to = directory{o.FS, o.To}
@@ -112,6 +118,7 @@ func retire(dir directory) (string, error) {
 
 type exporter struct {
 	to       directory
+	dryRun   bool
 	progress func(done, total int64)
 	result   Exported
 
@@ -158,6 +165,9 @@ func (e *exporter) run(ctx context.Context, b *node.Node) error {
 		return err
 	}
 	e.sumUp(b.Stats(broker.StatsFilter{}))
+	if e.dryRun {
+		return nil
+	}
 	data, _ := json.Marshal(listed) // booleans and strings always encode
 	return e.to.write(catalogName, data)
 }
@@ -198,14 +208,17 @@ func (e *exporter) write(s broker.Shipment) error {
 			e.tagged++
 		}
 		for _, channel := range e.route(s.Channel, m) {
+			e.result.Messages++
+			e.result.Bytes += int64(recordHeaderLen + len(m.Body))
+			if e.dryRun {
+				continue
+			}
 			if e.writers[channel] == nil {
 				e.writers[channel] = &queueWriter{dir: e.to, name: queueName{s.Topic, channel}}
 			}
 			if err := e.writers[channel].add(m, e.lastID); err != nil {
 				return err
 			}
-			e.result.Messages++
-			e.result.Bytes += int64(recordHeaderLen + len(m.Body))
 		}
 	}
 	if e.done += int64(len(s.Messages)); e.progress != nil {
