@@ -37,6 +37,14 @@ type Topic struct {
 	Dropped   int64  `json:"dropped_count"`
 	Damaged   int64  `json:"damaged_count"`
 	Dead      bool   `json:"dead,omitempty"` // it holds dead letters
+
+	Parts []Part `json:"parts,omitempty"` // only if some of it is in a replicated volume
+}
+
+// A Part is what one volume holds of a topic.
+type Part struct {
+	Volume string `json:"volume"` // an id, or "local"
+	Depth  int64  `json:"depth"`  // unfinished messages
 }
 
 // A Channel is one node's figures for a channel, or a sum of them.

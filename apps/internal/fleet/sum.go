@@ -47,6 +47,7 @@ func (t Topic) Plus(o Topic) Topic {
 	t.Damaged += o.Damaged
 	t.Paused = t.Paused || o.Paused
 	t.Dead = t.Dead || o.Dead
+	t.Parts = slices.Concat(t.Parts, o.Parts)
 	return t
 }
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -80,19 +79,4 @@ func (s *Server) getNode(w http.ResponseWriter, r *httpapi.Request) error {
 		}
 	}
 	return httpapi.JSON(w, reply)
-}
-
-func (s *Server) getDrain(w http.ResponseWriter, r *httpapi.Request) error {
-	cluster, err := s.only(r, r.Param("node"))
-	if err != nil {
-		return err
-	}
-	drain, err := s.client.DrainStatus(r.Context(), cluster.Nodes[0].Address)
-	if err != nil {
-		return upstreamError(oneLine(err))
-	}
-	return httpapi.JSON(w, struct {
-		warning
-		drainstate.Status
-	}{warn(cluster.Failures), drain})
 }

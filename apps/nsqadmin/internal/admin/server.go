@@ -126,6 +126,8 @@ func (s *Server) handler() http.Handler {
 		{http.MethodGet, "/api/access", httpapi.Open, s.getRights},
 		{http.MethodGet, "/api/live", httpapi.Open, s.getLive},
 		{http.MethodGet, "/api/nodes/:node/drain", httpapi.Open, s.getDrain},
+		{http.MethodPost, "/api/nodes/:node/drain", httpapi.Admin, s.startDrain},
+		{http.MethodDelete, "/api/nodes/:node/drain", httpapi.Admin, s.cancelDrain},
 		{http.MethodGet, "/api/messages", httpapi.Browse, s.getMessages},
 		{http.MethodPost, "/api/seek", httpapi.Admin, s.seek},
 		{http.MethodPost, "/api/redrive", httpapi.Admin, s.redrive},
@@ -149,7 +151,8 @@ func (s *Server) handler() http.Handler {
 	mount("/metrics", s.metrics().ServeHTTP)
 	mount("/static/*file", s.site.Asset)
 	for _, page := range []string{
-		"/", "/topics", "/topics/:topic", "/topics/:topic/:channel", "/nodes", "/nodes/:node", "/policies", "/counter", "/lookup",
+		"/", "/topics", "/topics/:topic", "/topics/:topic/:channel", "/nodes", "/nodes/:node", "/volumes", "/volumes/:volume",
+		"/policies", "/counter", "/lookup",
 	} {
 		mount(page, s.site.Page)
 	}

@@ -9,6 +9,7 @@ import { overviewPage } from './pages/overview.js';
 import { policiesPage } from './pages/policies.js';
 import { topicPage } from './pages/topic.js';
 import { topicsPage } from './pages/topics.js';
+import { volumePage, volumesPage } from './pages/volumes.js';
 import { base, fromSegment } from './paths.js';
 import { redraw, show, watchStatus } from './screen.js';
 import { loadSession, watchSession } from './session.js';
@@ -19,6 +20,7 @@ const pages = {
   '': [overviewPage],
   topics: [topicsPage, topicPage, channelPage],
   nodes: [nodesPage, nodePage],
+  volumes: [volumesPage, volumePage],
   policies: [policiesPage],
   lookup: [lookupPage],
   counter: [counterPage],

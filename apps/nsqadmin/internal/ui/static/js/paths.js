@@ -32,3 +32,4 @@ export const targetPage = (target, tab) => withQuery(base + targetPath(target), 
 
 export const nodePath = node => `/nodes/${segment(node)}`;
 export const nodePage = node => base + nodePath(node);
+export const volumePage = id => `${base}/volumes/${segment(id)}`;

@@ -1,11 +1,12 @@
 // One node.
 import { attempt, get } from '../api.js';
-import { h } from '../dom.js';
-import { age, bytes, count, duration, none, plural, since } from '../format.js';
-import { base, nodePath, targetName, targetPage } from '../paths.js';
+import { age, bytes, count, duration, plural, since } from '../format.js';
+import { base, nodePath, targetName } from '../paths.js';
 import { badge, banner, card, heading, table, tiles } from '../parts/blocks.js';
+import { drainActions, drainCard } from '../parts/drain.js';
 import { channelsOf, ofChannel, problemsAt, topicRow, treeColumn } from '../parts/figures.js';
 import { gossip, outdated, status, unlisted, version } from '../parts/nodes.js';
+import { volumesOn, volumeTable } from '../parts/volumes.js';
 
 const crumbs = [['Nodes', `${base}/nodes`]];
 
@@ -15,18 +16,6 @@ const summary = n => tiles(
   ['Backlog', count(n.backlog), plural(n.client_count, 'consumer')],
   n.millrace_version && ['On disk', bytes(n.disk_bytes), plural(n.topic_count, 'topic')],
   n.millrace_version && ['Free space', bytes(n.free_bytes), n.full_seconds ? `full in ${duration(n.full_seconds)} at this rate` : 'not filling']);
-
-const drainCard = drain => card({
-  title: 'Drain',
-  note: `${drain.handover ? `${plural(drain.moved, 'message')} handed over to peers` : 'Waiting for consumers'}. It ${drain.exit ? 'exits' : 'stays up'} once empty.`,
-}, table({
-  label: 'What blocks the drain', rows: drain.blockers, key: b => `${targetName(b)} ${b.reason}`, otherwise: 'Nothing is left.',
-  columns: [
-    ['Blocked by', b => (b.topic ? h('a', { href: targetPage(b) }, targetName(b)) : none), 'prose'],
-    ['Reason', b => b.reason, 'prose'],
-    ['Messages', b => count(b.messages), 'number'],
-  ],
-}));
 
 const holdings = topics => card({ title: 'Topics on this node' }, table({
   label: 'Topics', key: r => targetName(r.target), otherwise: 'It has no topics.',
@@ -56,11 +45,17 @@ export function nodePage(name) {
   function view({ live, node, details, drain }) {
     if (!node) return [heading({ title: name, crumbs }), banner('notice', 'The cluster lists no such node.', 'It has left, or never joined.')];
     const place = [node.topology_region, node.topology_zone].filter(Boolean).map(text => badge(text));
+    const volumes = volumesOn(live, name);
     return [
-      heading({ title: name, crumbs, note: node.tcp_port > 0 && `${node.hostname} · TCP port ${node.tcp_port}`, badges: [status(node), outdated(node, live.nodes), unlisted(node), place] }),
+      heading({
+        title: name, crumbs, note: node.tcp_port > 0 && `${node.hostname} · TCP port ${node.tcp_port}`,
+        badges: [status(node), outdated(node, live.nodes), unlisted(node), place],
+        actions: !node.error && node.millrace_version && drainActions(name, drain),
+      }),
       problemsAt(live.problems, { node: name }),
       !node.error && summary(node),
       drain?.draining && drainCard(drain),
+      volumes.length > 0 && card({ title: 'Volumes with a copy here' }, volumeTable(volumes, live.topics)),
       details && (details.error ? banner('warning', 'Its topics cannot be shown.', details.error) : holdings(details.topics)),
     ];
   }

@@ -6,6 +6,7 @@ import { channelTable, channelsOf, isStock, latency, marks, total } from '../par
 import { Log } from '../parts/messages.js';
 import { Effective } from '../parts/policy.js';
 import { targetScreen } from '../parts/target-page.js';
+import { partsIn, volumeTable } from '../parts/volumes.js';
 
 const summary = (t, live) => tiles(
   ['In', rate(t.in_rate), `${count(t.message_count)} since start`],
@@ -14,8 +15,16 @@ const summary = (t, live) => tiles(
   ['Time to drain', drain(t, t.depth + sum(t.channels, c => c.depth)), 'of the slowest channel'],
   !isStock(live.nodes) && ['On disk', bytes(t.disk_bytes), `${count(t.staged_count)} staged · ${count(t.dropped_count)} dropped`]);
 
+function volumes(t, live) {
+  const rows = live.volumes.filter(v => partsIn([t], v).length);
+  return rows.length > 0 && card({ title: 'Volumes', note: 'Where its replicated messages are.' }, volumeTable(rows, [t]));
+}
+
 const channels = {
-  view: (_, t) => card({ title: 'Channels' }, channelTable(channelsOf(t), c => c.channel, 'It has no channel, so it keeps its messages for the first.')),
+  view: (_, t, live) => [
+    card({ title: 'Channels' }, channelTable(channelsOf(t), c => c.channel, 'It has no channel, so it keeps its messages for the first.')),
+    volumes(t, live),
+  ],
 };
 
 const nodes = {
