@@ -103,6 +103,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 		return errors.New("lookupd: Run was called twice")
 	}
 	defer d.closeListeners()
+	d.member.SetTokens(d.guard.TokenDigest())
 	if err := d.member.Start(); err != nil {
 		return errors.Join(err, d.member.Close())
 	}
@@ -131,6 +132,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 // SIGHUP does. Whichever cannot be read stays as it was.
 func (d *Daemon) Reload() error {
 	err := errors.Join(d.guard.Reload(), d.member.ReloadKeys())
+	d.member.SetTokens(d.guard.TokenDigest())
 	if d.cert != nil {
 		err = errors.Join(err, d.cert.Reload())
 	}

@@ -182,10 +182,12 @@ func (d *Daemon) makeRegistry() (err error) {
 		OnCurrent:      d.setCurrent,
 		OwnVolume:      func(ctx context.Context) (string, error) { return d.broker.Load().OwnVolume(ctx) },
 		Leftovers:      d.countLeftovers,
+		Unfinished:     d.countUnfinished,
 		OnRevival:      func(r cluster.Revival) { d.broker.Load().Revive(r.Topic, r.Channel, r.Missed) },
 	})
 	if err == nil {
 		d.leave = sync.OnceValue(d.registry.Close)
+		d.registry.Member().SetTokens(d.guard.TokenDigest())
 	}
 	return err
 }
@@ -236,6 +238,12 @@ func (d *Daemon) countLeftovers(pattern string) (count int64) {
 	return count
 }
 
+// countUnfinished counts the messages that would outlast the process.
+func (d *Daemon) countUnfinished() int64 {
+	_, count := drain.Blockers(d.broker.Load().Stats(broker.StatsFilter{}))
+	return count
+}
+
 // release closes whatever is open. The registry goes before the broker, whose
 // closing must not look to the cluster like deleting, and the lock goes last.
 func (d *Daemon) release() (err error) {
@@ -276,6 +284,7 @@ func (d *Daemon) GossipAddr() net.Addr { return d.registry.Member().Addr() }
 // Whichever of them cannot be read stays as it was, and is named in the error.
 func (d *Daemon) Reload() error {
 	err := errors.Join(d.guard.Reload(), d.registry.Member().ReloadKeys())
+	d.registry.Member().SetTokens(d.guard.TokenDigest())
 	if d.security.certificate != nil {
 		err = errors.Join(err, d.security.certificate.Reload())
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -64,6 +65,7 @@ type Options struct {
 	MaxRdyCount          int           `key:"max_rdy_count"`
 	MaxHeartbeatInterval time.Duration `key:"max_heartbeat_interval"`
 	MaxOutputBufferSize  int64         `key:"max_output_buffer_size"`
+	MaxDedupIDs          int           `key:"max_dedup_ids"`
 
 	// Compression.
 	Snappy          bool `key:"snappy"`
@@ -156,6 +158,7 @@ func DefaultOptions() Options {
 		MaxBodySize:   5 << 20,
 
 		MaxConnections:       100_000,
+		MaxDedupIDs:          node.DefaultOptions().MaxLedgerEntries,
 		MaxTopics:            100_000,
 		MaxChannels:          100_000,
 		MaxRdyCount:          2500,

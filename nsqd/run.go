@@ -119,6 +119,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		Started:      d.started,
 		MemQueueSize: d.o.MemQueueSize,
 		Percentiles:  d.o.LatencyPercentiles,
+		Setup:        d.o.setup(),
 	}
 	router, door := d.routes(b, source, measured)
 	front.open(router)
@@ -173,6 +174,7 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
 	c.SyncEvery, c.SyncTimeout = cmp.Or(o.SyncEvery, math.MaxInt), o.SyncTimeout
 	c.MsgTimeout, c.MaxMsgTimeout, c.MaxReqTimeout = o.MsgTimeout, o.MaxMsgTimeout, o.MaxReqTimeout
 	c.MaxTopics, c.MaxChannels, c.MaxChannelConsumers = o.MaxTopics, o.MaxChannels, o.MaxChannelConsumers
+	c.MaxLedgerEntries = o.MaxDedupIDs
 	if len(o.LatencyPercentiles) > 0 {
 		c.LatencyWindow = o.LatencyWindow
 	}

@@ -55,6 +55,7 @@ func (o *Options) validateRanges() error {
 		within("max-msg-size", o.MaxMsgSize, 1, unbounded),
 		within("max-body-size", o.MaxBodySize, 1, unbounded),
 		within("max-connections", o.MaxConnections, 0, unbounded),
+		within("max-dedup-ids", o.MaxDedupIDs, 1, 100_000_000),
 		within("max-topics", o.MaxTopics, 0, unbounded),
 		within("max-channels", o.MaxChannels, 0, unbounded),
 		within("max-channel-consumers", o.MaxChannelConsumers, 0, unbounded),

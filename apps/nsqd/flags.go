@@ -62,6 +62,7 @@ func limits(s *config.Set, o *nsqd.Options) {
 	s.Size(&o.MaxMsgSize, "max-msg-size", "largest message")
 	s.Size(&o.MaxBodySize, "max-body-size", "largest body of one command or request, such as a batch of messages")
 	s.Int(&o.MaxConnections, "max-connections", "most TCP clients at once; 0 means no limit")
+	s.Int(&o.MaxDedupIDs, "max-dedup-ids", "most dedup ids to remember, and apart from them most transaction tokens")
 	s.Int(&o.MaxTopics, "max-topics", "most topics; 0 means no limit")
 	s.Int(&o.MaxChannels, "max-channels", "most channels of one topic; 0 means no limit")
 	s.Int(&o.MaxChannelConsumers, "max-channel-consumers", "most consumers of one channel; 0 means no limit")

@@ -270,27 +270,6 @@ func (m *Member) confirm() error {
 	return m.save()
 }
 
-// Forget takes an operator's word that a node, named by its identity or its HTTP
-// address, is gone for good. The member no longer lists it as lost, or waits for
-// its policies. One that is alive is left alone.
-func (m *Member) Forget(node string) {
-	m.lock()
-	defer m.unlock()
-	if i := slices.IndexFunc(m.departed, func(d Peer) bool { return d.Place() == node }); i >= 0 {
-		node = view.IdentityOf(m.departed[i].Name)
-	}
-	for name := range m.peers {
-		if view.IdentityOf(name) == node {
-			return
-		}
-	}
-	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return view.IdentityOf(d.Name) == node })
-	delete(m.book.contacts, node)
-	delete(m.wait.unheard, node)
-	m.requestSaveLocked()
-	m.maybeEndWaitLocked()
-}
-
 // waitingForLocked says what would end the wait, or nothing if it is over.
 func (m *Member) waitingForLocked() string {
 	w := &m.wait

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/millrace/millrace/pkg/httpapi"
 )
@@ -80,15 +81,16 @@ func (m *Member) postConfirm(w http.ResponseWriter, r *httpapi.Request) error {
 
 func (m *Member) getMembers(w http.ResponseWriter, _ *httpapi.Request) error {
 	m.lock()
-	waitingFor, blocked := m.waitingForLocked(), m.udpBlockedLocked()
+	waitingFor, blocked, absent := m.waitingForLocked(), m.udpBlockedLocked(), m.absencesLocked(time.Now())
 	m.unlock()
 	return httpapi.JSON(w, struct {
-		Gossip      bool     `json:"gossip"`
-		ClusterName string   `json:"cluster_name"`
-		Encrypted   bool     `json:"encrypted"`
-		Settled     bool     `json:"settled"`
-		WaitingFor  string   `json:"waiting_for"`
-		UDPBlocked  []string `json:"udp_blocked"`
-		Members     []Peer   `json:"members"`
-	}{m.port != nil, m.opts.Gossip.ClusterName, m.ring != nil, m.isSettled(), waitingFor, blocked, m.Members()})
+		Gossip      bool      `json:"gossip"`
+		ClusterName string    `json:"cluster_name"`
+		Encrypted   bool      `json:"encrypted"`
+		Settled     bool      `json:"settled"`
+		WaitingFor  string    `json:"waiting_for"`
+		UDPBlocked  []string  `json:"udp_blocked"`
+		Members     []Peer    `json:"members"`
+		Absent      []Absence `json:"absent"`
+	}{m.port != nil, m.opts.Gossip.ClusterName, m.ring != nil, m.isSettled(), waitingFor, blocked, m.Members(), absent})
 }

@@ -204,6 +204,7 @@ func (m *Member) Start() error {
 	m.wasHeld = nil
 	m.started, m.wait.since, m.wait.awakeAt = true, now, now
 	alone := m.port == nil || len(m.opts.Gossip.Join)+len(m.book.contacts) == 0
+	m.enrolLocked(now)
 	m.maybeEndWaitLocked()
 	m.reportWaitLocked(now)
 	m.unlock()
@@ -246,6 +247,7 @@ func (m *Member) housekeep() {
 			m.pollLocked()
 			m.reportWaitLocked(now)
 			m.reportIncapableLocked()
+			m.enrolLocked(now)
 			v.Reassert(now)
 			v.RecheckChannels()
 			if now.Sub(swept) >= sweepEvery {

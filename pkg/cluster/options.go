@@ -49,6 +49,8 @@ type Options struct {
 	// Leftovers, if set, counts the messages that the daemon serves from outside
 	// their homes, in the topics that match a pattern.
 	Leftovers func(pattern string) int64
+	// Unfinished, if set, counts the messages that would wait on the daemon's disk if it stopped now.
+	Unfinished func() int64
 	// Gossip says where the member listens, and whom it joins.
 	Gossip Gossip
 	// TCPAddress is the daemon's TCP address as configured. Without a gossip

@@ -40,6 +40,8 @@ type packet struct {
 	Drained bool          `json:"drained,omitempty"` // with Bye: it was draining
 	Ping    bool          `json:"ping,omitempty"`    // the sender wants a packet back
 	Cluster view.Lineage  `json:"cluster,omitzero"`
+
+	Unfinished int64 `json:"unfinished,omitempty"` // with Bye: the messages that stay on its disk
 }
 
 // announce sends the changes of the member's own record to every peer.
@@ -134,6 +136,7 @@ func (m *Member) receivePacket(b []byte) {
 	}
 	if p.Bye {
 		defer m.removePeer(p.Member, Left) // after its last changes
+		defer m.noteGoodbye(p.Member, p.Unfinished)
 	}
 	var pong packet
 	var pinger string

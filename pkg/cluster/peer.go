@@ -53,6 +53,9 @@ type Peer struct {
 	LastSeen time.Time `json:"last_seen"`
 	// Capabilities are what its daemon has set. Do not change them.
 	Capabilities []string `json:"capabilities,omitempty"`
+	// Tokens is "none", or a label that the members with the same tokens share
+	// within one list. It is empty if the member does not say.
+	Tokens string `json:"tokens,omitempty"`
 	Node
 }
 

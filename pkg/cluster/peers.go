@@ -101,6 +101,9 @@ func (m *Member) leave() {
 	m.edit((*view.View).Reassert)
 	last := m.takeChanges()
 	last.Bye, last.Drained = true, draining
+	if m.opts.Unfinished != nil {
+		last.Unfinished = m.opts.Unfinished()
+	}
 	m.broadcast(last)
 	_ = m.list.Leave(leaveTimeout) // whoever missed it will find out by probing
 }
@@ -110,13 +113,17 @@ func (m *Member) leave() {
 func (m *Member) Members() []Peer {
 	m.lock()
 	defer m.unlock()
-	members := append(slices.Clone(m.departed), m.describeLocked(m.view.Member(), m.opts.Node.RemoteAddress))
+	members := slices.DeleteFunc(slices.Clone(m.departed), func(d Peer) bool {
+		return d.State == Lost && m.view.StruckSince(string(d.ID()), d.LastSeen) // another member was told to forget it
+	})
+	members = append(members, m.describeLocked(m.view.Member(), m.opts.Node.RemoteAddress))
 	for _, p := range m.peers {
 		members = append(members, m.describeLocked(p.name, p.address))
 	}
 	slices.SortFunc(members, func(a, b Peer) int {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.GossipAddress, b.GossipAddress), cmp.Compare(a.Name, b.Name))
 	})
+	m.labelTokensLocked(members)
 	return members
 }
 

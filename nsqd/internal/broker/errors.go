@@ -25,7 +25,7 @@ var (
 	ErrNoRoute          = errors.New("no channel on this node would get the message")
 	ErrNoTransaction    = ledger.ErrNoTransaction
 	ErrNoRequest        = errors.New("no such request")
-	ErrStaleReceipt     = errors.New("the delivery is over: it timed out, was requeued or was voided")
+	ErrStaleReceipt     = errors.New("no such delivery")
 	ErrBadReceipt       = errors.New("not a receipt")
 	ErrUndelivered      = errors.New("that would finish a message that has not been delivered")
 	ErrOutOfRange       = errors.New("position out of range")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker/latency"
+	"github.com/millrace/millrace/pkg/progress"
 )
 
 // StatsFilter narrows what Stats returns. An empty name matches all.
@@ -28,6 +29,8 @@ type TopicStats struct {
 	Messages, MessageBytes, Dropped, Damaged uint64
 	// Unrouted counts the messages that no channel binds.
 	Unrouted uint64
+	// UnroutedAge is about how long ago the last of them came, or 0 if none has.
+	UnroutedAge time.Duration
 
 	// FirstSeq and LastSeq are zero when the log is empty.
 	FirstSeq, LastSeq uint64
@@ -71,8 +74,11 @@ type ChannelStats struct {
 	ZoneLocal, RegionLocal, Global uint64
 
 	// Cursor is the oldest unfinished sequence, or else the next to come.
-	Cursor    uint64
+	Cursor uint64
+	// OldestAge is how long the oldest unfinished message has been due. The delay
+	// that it was published with does not count.
 	OldestAge time.Duration
+	Progress  progress.Report
 	// PinnedBytes is the size of the segments that hold its unfinished messages.
 	PinnedBytes int64
 	// DeadTopic is empty unless the channel has max_attempts or forward_to.

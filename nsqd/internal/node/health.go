@@ -62,6 +62,18 @@ func (n *Node) Ready() error {
 	return n.Health()
 }
 
+// FullTables names the node's tables that have no room: "dedup" and "transactions".
+func (n *Node) FullTables() (names []string) {
+	ids, tokens := n.budget.Full(n.jobs.Wall())
+	if ids {
+		names = append(names, "dedup")
+	}
+	if tokens {
+		names = append(names, "transactions")
+	}
+	return names
+}
+
 // FreeBytes returns the free space on the data directory's volume, or -1 if
 // the volume states no size.
 func (n *Node) FreeBytes() (int64, error) {

@@ -141,7 +141,11 @@ func (s *script) compare(of any, words []string) string {
 	var wrong []string
 	for _, word := range words {
 		i := strings.IndexAny(word, "=<>")
-		got, want := fmt.Sprint(reflect.ValueOf(of).FieldByName(word[:i]).Interface()), word[i+1:]
+		field := reflect.ValueOf(of)
+		for name := range strings.SplitSeq(word[:i], ".") {
+			field = field.FieldByName(name)
+		}
+		got, want := fmt.Sprint(field.Interface()), word[i+1:]
 		if word[i] == '=' && got != want ||
 			word[i] == '<' && s.number(got) >= s.number(want) ||
 			word[i] == '>' && s.number(got) <= s.number(want) {

@@ -99,9 +99,10 @@ type counts struct {
 
 	unloggedDrops uint64
 	dropsLoggedAt int64
-	// oldestSeq is the last message whose time stats looked up.
-	oldestSeq  uint64
-	oldestTime int64
+
+	finishedAt int64 // or when the channel was opened
+	oldest     dated // as stats last found it
+	refusal    refusal
 }
 
 // New returns a channel that starts at a sequence. It exists on disk once its
@@ -109,6 +110,7 @@ type counts struct {
 func New(source *Source, name string, start uint64, filter Filter) *Channel {
 	c := &Channel{source: source, name: name, ephemeral: protocol.IsEphemeral(name), queue: queue.New(start)}
 	c.consumers.lastID = rand.Uint64() >> 1 // so that no receipt outlives its channel
+	c.counts.finishedAt = c.now()
 	if window := source.Limits.LatencyWindow; window > 0 {
 		c.latency = latency.NewWindow(window)
 	}

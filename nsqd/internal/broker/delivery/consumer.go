@@ -178,7 +178,9 @@ func (k *Consumer) Finish(ids []protocol.ID, failed []int) []int {
 	if len(k.grant) > 0 && len(ids) > 0 {
 		k.doubtGrantLocked(slices.Min(k.seqs), slices.Max(k.seqs))
 	}
-	k.finished += uint64(len(ids) - len(failed) + before)
+	if n := len(ids) - len(failed) + before; n > 0 {
+		k.finished, c.counts.finishedAt = k.finished+uint64(n), now
+	}
 	someConfirmed := len(failed) > before && len(k.confirmed) > 0
 	k.unlock(now)
 	c.measure(k.seqs, failed[before:])

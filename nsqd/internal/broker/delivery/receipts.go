@@ -23,7 +23,14 @@ func (r receipt) String() string {
 	return base64.RawURLEncoding.EncodeToString(b)
 }
 
-func (r receipt) stale() error { return fmt.Errorf("%w (message %s)", broker.ErrStaleReceipt, r.id) }
+// stale returns the error for a receipt whose delivery the channel does not have.
+func (rs Receipts) stale(r receipt) error {
+	if !rs.channel.source.Log.Has(r.id) {
+		return fmt.Errorf("%w: this node's topic does not have the message %s; send the receipt to the node that gave it, for the same topic",
+			broker.ErrStaleReceipt, r.id)
+	}
+	return fmt.Errorf("%w: the delivery of the message %s timed out, was requeued or was voided", broker.ErrStaleReceipt, r.id)
+}
 
 func parseReceipts(texts []string) ([]receipt, error) {
 	receipts := make([]receipt, len(texts))
@@ -73,7 +80,7 @@ func (rs Receipts) each(texts []string, f func(k *Consumer, seq uint64, now int6
 		holders := make([]*Consumer, len(receipts))
 		for i, r := range receipts {
 			if holders[i] = rs.holderLocked(r); holders[i] == nil {
-				return r.stale()
+				return rs.stale(r)
 			}
 		}
 		for i, r := range receipts {
@@ -128,7 +135,9 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 			}
 			finished += c.queue.Drop(seq, seq+1)
 		}
-		finished += c.queue.Drop(0, end)
+		if finished += c.queue.Drop(0, end); finished > 0 {
+			c.counts.finishedAt = c.now()
+		}
 	}); err != nil {
 		return 0, err
 	}
@@ -192,7 +201,7 @@ func (rs Receipts) outstandingLocked(receipts []receipt, o broker.FinishOptions)
 		if rs.holderLocked(r) != nil {
 			seqs = append(seqs, seq)
 		} else if _, unfinished := c.queue.Lookup(seq); unfinished || seq >= c.queue.Cursor() {
-			return nil, r.stale()
+			return nil, rs.stale(r)
 		}
 	}
 	for _, id := range o.IDs {

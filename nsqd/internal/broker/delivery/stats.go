@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/queue"
@@ -22,7 +21,9 @@ func (g *Group) Stats(segments func(*Source) []diskqueue.Segment, withClients bo
 	}
 	for i, c := range parts {
 		s := c.stats(segments(c.source), withClients && i == len(parts)-1)
-		s.AddCounters(&total)
+		if s.AddCounters(&total); i > 0 {
+			s.Progress = joinProgress(&s, &total)
+		}
 		s.Paused, s.OldestAge = s.Paused || total.Paused, max(s.OldestAge, total.OldestAge)
 		s.Depth += total.Depth
 		s.InFlight += total.InFlight
@@ -30,6 +31,9 @@ func (g *Group) Stats(segments func(*Source) []diskqueue.Segment, withClients bo
 		s.PinnedBytes += total.PinnedBytes
 		s.Latency.Merge(total.Latency)
 		total = s
+	}
+	if len(parts) > 0 {
+		g.allowForPulls(&total.Progress, parts[0].now())
 	}
 	if m.gone != nil {
 		total.AddCounters(m.gone)
@@ -50,9 +54,7 @@ func (c *Channel) stats(segments []diskqueue.Segment, withClients bool) broker.C
 	for _, k := range clients {
 		s.Clients = append(s.Clients, broker.ClientStats{ClientInfo: k.peer.Info(), ConsumerCounts: k.subscription.Counts()})
 	}
-	if s.Cursor < cursor {
-		s.OldestAge = c.age(s.Cursor)
-	}
+	c.addProgress(&s)
 	if c.latency != nil {
 		s.Latency = c.latency.Histogram(c.now())
 	}
@@ -87,23 +89,6 @@ func (c *Channel) countAll(segments []diskqueue.Segment, withClients bool) (s br
 		}
 	}
 	return s, c.queue.Cursor(), clients
-}
-
-// age returns how long a message has been in the log, or zero if it can't be read.
-func (c *Channel) age(seq uint64) time.Duration {
-	c.mu.Lock()
-	known, stored := c.counts.oldestSeq == seq, c.counts.oldestTime
-	c.mu.Unlock()
-	if !known {
-		var err error
-		if _, stored, err = c.source.Log.Meta(seq); err != nil {
-			return 0
-		}
-		c.mu.Lock()
-		c.counts.oldestSeq, c.counts.oldestTime = seq, stored
-		c.mu.Unlock()
-	}
-	return time.Duration(max(c.source.Jobs.Wall()-stored, 0))
 }
 
 // Headroom returns how many more messages the channel takes before its

@@ -69,7 +69,11 @@ type Mover struct {
 // Init readies a mover, which does nothing before SetPolicy.
 func (m *Mover) Init(source *Source, c *delivery.Channel) {
 	m.source, m.channel, m.held = source, c, true
-	m.job.Init(source.Jobs, func() error { return errors.Join(m.moveDying(), m.forward()) })
+	m.job.Init(source.Jobs, func() error {
+		deadErr, forwardErr := m.moveDying(), m.forward()
+		c.Lender().NoteMoves(deadErr, forwardErr)
+		return errors.Join(deadErr, forwardErr)
+	})
 }
 
 // Close lets no further move start by itself.

@@ -181,4 +181,4 @@ func members(ranges iter.Seq2[uint64, uint64]) iter.Seq[uint64] {
 }
 
 // DeferredRetries returns how many of the deferred messages have been delivered before.
-func (q *Queue) DeferredRetries() int { return q.notes.deferredRetries }
+func (q *Queue) DeferredRetries() int { return q.notes.deferredRetries.Len() }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"sort"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
 // leafSize is the most notes in a leaf: 4 KiB, which is what one message coming
@@ -61,7 +63,7 @@ type noteTable struct {
 	dues   timerHeap[*leaf]
 
 	deferred        int
-	deferredRetries int
+	deferredRetries seqset.Set // those of them that have been delivered before
 }
 
 // search returns the index of the last leaf whose base is at most seq, or -1.
@@ -97,7 +99,7 @@ func (t *noteTable) between(first, end uint64) iter.Seq2[uint64, note] {
 // put sets the note on seq.
 func (t *noteTable) put(seq uint64, n note) {
 	n.low = uint32(seq)
-	t.tally(n, +1)
+	defer t.tally(seq, n, +1) // after the note that it replaces has been taken off
 	i := t.search(seq)
 	if i < 0 || highHalf(t.leaves[i].base) != highHalf(seq) {
 		t.insertLeaf(i+1, highHalf(seq), []note{n})
@@ -108,7 +110,7 @@ func (t *noteTable) put(seq uint64, n note) {
 	switch {
 	case at < len(l.notes) && l.notes[at].low == n.low:
 		l.unshare()
-		t.tally(l.notes[at], -1)
+		t.tally(seq, l.notes[at], -1)
 		l.notes[at] = n
 		t.refresh(l)
 		return
@@ -162,7 +164,7 @@ func (t *noteTable) cut(l *leaf, from, to int) {
 	}
 	earliest := false
 	for _, n := range l.notes[from:to] {
-		t.tally(n, -1)
+		t.tally(l.seq(n), n, -1)
 		earliest = earliest || n.due != 0 && n.due == l.timer.at
 	}
 	if from == 0 {
@@ -201,7 +203,7 @@ func (t *noteTable) takeDue(now int64, ready func(seq uint64, r role)) {
 		kept := l.notes[:0]
 		for _, n := range l.notes {
 			if n.due != 0 && n.due <= now {
-				t.tally(n, -1)
+				t.tally(l.seq(n), n, -1)
 				if n.due = 0; n.attempts == 0 {
 					ready(l.seq(n), roleFresh)
 					continue
@@ -236,12 +238,14 @@ func (t *noteTable) refresh(l *leaf) {
 	}
 }
 
-func (t *noteTable) tally(n note, by int) {
-	if n.due != 0 {
-		t.deferred += by
-		if n.attempts > 0 {
-			t.deferredRetries += by
-		}
+func (t *noteTable) tally(seq uint64, n note, by int) {
+	if n.due == 0 {
+		return
+	}
+	if t.deferred += by; n.attempts > 0 && by > 0 {
+		t.deferredRetries.Add(seq, seq+1)
+	} else if n.attempts > 0 {
+		t.deferredRetries.Remove(seq, seq+1)
 	}
 }
 

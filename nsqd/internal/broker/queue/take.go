@@ -78,7 +78,7 @@ func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run 
 }
 
 func (o *handout) takeStrict() {
-	if o.leases.held > 0 || o.dying.Len() > 0 || o.notes.deferredRetries > 0 {
+	if o.leases.held > 0 || o.dying.Len() > 0 || o.DeferredRetries() > 0 {
 		return
 	}
 	if seq, set := o.ready.oldestRetry(); set == &o.ready.suspect {

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
@@ -49,6 +50,10 @@ func (t *Topic) addStats(s *broker.TopicStats, several bool) {
 	counters := t.counters()
 	s.AddCounters(&counters)
 	s.Paused, s.Dead = s.Paused || t.paused(), s.Dead || t.flags().Dead
+	if at := t.channels.unrouted.loggedAt.Load(); at != 0 {
+		age := time.Duration(max(t.jobs.Now()-at, 1))
+		s.UnroutedAge = min(age, cmp.Or(s.UnroutedAge, age))
+	}
 	s.Depth += int64(t.log.Backlog())
 	s.Staged += t.store.Ledger().Staged()
 	if !t.Ephemeral() {

@@ -240,7 +240,7 @@ func (d *Drainer) Conclude() error {
 	if !exiting {
 		return nil
 	}
-	if left, _ := blockers(d.o.Broker.Stats(broker.StatsFilter{})); len(left) > 0 {
+	if left, _ := Blockers(d.o.Broker.Stats(broker.StatsFilter{})); len(left) > 0 {
 		return errors.New("messages arrived as the drain ended: start nsqd again to finish it")
 	}
 	return d.forget()

@@ -17,7 +17,7 @@ func (d *Drainer) Status() drainstate.Status {
 	if !status.Draining {
 		return status
 	}
-	waiting, messages := blockers(d.o.Broker.Stats(broker.StatsFilter{}))
+	waiting, messages := Blockers(d.o.Broker.Stats(broker.StatsFilter{}))
 	d.addHandover(&status, messages)
 	d.addCopies(&status)
 	status.Blockers = append(status.Blockers, waiting...)
@@ -66,8 +66,8 @@ func (d *Drainer) addCopies(status *drainstate.Status) {
 	}
 }
 
-// blockers lists the messages that would outlast the process, and counts them.
-func blockers(topics []broker.TopicStats) (list []drainstate.Blocker, total int64) {
+// Blockers lists the messages that would outlast the process, and counts them.
+func Blockers(topics []broker.TopicStats) (list []drainstate.Blocker, total int64) {
 	for _, t := range topics {
 		if protocol.IsEphemeral(t.Name) {
 			continue

@@ -52,7 +52,7 @@ func channelFamily() *family[stats.Channel] {
 	f.gauge("deferred", "Messages that wait out a delay.", func(c *channel) float64 { return float64(c.Deferred) })
 	f.gauge("clients", "Subscribed connections.", func(c *channel) float64 { return float64(c.ClientCount) })
 	f.gauge("paused", "1 while the channel is paused.", func(c *channel) float64 { return bit(c.Paused) })
-	f.gauge("oldest_age_seconds", "Age of the oldest unfinished message.", func(c *channel) float64 { return c.OldestAge.Seconds() })
+	f.gauge("oldest_age_seconds", "How long the oldest unfinished message has been due.", func(c *channel) float64 { return c.OldestAge.Seconds() })
 	f.gauge("pinned_bytes", "Bytes of the log that the channel keeps on disk.", func(c *channel) float64 { return float64(c.PinnedBytes) })
 	f.counter("messages", "Messages that arrived from the topic.", func(c *channel) uint64 { return c.Messages })
 	f.counter("requeued", "Deliveries that a consumer requeued.", func(c *channel) uint64 { return c.Requeued })

@@ -54,6 +54,7 @@ type Options struct {
 	OnRevival     func(cluster.Revival)
 	OwnVolume     func(context.Context) (string, error)
 	Leftovers     func(pattern string) int64
+	Unfinished    func() int64
 
 	// HoldReplicas offers the node as a place for copies of others' volumes.
 	HoldReplicas bool
@@ -120,7 +121,7 @@ func New(o Options) (*Registry, error) {
 		Role: cluster.NSQD, Node: o.Node, Gossip: o.Gossip, TCPAddress: o.TCPAddress, RequireKey: o.RequireKey,
 		LocalPolicies: o.LocalPolicies, OnPolicies: o.OnPolicies, OnCurrent: o.OnCurrent, OnRevival: o.OnRevival,
 		Save: file.save, Saved: saved, Lost: lost, Logger: o.Logger, Capabilities: capabilities,
-		Copies: r.Copies, OwnVolume: o.OwnVolume, Leftovers: o.Leftovers,
+		Copies: r.Copies, OwnVolume: o.OwnVolume, Leftovers: o.Leftovers, Unfinished: o.Unfinished,
 	})
 	if err != nil {
 		return nil, err

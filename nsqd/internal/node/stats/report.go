@@ -5,7 +5,11 @@
 // null or absent in the same cases. The JSON only ever gains keys.
 package stats
 
-import "time"
+import (
+	"time"
+
+	"github.com/millrace/millrace/pkg/progress"
+)
 
 // A Report is a node at one moment.
 type Report struct {
@@ -21,7 +25,18 @@ type Report struct {
 	AwaitingPolicies bool   `json:"awaiting_policies"`
 	FreeBytes        int64  `json:"free_bytes"` // -1 if unknown
 
+	FullTables []string `json:"full_tables,omitempty"`
+	Setup
+
 	started, taken time.Time
+}
+
+// A Setup is what operators are to be told of a node's options.
+type Setup struct {
+	// ConfigPolicies is a digest of the policies in its config file.
+	ConfigPolicies string `json:"config_policies"`
+	// HTTPSkipsAuth says that TCP clients need AUTH, and NSQ's HTTP routes nothing.
+	HTTPSkipsAuth bool `json:"http_skips_auth,omitempty"`
 }
 
 // A Topic is one topic of a [Report].
@@ -45,8 +60,9 @@ type Topic struct {
 	Unrouted  uint64 `json:"unrouted_count"`
 	Dead      bool   `json:"dead,omitempty"`
 
-	UnreplicatedDepth int64  `json:"unreplicated_depth"`
-	Parts             []Part `json:"parts,omitempty"`
+	UnroutedAge       time.Duration `json:"unrouted_age,omitempty"`
+	UnreplicatedDepth int64         `json:"unreplicated_depth"`
+	Parts             []Part        `json:"parts,omitempty"`
 }
 
 // A Part is what one volume holds of a [Topic].
@@ -82,6 +98,8 @@ type Channel struct {
 	Dropped     uint64        `json:"dropped_count"`
 	Damaged     uint64        `json:"damaged_count"`
 	DeadTopic   string        `json:"dead_topic,omitempty"`
+
+	Progress progress.Report `json:"progress"`
 }
 
 // A Client is one TCP connection.

@@ -26,6 +26,7 @@ type Source struct {
 	MemQueueSize int
 	// Percentiles are the latency quantiles to report, each in (0, 1].
 	Percentiles []float64
+	Setup       Setup
 }
 
 // A Filter chooses what a report holds. The zero value means every topic and
@@ -45,6 +46,8 @@ func (s *Source) Report(f Filter) *Report {
 		AwaitingPolicies: s.Broker.AwaitingPolicies(),
 		Draining:         errors.Is(s.Broker.Ready(), broker.ErrDraining),
 		FreeBytes:        -1,
+		FullTables:       s.Broker.FullTables(),
+		Setup:            s.Setup,
 		started:          s.Started,
 		taken:            time.Now(),
 	}
@@ -99,6 +102,7 @@ func (s *Source) topic(t *broker.TopicStats, f Filter) Topic {
 		Unrouted:     t.Unrouted,
 		Dead:         t.Dead,
 
+		UnroutedAge:       t.UnroutedAge,
 		UnreplicatedDepth: t.UnreplicatedDepth,
 	}
 	for _, p := range t.Parts {
@@ -138,6 +142,7 @@ func (s *Source) channel(c *broker.ChannelStats, f Filter) Channel {
 		Dropped:      c.Dropped,
 		Damaged:      c.Damaged,
 		DeadTopic:    c.DeadTopic,
+		Progress:     c.Progress,
 	}
 	if f.Clients {
 		out.Clients = make([]Client, len(c.Clients))

@@ -6,6 +6,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // reserveShare sets the size of a Budget's reserve, as a fraction of Max.
@@ -30,6 +31,16 @@ type Budget struct {
 // 1/reserveShare of what it has.
 func (b *Budget) admits(own, n int, used int64) bool {
 	return int64(own+n) <= b.Max+reserveShare*(b.Max-used-int64(n)+1)
+}
+
+// Full reports whether a ledger may be refused more dedup ids, and more tokens.
+// Under a load that fills them, entries expire all the time, so it allows 1% for that.
+func (b *Budget) Full(now int64) (ids, tokens bool) {
+	brim := b.Max - b.Max/100
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	mayForget := len(b.queue) > 0 && b.queue[0].queued.from <= now-int64(time.Second)
+	return b.ids.Load() >= brim, b.tokens.Load() >= brim && !mayForget
 }
 
 // Room returns ErrFull unless n more dedup ids fit.

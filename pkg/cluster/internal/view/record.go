@@ -58,6 +58,8 @@ type Profile struct {
 	Inactive bool  `json:"inactive,omitempty"` // a V1 node that has stopped pinging
 	// Seeds is the key of the member's seed list, if it first started from that.
 	Seeds string `json:"seeds,omitempty"`
+	// Tokens is a digest of the member's tokens. It must not leave the gossip.
+	Tokens string `json:"tokens,omitempty"`
 
 	// Capabilities and Copies are set by the daemon, and never changed in place.
 	Capabilities []string           `json:"capabilities,omitempty"`

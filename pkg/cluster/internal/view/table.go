@@ -53,6 +53,7 @@ const (
 	kindPurge                 // an operator deleted a topic, or with Sub a channel
 	kindTombstone             // the node at Sub is hidden for Lifetime
 	kindPolicy                // Value holds the fields for the globs Topic and Sub
+	kindRoll                  // the node with the identity Sub is at By; see roll.go
 )
 
 // An Entry is one last-writer-wins value.

@@ -8,7 +8,7 @@
 // dropped when its member dies.
 //
 // An Entry belongs to nobody and outlives its writer: a name, a purge, a
-// tombstone or a policy. Of two entries for one key the one with the later
+// tombstone, a policy or a node on the roll. Of two entries for one key the one with the later
 // stamp wins.
 //
 // Invariants:

@@ -1,0 +1,32 @@
+package queue
+
+import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
+
+// Oldest returns the first unfinished message that is not waiting out the delay
+// that it was published with, and if it is in flight, when it was sent. It passes
+// over no delayed message, so their number costs it nothing.
+func (q *Queue) Oldest() (oldest Item, sent int64, ok bool) {
+	seq := seqset.Limit
+	if first, _, found := q.ready.next(0); found {
+		seq = first
+	}
+	for _, set := range []*seqset.Set{&q.dying, &q.notes.deferredRetries} {
+		if first, found := set.Min(); found {
+			seq = min(seq, first)
+		}
+	}
+	floor := q.Floor()
+	end := min(seq, q.cursor)
+	if q.leases.find(floor) != nil {
+		end = min(end, floor+1) // as a rule, which spares a look at every lease
+	}
+	for l, mask := range q.leases.between(floor, end) {
+		for first := range mask.runs(l.base) {
+			if !l.spent && first < seq {
+				seq, sent = first, l.sent
+			}
+		}
+	}
+	oldest, ok = q.Lookup(seq)
+	return oldest, sent, ok
+}
