@@ -53,3 +53,24 @@ func TestRecoverKeepsWhatHasACopyAndDisownsTheRest(t *testing.T) {
 	r.must(r.Recover(copied))
 	r.expect(1, run{1, 5})
 }
+
+// If the sync raised Durable, a power cut that tears the write would pass for damage.
+func TestSyncDoesNotVouchForAWriteIntoAGap(t *testing.T) {
+	r := newRig(t, 0)
+	r.put(run{5, 7})
+	r.must(r.Sync())
+	var during uint64
+	r.disk.SetFault(func(op faultfs.Op) error {
+		if op.Kind == faultfs.Write && op.Name == r.path(1, segmentSuffix) {
+			r.disk.SetFault(nil)
+			r.must(r.Sync())
+			during = r.Durable()
+		}
+		return nil
+	})
+	r.put(run{1, 5})
+	r.must(r.Sync())
+	if after := r.Durable(); during != 1 || after != 7 {
+		t.Errorf("Durable is %d during the write and %d after its sync, want 1 and 7", during, after)
+	}
+}
