@@ -12,12 +12,13 @@ import (
 	"github.com/millrace/millrace/pkg/launch"
 )
 
-// idleCPU returns the percentage of one core that b uses over window. First it
-// gives b some seconds to finish its background syncs, or until it is quiet.
+// idleCPU returns the percentage of one core that b uses over window, once it has
+// finished the background syncs of what came before, or has had two minutes for them.
 func (t *trial) idleCPU(b broker, window time.Duration) (float64, error) {
-	const graceSeconds, quiet = 10, 1.0
-	for range graceSeconds {
-		busy, err := t.cpuOver(b, time.Second)
+	// A lull longer than this is no wait for a checkpoint.
+	const lull, tries, quiet = 6 * time.Second, 20, 2.0
+	for range tries {
+		busy, err := t.cpuOver(b, lull)
 		if err != nil {
 			return 0, err
 		}
