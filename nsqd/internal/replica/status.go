@@ -30,7 +30,10 @@ type Status struct {
 	// before it, for as long as no leader serves the volume.
 	Leader, LastLeader string
 	// Serving says that this node leads it, and has its topics open.
-	Serving       bool
+	Serving bool
+	// Openings counts the times that it has opened them since the copy started.
+	// A term has several if a handover comes to nothing.
+	Openings      int
 	Term, Applied uint64
 	// State is that of this node's copy.
 	State CopyState
@@ -106,7 +109,7 @@ func (c *volumeCopy) statusLocked() Status {
 	own := g.peers.ownReportLocked()
 	s := Status{
 		ID: c.id, Founder: g.members.Founder, Leader: g.nodeLocked(g.leader), Serving: own.Serving && !c.steward.closing.Load(),
-		Term: raft.GetTerm(), Applied: own.Applied, State: c.stateLocked(own),
+		Openings: c.steward.openings, Term: raft.GetTerm(), Applied: own.Applied, State: c.stateLocked(own),
 	}
 	inTouch := 0
 	for _, v := range c.steward.verdictsLocked() {

@@ -28,8 +28,9 @@ type steward struct {
 	copy  *volumeCopy
 	leads chan *Lead
 	// lead is set from the decision to serve until Serve's stop has returned.
-	lead    atomic.Pointer[Lead]
-	serving bool
+	lead     atomic.Pointer[Lead]
+	serving  bool
+	openings int
 	// closing is set while Serve's stop runs, and consumers are sent to look elsewhere.
 	closing atomic.Bool
 
@@ -126,6 +127,7 @@ func (s *steward) reviewLocked() {
 		lead = newLead(c, status.GetTerm())
 		s.informLocked(lead)
 		s.stuck = false
+		s.openings++
 		s.lead.Store(lead)
 		s.leads <- lead
 	}

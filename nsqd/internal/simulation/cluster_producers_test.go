@@ -211,7 +211,7 @@ func (c *cluster) followUp(b *batch, abort bool) {
 		if own != from.volume {
 			c.seen["followed up after a failover"]++
 		}
-		complaint := ""
+		complaint, openings := "", p.openings(from.volume)
 		if b.dedup != "" {
 			complaint = c.repeat(p, b)
 		} else {
@@ -220,13 +220,23 @@ func (c *cluster) followUp(b *batch, abort bool) {
 		if complaint == "" {
 			return
 		}
-		// The volume may have been on its way to another node.
+		// The volume may have been on its way to another node, even if it has stayed.
 		c.sleep(time.Millisecond)
-		if now, _ := p.tenure(); !p.ended.Load() && now[from.volume] == led[from.volume] && p.hasPart(b.topic, from.volume) {
+		if now, _ := p.tenure(); !p.ended.Load() && now[from.volume] == led[from.volume] &&
+			p.openings(from.volume) == openings && p.hasPart(b.topic, from.volume) {
 			c.violatef("%s, on %s in volume %s: %s", b.messages[0].name, p.id, from.volume, complaint)
 		}
 		return
 	}
+}
+
+func (p *process) openings(volume replica.ID) int {
+	for _, v := range p.Replicas().Volumes() {
+		if v.ID == volume {
+			return v.Openings
+		}
+	}
+	return 0
 }
 
 func (p *process) hasPart(topic string, volume replica.ID) bool {
