@@ -3,6 +3,7 @@ package read
 import (
 	"bytes"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
@@ -16,28 +17,19 @@ const (
 	// scanOverhead more than its size, so that tiny ones are bounded too.
 	maxScanBytes = 64 << 20
 	scanOverhead = 64
+	// maxIndexBytes is how much of a log it indexes, if that lacks an index of its keys.
+	maxIndexBytes = 256 << 20
 )
 
 // Keyed returns the sequences of all confirmed messages in the log that have a
 // key, the void ones too. Without an error, none is left out.
 func (l Log) Keyed(key string) (*seqset.Set, error) {
 	seqs := new(seqset.Set)
-	return seqs, l.walkKey(key, 0, l.topic.End(), func(first, end uint64) error {
-		seqs.Add(first, end)
+	_, err := l.log.WalkKey(key, 0, l.topic.End(), math.MaxInt64, func(s diskqueue.Span) error {
+		seqs.Add(s.First, s.End)
 		return nil
 	})
-}
-
-// walkKey visits, in order, the ranges in [from, to) whose messages have a key.
-func (l Log) walkKey(key string, from, to uint64, visit func(first, end uint64) error) error {
-	return l.log.Walk(from, to, func(s diskqueue.Span) error {
-		for has := range meta.Keys(s.Tags) {
-			if string(has) == key {
-				return visit(s.First, s.End)
-			}
-		}
-		return nil
-	})
+	return seqs, err
 }
 
 // A Finder makes one search of bounded work, in one log or several.
@@ -81,42 +73,45 @@ func (f *Finder) Find(l Log, from, to uint64, fits broker.Fits) (found []broker.
 		return nil
 	}
 	for first, end := range l.topic.NotVoid(from, to) {
-		if err := f.candidates(l, first, end, examine); errors.Is(err, ErrFull) {
+		switch reached, err := f.candidates(l, first, end, examine); {
+		case errors.Is(err, ErrFull):
 			return found, next, nil
-		} else if err != nil {
+		case err != nil:
 			return nil, 0, err
+		case reached < end:
+			return found, reached, nil
 		}
 	}
 	return found, to, nil
 }
 
-// candidates visits the ranges in [from, to) that have the search's id and key.
-func (f *Finder) candidates(l Log, from, to uint64, visit func(first, end uint64) error) error {
-	if id := f.search.ID; id != nil {
-		seq := l.Seq(*id)
-		if seq < from || seq >= to {
-			return nil
+// candidates visits the ranges in [from, to) that can match, by the search's id or key,
+// and returns how far it has come.
+func (f *Finder) candidates(l Log, from, to uint64, visit func(first, end uint64) error) (reached uint64, err error) {
+	switch {
+	case f.search.ID != nil:
+		if seq := l.Seq(*f.search.ID); from <= seq && seq < to {
+			err = visit(seq, seq+1)
 		}
-		from, to = seq, seq+1
-	}
-	if f.search.Key != "" {
-		return l.walkKey(f.search.Key, from, to, visit)
-	}
-	for first, end := range l.log.Ranges(from, to) {
-		if err := visit(first, end); err != nil {
-			return err
+	case f.search.Key != "":
+		return l.log.WalkKey(f.search.Key, from, to, maxIndexBytes, func(s diskqueue.Span) error { return visit(s.First, s.End) })
+	default:
+		for first, end := range l.log.Ranges(from, to) {
+			if err = visit(first, end); err != nil {
+				break
+			}
 		}
 	}
-	return nil
+	return to, err
 }
 
-// matches checks what candidates has not.
+// matches checks all but the id.
 func (f *Finder) matches(m *diskqueue.Message) bool {
 	s := &f.search
 	if !bytes.Contains(m.Body, s.Contains) || s.Dedup != "" && meta.MarksOf(m.Tags).Dedup != s.Dedup {
 		return false
 	}
-	if len(s.Headers) == 0 {
+	if s.Key == "" && len(s.Headers) == 0 {
 		return true
 	}
 	tags, _ := meta.Decode(m.Tags) // as in [broker.Message.Meta]
@@ -125,5 +120,5 @@ func (f *Finder) matches(m *diskqueue.Message) bool {
 			return false
 		}
 	}
-	return true
+	return s.Key == "" || slices.Contains(tags.Keys, s.Key)
 }

@@ -139,6 +139,7 @@ func (l *Log) store(b Batch, earliest int64) error {
 		return err
 	}
 	l.publish(s, tail, records, seqs)
+	l.keys.noteAppend(b.Entries, size)
 	return nil
 }
 
@@ -256,6 +257,7 @@ func (l *Log) Roll() error {
 	}
 	if l.active != nil && l.active.size > 0 {
 		l.active, l.needsUpkeep = nil, true
+		l.keys.due()
 	}
 	return nil
 }

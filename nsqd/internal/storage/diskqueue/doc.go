@@ -13,7 +13,7 @@
 //   - Bytes that come from a file are checked before they are returned. Damage
 //     costs only the records that it touches; it is logged once, counted, and
 //     its bytes are kept aside.
-//   - Indexes are hints. Removing them all costs only time.
+//   - Indexes, of sequences and of keys, are hints. Removing them all costs only time.
 //
 // A [Log] is safe for concurrent use, and the package starts no goroutines.
 // The files are described in docs/storage-format.md.

@@ -14,6 +14,7 @@ const (
 
 	segmentMagic = "MILLRSEG"
 	indexMagic   = "MILLRIDX"
+	keysMagic    = "MILLRKEY"
 	metaMagic    = "MILLRLOG"
 	epochsMagic  = "MILLREPO"
 
@@ -28,6 +29,7 @@ const (
 	epochsName    = "log.epochs"
 	segmentSuffix = ".seg"
 	indexSuffix   = ".idx"
+	keysSuffix    = ".key"
 	rewriteSuffix = ".seg.tmp"
 	asideSuffix   = ".damaged"
 

@@ -208,12 +208,7 @@ func (l *Log) writeIndex(c checkpoint) {
 	b = c.append(append(b, c.fresh...), s.edition)
 
 	path := l.path(s.first, indexSuffix)
-	f, err := l.fs.Open(path, os.O_WRONLY|os.O_CREATE)
-	if err == nil {
-		_, err = f.WriteAt(b, position)
-		err = errors.Join(err, f.Truncate(position+int64(len(b))), f.Close())
-	}
-	if err != nil {
+	if err := writeEnd(l.fs, path, b, position); err != nil {
 		l.cache.logger.Debug("could not write an index; will try again", "file", path, "error", err)
 		return
 	}

@@ -24,6 +24,11 @@ type Options struct {
 	// OnDamage, unless nil, is called when damage is found, before any reader or
 	// file shows its effects. It must not use the log.
 	OnDamage func()
+	// Keys appends the keys among an entry's tags to dst, for [Log.WalkKey].
+	Keys func(dst [][]byte, tags []byte) [][]byte
+	// OnKeysDue, unless nil, asks for a call of [Log.IndexKeys]. It is never called
+	// for a log without keys. It must not block, or use the log.
+	OnKeysDue func()
 }
 
 // A Log is one topic's messages.
@@ -33,6 +38,7 @@ type Log struct {
 	dir          string
 	segmentBytes int64
 	onDamage     func()
+	keys         keyIndex
 	identity
 	epochs atomic.Pointer[epochs] // replaced under appending, never changed
 	idBase uint64                 // for the sequences that this Open hands out
@@ -117,17 +123,7 @@ func (l *Log) First() uint64 {
 func (l *Log) HasTags() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, s := range l.segments {
-		for i := range s.tail.len() {
-			if s.tail.at(i).tagged {
-				return true
-			}
-		}
-		if slices.ContainsFunc(s.pages, func(p page) bool { return p.head.tagged }) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(l.segments, (*segment).tagged)
 }
 
 // Bytes returns the size of the log's segments.

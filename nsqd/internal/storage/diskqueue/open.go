@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
@@ -33,6 +34,8 @@ func (c *Cache) open(v *survey, o Options) (*Log, error) {
 		segmentBytes: cmp.Or(o.SegmentBytes, DefaultSegmentBytes), onDamage: o.OnDamage,
 	}
 	l.progress.L = &l.mu
+	l.keys.of, l.keys.onDue = o.Keys, o.OnKeysDue
+	l.keys.used.Store(slices.ContainsFunc(v.names, func(name string) bool { return strings.HasSuffix(name, keysSuffix) }))
 	if err := l.adopt(v); err != nil {
 		l.shut()
 		return nil, fmt.Errorf("open log %s: %w", v.dir, err)

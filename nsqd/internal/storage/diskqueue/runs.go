@@ -52,6 +52,17 @@ func (rs runs) count() (n uint64) {
 	return n
 }
 
+// countIn returns how many of the sequences are in r.
+func (rs runs) countIn(r run) (n uint64) {
+	for _, held := range rs.from(r.first) {
+		if held.first >= r.end {
+			break
+		}
+		n += min(held.end, r.end) - max(held.first, r.first)
+	}
+	return n
+}
+
 func (rs runs) append(b []byte) []byte {
 	b = binary.AppendUvarint(b, uint64(len(rs)))
 	var end uint64

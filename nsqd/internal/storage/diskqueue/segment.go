@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
@@ -28,6 +29,7 @@ type segment struct {
 	indexed   int64  // how many bytes the pages cover
 	staleRuns bool   // the index file lists sequences that have since been lost
 	badIndex  bool   // the index file was found damaged, and is no longer used
+	keysTried extent // how it was when IndexKeys last came to it
 
 	synced int64 // how many bytes are known to be on disk
 	dirty  bool  // the file has changed since it was last synced
@@ -73,6 +75,19 @@ func (s *segment) add(r record, offset int64) {
 	if r.tagsLen() > 0 {
 		s.tail.tagLast()
 	}
+}
+
+// tagged reports whether any of its records may have tags.
+func (s *segment) tagged() bool {
+	if slices.ContainsFunc(s.pages, func(p page) bool { return p.head.tagged }) {
+		return true
+	}
+	for i := range s.tail.len() {
+		if s.tail.at(i).tagged {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *segment) describe(sealed bool) Segment {

@@ -93,8 +93,10 @@ func (v *survey) has(name string) bool {
 }
 
 func (v *survey) isLeftover(name string) bool {
-	if first, ok := parseFileName(name, indexSuffix); ok {
-		return !v.has(fileName(first, segmentSuffix))
+	for _, suffix := range []string{indexSuffix, keysSuffix} {
+		if first, ok := parseFileName(name, suffix); ok {
+			return !v.has(fileName(first, segmentSuffix))
+		}
 	}
 	_, ok := parseFileName(name, rewriteSuffix)
 	return ok || name == MetaName+vfs.TempSuffix || name == epochsName+vfs.TempSuffix

@@ -60,7 +60,9 @@ func (l *Log) remove(doomed ...*segment) error {
 	l.saveEpochs() // a segment's header may be the only place of its epoch
 	l.mu.Lock()
 	for _, s := range doomed {
-		gone[s] = true
+		if gone[s] = true; l.keys.used.Load() {
+			l.pendingDeletes = append(l.pendingDeletes, l.path(s.first, keysSuffix))
+		}
 		l.pendingDeletes = append(l.pendingDeletes, l.path(s.first, indexSuffix), l.path(s.first, segmentSuffix))
 	}
 	l.segments = slices.DeleteFunc(l.segments, func(s *segment) bool { return gone[s] })
@@ -155,6 +157,10 @@ func (l *Log) replace(old, s *segment, temp string) error {
 		return err
 	}
 	_ = l.fs.Remove(l.path(s.first, indexSuffix)) // if it stays, it does not fit the new edition
+	if l.keys.used.Load() {
+		_ = l.fs.Remove(l.path(s.first, keysSuffix)) // likewise
+		defer l.keys.due()
+	}
 	if s.checkpointDue(true) {
 		l.writeIndex(s.checkpoint())
 	}

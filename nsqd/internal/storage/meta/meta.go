@@ -139,15 +139,14 @@ func MarksOf(tags []byte) (m Marks) {
 	return m
 }
 
-// Keys yields the keys among well-formed tags, whose memory they share.
-func Keys(tags []byte) iter.Seq[[]byte] {
-	return func(yield func([]byte) bool) {
-		for tag, value := range fields(tags) {
-			if tag == tagKey && !yield(value) {
-				return
-			}
+// AppendKeys appends the keys among well-formed tags, whose memory they share, to dst.
+func AppendKeys(dst [][]byte, tags []byte) [][]byte {
+	for tag, value := range fields(tags) {
+		if tag == tagKey {
+			dst = append(dst, value)
 		}
 	}
+	return dst
 }
 
 // fields yields each tag and its value.

@@ -1,7 +1,7 @@
 // Package store keeps a folder of topics, and changes it only by applying ops.
 // It alone moves a topic's release mark, and it keeps the catalog of what
-// exists. It has no clock, no policy, no consumer and no goroutine: a channel
-// is to it a journal of frames that it does not read.
+// exists. It has no clock, no policy and no consumer: a channel is to it a
+// journal of frames that it does not read. By itself it only indexes keys.
 //
 // Invariants:
 //   - An applied op survives the end of the process. All but Append, Prepare,
@@ -53,7 +53,7 @@ type Config struct {
 	// OnDamage, unless nil, is called when anything is found damaged or missing,
 	// before that has any effect. It must not use the store.
 	OnDamage func()
-	// Jobs lends goroutines to work on many files.
+	// Jobs lends goroutines to work on many files, and to index keys.
 	Jobs *job.Scheduler
 }
 

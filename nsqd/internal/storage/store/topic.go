@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/journal"
@@ -34,6 +35,7 @@ type Topic struct {
 	ledger   *ledger.Ledger
 	state    state
 	channels channels
+	indexer  job.Job // keeps the log's key indexes up to date, on every copy
 
 	syncing sync.Mutex  // held by syncNeeds
 	rooted  atomic.Bool // the log has been synced at least once
@@ -47,12 +49,15 @@ type Topic struct {
 // openTopic opens a topic's log. Its directory exists, unless it is ephemeral.
 func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 	t := &Topic{store: s, name: name, ephemeral: protocol.IsEphemeral(name), fs: s.cfg.FS, dir: s.topicDir(name)}
-	options := diskqueue.Options{SegmentBytes: s.cfg.SegmentBytes, IDBase: identity, OnDamage: s.cfg.OnDamage}
+	options := diskqueue.Options{SegmentBytes: s.cfg.SegmentBytes, IDBase: identity, OnDamage: s.cfg.OnDamage, Keys: meta.AppendKeys}
+	t.indexer.InitDisk(s.cfg.Jobs, t.indexKeys)
 	if t.ephemeral {
 		t.fs, t.dir, options.SegmentBytes = vfs.Memory(), "log", ephemeralSegmentBytes
 		if err := t.fs.Mkdir(t.dir); err != nil {
 			return nil, err
 		}
+	} else {
+		options.OnKeysDue = func() { t.indexer.Within(0) }
 	}
 	var err error
 	if t.log, err = s.cfg.Cache.Open(t.fs, t.dir, options); err != nil {
@@ -65,6 +70,14 @@ func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 	return t, nil
 }
 
+// indexKeys does a segment in each run, so that a stop does not wait for a whole log.
+func (t *Topic) indexKeys() error {
+	if t.log.IndexKeys() {
+		t.indexer.Within(0)
+	}
+	return nil
+}
+
 func (t *Topic) logger() *slog.Logger { return t.store.cfg.Logger.With("topic", t.name) }
 
 // load reads the files that the directory has. Lost are those that it should have too.
@@ -74,6 +87,9 @@ func (t *Topic) load(files, lost []string) error {
 		if name, ok := channelFiles.name(file); ok {
 			t.channels.put(name, nil)
 		}
+	}
+	if t.log.HasKeys() {
+		t.indexer.Within(0) // a crash may have taken some of the index
 	}
 	if slices.Contains(files, stateName) {
 		if err := t.loadState(); err != nil {
@@ -239,6 +255,7 @@ func (t *Topic) close() error {
 		return err
 	}
 	t.failure.Store(&ErrClosed)
+	t.indexer.End()
 	errs = append(errs, t.channels.close(), t.ledger.Close(), t.state.file.Close(), t.log.Close())
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("close topic %s: %w", t.name, err)
@@ -249,6 +266,7 @@ func (t *Topic) close() error {
 // discard closes the topic without saving it.
 func (t *Topic) discard() {
 	t.failure.Store(&ErrClosed)
+	t.indexer.End()
 	_ = t.channels.close()   // nothing in them is needed
 	_ = t.state.file.Close() // every write to it was synced, or reported
 	t.ledger.Discard()
