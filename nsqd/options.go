@@ -84,6 +84,7 @@ type Options struct {
 	AuthHTTPAddresses     []string `key:"auth_http_addresses"`
 	AuthHTTPRequestMethod string   `key:"auth_http_request_method"` // "get" or "post"
 	TokenFile             string   `key:"token_file"`
+	AuthTokens            bool     `key:"auth_tokens"` // TCP clients must AUTH, and may do so with a token
 	HTTPOpen              bool     `key:"http_open"`
 
 	// Requests to auth servers and nsqlookupds.

@@ -184,6 +184,9 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
 func (d *Daemon) tcpConfig(b *node.Node) tcp.Config {
 	o, c := &d.o, tcp.DefaultConfig()
 	c.Node, c.Logger, c.Auth = b, o.Logger, d.auth
+	if o.AuthTokens {
+		c.Tokens = d.guard.Token
+	}
 	c.TLS, c.TLSRequired = d.security.server, o.TLSRequired != TLSOptional
 	c.Snappy, c.Deflate, c.MaxDeflateLevel = o.Snappy, o.Deflate, o.MaxDeflateLevel
 	c.MaxMsgSize, c.MaxBodySize = int(o.MaxMsgSize), int(o.MaxBodySize)

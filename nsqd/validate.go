@@ -45,6 +45,9 @@ func (o *Options) validateRanges() error {
 	if m := o.AuthHTTPRequestMethod; m != "get" && m != "post" {
 		return fmt.Errorf("--auth-http-request-method is %q: want get or post", m)
 	}
+	if o.AuthTokens && o.TokenFile == "" {
+		return errors.New("--auth-tokens needs tokens: set --token-file")
+	}
 	return cmp.Or(
 		within("node-id", o.NodeID, 0, maxNodeID),
 		within("weight", o.Weight, 1, maxWeight),

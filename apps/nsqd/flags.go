@@ -78,6 +78,7 @@ func security(s *config.Set, o *nsqd.Options) {
 	s.String(&o.TLSClientAuthPolicy, "tls-client-auth-policy", "`policy` on client certificates: require or require-verify; implies --tls-required")
 	config.BoolFunc(s, &o.TLSRequired, "tls-required", "refuse clients without TLS: true, false, or tcp-https to leave plain HTTP open", parseTLSRequired, formatTLSRequired)
 	config.Func(s, &o.TLSMinVersion, "tls-min-version", "oldest TLS `version` for clients and auth servers: tls1.0 to tls1.3", parseTLSVersion, formatTLSVersion)
+	s.Bool(&o.AuthTokens, "auth-tokens", "make TCP clients AUTH, and take the tokens of --token-file as secrets")
 	s.Strings(&o.AuthHTTPAddresses, "auth-http-address", "`host:port` or URL of an auth server; makes TCP clients AUTH").Key = "auth_http_addresses"
 	s.String(&o.AuthHTTPRequestMethod, "auth-http-request-method", "`method` with which to ask auth servers: get or post")
 }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/pkg/httpapi"
@@ -10,15 +11,15 @@ import (
 // Mount registers the routes that every daemon serves: /lookup, /topics,
 // /channels, /nodes, /members, /volumes and /policy.
 func (m *Member) Mount(rt *httpapi.Router) {
-	rt.Handle(http.MethodGet, "/lookup", httpapi.Open, m.getLookup)
-	rt.Handle(http.MethodGet, "/topics", httpapi.Open, m.getTopics)
-	rt.Handle(http.MethodGet, "/channels", httpapi.Open, m.getChannels)
-	rt.Handle(http.MethodGet, "/nodes", httpapi.Open, m.getNodes)
+	rt.HandleTopic(http.MethodGet, "/lookup", httpapi.Open, m.getLookup)
+	rt.HandleFiltered(http.MethodGet, "/topics", httpapi.Open, m.getTopics)
+	rt.HandleTopic(http.MethodGet, "/channels", httpapi.Open, m.getChannels)
+	rt.HandleFiltered(http.MethodGet, "/nodes", httpapi.Open, m.getNodes)
 	rt.Handle(http.MethodGet, "/members", httpapi.Open, m.getMembers)
 	rt.Handle(http.MethodGet, "/volumes", httpapi.Open, m.getVolumes)
-	rt.Handle(http.MethodGet, "/policy", httpapi.Open, m.getPolicy)
+	rt.HandleFiltered(http.MethodGet, "/policy", httpapi.Open, m.getPolicy)
 	for _, method := range []string{http.MethodPut, http.MethodPatch, http.MethodDelete} {
-		rt.Handle(method, "/policy", httpapi.PolicyAdmin, m.writePolicy)
+		rt.HandleTopic(method, "/policy", httpapi.PolicyAdmin, m.writePolicy)
 	}
 	rt.Handle(http.MethodPost, "/policy/confirm", httpapi.PolicyAdmin, m.postConfirm)
 }
@@ -39,8 +40,9 @@ func (m *Member) getLookup(w http.ResponseWriter, r *httpapi.Request) error {
 	}{channels, producers})
 }
 
-func (m *Member) getTopics(w http.ResponseWriter, _ *httpapi.Request) error {
-	return httpapi.JSON(w, map[string][]string{"topics": m.Topics()})
+func (m *Member) getTopics(w http.ResponseWriter, r *httpapi.Request) error {
+	topics := slices.DeleteFunc(m.Topics(), func(topic string) bool { return !r.Token.Covers(topic) })
+	return httpapi.JSON(w, map[string][]string{"topics": topics})
 }
 
 func (m *Member) getChannels(w http.ResponseWriter, r *httpapi.Request) error {
@@ -52,7 +54,7 @@ func (m *Member) getChannels(w http.ResponseWriter, r *httpapi.Request) error {
 	return httpapi.JSON(w, map[string][]string{"channels": channels})
 }
 
-func (m *Member) getNodes(w http.ResponseWriter, _ *httpapi.Request) error {
+func (m *Member) getNodes(w http.ResponseWriter, r *httpapi.Request) error {
 	type producer struct {
 		Node
 		Stock      bool     `json:"stock"`
@@ -64,8 +66,10 @@ func (m *Member) getNodes(w http.ResponseWriter, _ *httpapi.Request) error {
 	for _, l := range m.Nodes() {
 		p := producer{Node: l.Node, Stock: l.MillraceVersion == "", Member: l.Member, Topics: []string{}, Tombstones: []bool{}}
 		for _, h := range l.Holdings {
-			p.Topics = append(p.Topics, h.Topic)
-			p.Tombstones = append(p.Tombstones, !h.TombstonedAt.IsZero())
+			if r.Token.Covers(h.Topic) {
+				p.Topics = append(p.Topics, h.Topic)
+				p.Tombstones = append(p.Tombstones, !h.TombstonedAt.IsZero())
+			}
 		}
 		producers = append(producers, p)
 	}

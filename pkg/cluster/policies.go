@@ -46,10 +46,12 @@ func (m *Member) getPolicy(w http.ResponseWriter, r *httpapi.Request) error {
 		Effective map[string]policy.Value `json:"effective,omitempty"`
 	}{Policies: rules, Local: append([]policy.Policy{}, m.opts.LocalPolicies...)}
 	if !r.Query.Has("topic") && !r.Query.Has("channel") {
+		hidden := func(p policy.Policy) bool { return !r.Token.Covers(p.Topic) }
+		reply.Policies, reply.Local = slices.DeleteFunc(reply.Policies, hidden), slices.DeleteFunc(reply.Local, hidden)
 		return httpapi.JSON(w, reply)
 	}
 	key, err := policyKey(r)
-	if err != nil {
+	if err = cmp.Or(err, r.Token.Confine(key.Topic)); err != nil {
 		return err
 	}
 	other := func(p policy.Policy) bool { return p.Topic != key.Topic || p.Channel != key.Channel }
@@ -84,7 +86,7 @@ func (m *Member) writePolicy(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	write := policyWrite{method: r.Method, key: key, body: body}
+	write := policyWrite{method: r.Method, key: key, body: body, token: r.Token}
 	if write.needsLatest() && (!m.isSettled() || !m.awaitLatest(r.Context())) {
 		return httpapi.Errorf(http.StatusServiceUnavailable, "NOT_SYNCED",
 			"this daemon is waiting for its cluster, so it may not know the policy to change; try again, or PUT all of it if it has no scope")
@@ -120,6 +122,17 @@ type policyWrite struct {
 	key    policy.Policy
 	body   []byte
 	homes  policy.Homes // for topics that have none yet
+	token  *httpapi.Token
+}
+
+// confine refuses a write that would newly move messages to a topic outside its token's.
+func (w policyWrite) confine(old, next policy.Policy) error {
+	for _, target := range next.Targets() {
+		if err := w.token.Confine(target); err != nil && !slices.Contains(old.Targets(), target) {
+			return err
+		}
+	}
+	return nil
 }
 
 // needsLatest reports whether the write builds on the policies in force. Merged into
@@ -137,6 +150,9 @@ func (m *Member) commitPolicy(w policyWrite) (e view.Entry, changes policy.Chang
 		next, err := w.revise(old, v.Policies(), m.opts.LocalPolicies)
 		if err != nil {
 			return badPolicy(err)
+		}
+		if err := w.confine(old, next); err != nil {
+			return err
 		}
 		next, unsettled := policy.SettleHomes(v.Policies(), next, w.homes)
 		if unsettled != nil && !errors.Is(unsettled, policy.ErrNoHomes) {

@@ -9,9 +9,13 @@ import (
 // same, or "" without a token file. Guesses can be tested against it, so keep it
 // as secret as the tokens.
 func (g *Guard) TokenDigest() string {
-	tokens := g.tokens.Load()
+	tokens := g.tokens.tokens()
 	if tokens == nil {
 		return ""
 	}
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v", *tokens))) // fmt sorts a map's keys
+	rights := make(map[[sha256.Size]byte]string, len(tokens))
+	for hash, t := range tokens {
+		rights[hash] = t.rights()
+	}
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v", rights))) // fmt sorts a map's keys
 }

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"net/http"
 	"strings"
-	"sync/atomic"
 )
 
 // GuardOptions configure a [Guard]. The zero value is the safe default.
 type GuardOptions struct {
 	// TokenFile names a file with one token a line: a name, a comma-separated
-	// list of the scopes publish, consume and admin, and the token itself.
+	// list of the scopes publish, consume and admin, the token itself, and
+	// perhaps topics= and the comma-separated globs that it is limited to.
 	// Blank lines and lines that start with # are skipped.
 	TokenFile string
 
@@ -53,7 +53,7 @@ type SecretQuery struct {
 // A Guard applies the rules of [Access]. It is safe for concurrent use.
 type Guard struct {
 	options GuardOptions
-	tokens  atomic.Pointer[tokenSet] // nil without a token file
+	tokens  tokenStore
 }
 
 // NewGuard returns a guard, having read its token file.
@@ -70,71 +70,76 @@ func (g *Guard) Reload() error {
 	if g.options.TokenFile == "" {
 		return nil
 	}
-	tokens, err := readTokens(g.options.TokenFile)
-	if err != nil {
-		return err
-	}
-	g.tokens.Store(&tokens)
-	return nil
+	return g.tokens.load(g.options.TokenFile)
 }
 
+// Token returns the token that has the given secret, or nil.
+func (g *Guard) Token(secret string) *Token { return g.tokens.tokens().find(secret) }
+
 // Check admits r to a route of the given class, or refuses it with an
-// [*Error]. It returns the name of the token that admitted it, if one did. A
-// [Router] calls it for every route.
+// [*Error]. The route acts on the topic or, if that is empty, on the whole
+// daemon. It returns the name of the caller's token, if it has one.
 func (g *Guard) Check(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+	t := g.Token(bearer(r))
+	if err := g.checkClass(r, t, access, topic, channel); err != nil {
+		return "", err
+	}
+	return t.Name(), t.Confine(topic)
+}
+
+// checkClass is Check for a caller who has the token t, whatever its topics.
+func (g *Guard) checkClass(r *http.Request, t *Token, access Access, topic, channel string) error {
 	c, known := classes[access]
 	o, hasTokens := &g.options, g.options.TokenFile != ""
 	switch {
 	case !known:
-		return "", forbidden("the route has no access class")
+		return forbidden("the route has no access class")
 	case access == Open:
-		return "", nil
+		return nil
 	}
 	if err := g.checkPage(r, c); err != nil {
-		return "", err
+		return err
 	}
 	switch {
 	case c.stock && !hasTokens:
-		return "", nil
+		return nil
 	case c.bodies && o.TLSRequired && r.TLS == nil:
 		refusal := TLSRequired(o.HTTPSPort)
 		refusal.Detail = "this daemon requires TLS, so messages are served over HTTPS only"
-		return "", refusal
+		return refusal
 	case hasTokens, o.Secrets != nil, access == PolicyAdmin && o.GossipKey:
-		return g.checkCredential(r, access, topic, channel)
+		return g.checkCredential(r, t, access, topic, channel)
 	case o.Open:
-		return "", nil
+		return nil
 	}
 	if why := whyNotLocal(r); why != "" {
-		return "", forbidden("this route is only for the daemon's own user and root on its machine, and " + why +
+		return forbidden("this route is only for the daemon's own user and root on its machine, and " + why +
 			"; call it directly as one of them, or start the daemon with --token-file, or with --http-open to let anyone in")
 	}
-	return "", nil
+	return nil
 }
 
-func (g *Guard) checkCredential(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+func (g *Guard) checkCredential(r *http.Request, t *Token, access Access, topic, channel string) error {
 	c := classes[access]
 	takesSecret := c.secret && g.options.Secrets != nil
 	credential := bearer(r)
 	if credential == "" {
-		return "", Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "send Authorization: Bearer with %s", g.wanted(c, takesSecret))
-	}
-	if t, known := g.tokens.Load().find(credential); known {
-		if t.scopes&(c.scope|scopeAdmin) == 0 {
-			return "", forbidden("token " + t.name + " lacks the " + c.scope.String() + " scope")
-		}
-		return t.name, nil
+		return Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "send Authorization: Bearer with %s", g.wanted(c, takesSecret))
 	}
 	switch {
+	case t != nil && t.has(c.scope):
+		return nil
+	case t != nil:
+		return forbidden("token " + t.name + " lacks the " + c.scope.String() + " scope")
 	case takesSecret && c.scope == scopeConsume:
-		return "", g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic, Channel: channel, Subscribe: true})
+		return g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic, Channel: channel, Subscribe: true})
 	case takesSecret:
-		return "", g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic})
+		return g.checkSecret(r, SecretQuery{Secret: credential, Topic: topic})
 	case g.options.Secrets != nil, g.options.TokenFile == "":
 		// It may be a good secret, but no secret is enough here.
-		return "", forbidden("this route needs " + g.wanted(c, false))
+		return forbidden("this route needs " + g.wanted(c, false))
 	}
-	return "", Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "the token is not known; this route needs %s", g.wanted(c, false))
+	return Errorf(http.StatusUnauthorized, "UNAUTHORIZED", "the token is not known; this route needs %s", g.wanted(c, false))
 }
 
 // wanted describes the credential that would admit a caller.

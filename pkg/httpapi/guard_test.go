@@ -209,6 +209,12 @@ func TestBadTokenFilesNameTheLineAndNoToken(t *testing.T) {
 		"\ns3cret":                       "line 2: want NAME SCOPES TOKEN",
 		"ops s3cret admin":               "line 1: want the second field",
 		"a admin s3cret\nb admin s3cret": "line 2: an earlier line",
+		"a admin s3 cret":                "line 1: want NAME SCOPES TOKEN",
+		"a admin topics=s3cret":          "line 1: want NAME SCOPES TOKEN",
+		"a admin s3cret topics=a, b":     "line 1: want NAME SCOPES TOKEN",
+		"a admin s3cret topics=":         "line 1: want topics= to list",
+		"a admin s3cret topics=a,":       "line 1: want topics= to list",
+		"a admin s3cret topics=a/b":      "line 1: want topics= to list",
 		"\xff\xfeo\x00p\x00":             "UTF-16",
 	} {
 		if _, err := parseTokens(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
@@ -222,7 +228,7 @@ func FuzzParseTokens(f *testing.F) {
 	f.Add("a , b")
 	f.Fuzz(func(t *testing.T, text string) {
 		tokens, _ := parseTokens(text)
-		if _, found := tokens.find(""); found {
+		if tokens.find("") != nil {
 			t.Error("the empty token is valid")
 		}
 		for _, token := range tokens {

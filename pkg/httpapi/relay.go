@@ -16,7 +16,7 @@ const grantHeader = "Millrace-Grant"
 // Vouch returns the headers with which to relay r to another daemon. They say who
 // the caller is and whether it has [Admin] access, and hold nothing that it sent.
 func (r *Request) Vouch() http.Header {
-	_, err := r.router.guard.Check(r.Request, Admin, "", "")
+	err := r.router.guard.checkClass(r.Request, r.Token, Admin, "", "")
 	grant := url.Values{"remote": {r.RemoteAddr}, "token": {r.Caller}, "admin": {strconv.FormatBool(err == nil)}}
 	return http.Header{grantHeader: {grant.Encode()}}
 }

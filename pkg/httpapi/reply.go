@@ -3,7 +3,9 @@
 // with limits. It is not a public API.
 //
 // Invariant: a route cannot be registered without an [Access] class, and its
-// handler runs only after the router's [Guard] has admitted the request.
+// handler runs only after the router's [Guard] has admitted the request. A
+// route refuses tokens that are limited to some topics, unless it is registered
+// as keeping to them.
 package httpapi
 
 import (

@@ -18,7 +18,10 @@ import (
 type Request struct {
 	*http.Request
 	Query  url.Values
-	Caller string // the name of the token presented, if one was needed
+	Caller string // the name of the caller's token, if it has one
+	// Token is the caller's, or nil. It is nil on a relayed request too, so its
+	// topics must be checked before a request is relayed.
+	Token *Token
 
 	params   httprouter.Params
 	router   *Router
@@ -105,17 +108,17 @@ func (r *Request) Invalid(name, why string) error {
 // Require checks that the caller also has the given access, for a request that
 // asks more than is usual on its route. An admin action is logged.
 func (r *Request) Require(access Access) error {
-	_, err := r.router.admit(r.Request, access, "", "")
+	_, err := r.router.admit(r.Request, r.Token, demand{access: access, reach: coveredTopics})
 	return err
 }
 
 // AuthorizeReplyTo checks that the caller may name topic as a return address,
 // to which the broker will publish on its behalf. Under TCP AUTH that takes a
-// secret that may publish there, or a token with the publish scope.
+// secret that may publish there, or a token with the publish scope. A limited
+// token must cover it.
 func (r *Request) AuthorizeReplyTo(topic string) error {
-	if r.router.guard.options.Secrets == nil {
-		return nil
+	if err := r.Token.Confine(topic); err != nil || r.router.guard.options.Secrets == nil {
+		return err
 	}
-	_, err := r.router.guard.checkCredential(r.Request, Publish, topic, "")
-	return err
+	return r.router.guard.checkCredential(r.Request, r.Token, Publish, topic, "")
 }

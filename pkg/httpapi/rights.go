@@ -22,10 +22,7 @@ var askedAbout = map[string]Access{"read": Browse, "manage": NSQAdmin, "admin": 
 // Rights returns what the caller of r may do, with the topic in its query if it
 // has one. The error is for a caller who must ask again over HTTPS.
 func (g *Guard) Rights(r *http.Request) (Rights, error) {
-	rights := Rights{Tokens: g.options.TokenFile != "", Refused: map[string]string{}}
-	if t, known := g.tokens.Load().find(bearer(r)); known {
-		rights.Token = t.name
-	}
+	rights := Rights{Token: g.Token(bearer(r)).Name(), Tokens: g.options.TokenFile != "", Refused: map[string]string{}}
 	for name, access := range askedAbout {
 		_, err := g.Check(r, access, r.URL.Query().Get("topic"), "")
 		if refusal, refused := errors.AsType[*Error](err); refused && refusal.HTTPSPort > 0 {
@@ -39,7 +36,7 @@ func (g *Guard) Rights(r *http.Request) (Rights, error) {
 
 // HandleRights registers GET /access, which answers with the caller's [Rights].
 func (rt *Router) HandleRights() {
-	rt.Handle(http.MethodGet, "/access", Open, func(w http.ResponseWriter, r *Request) error {
+	rt.HandleFiltered(http.MethodGet, "/access", Open, func(w http.ResponseWriter, r *Request) error {
 		rights, err := rt.guard.Rights(r.Request)
 		if err != nil {
 			return err

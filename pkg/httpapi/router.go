@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -58,22 +59,54 @@ func orDiscard(logger *slog.Logger) *slog.Logger {
 	return cmp.Or(logger, slog.New(slog.DiscardHandler))
 }
 
-// Handle registers an API route. The path is in httprouter's syntax. The topic
-// and channel that an AUTH secret must cover are the query parameters of those
-// names, so the handler must act on just these.
+// A reach says which topics a route touches, and so whether a limited token may call it.
+type reach uint8
+
+const (
+	wholeDaemon   reach = iota // it may not
+	namedTopic                 // it may, if it covers the topic parameter
+	coveredTopics              // it may, as the handler keeps to what it covers
+)
+
+// Handle registers an API route, which refuses limited tokens. The path is in
+// httprouter's syntax. The topic and channel that an AUTH secret must cover are
+// the query parameters of those names, so the handler must act on just these.
 func (rt *Router) Handle(method, path string, access Access, h Handler) {
-	rt.register(Route{method, path}, access, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) error {
+	rt.handle(Route{method, path}, access, wholeDaemon, h)
+}
+
+// HandleTopic is [Router.Handle] for a route that touches only the topic in its
+// query. It takes the limited tokens that cover that topic.
+func (rt *Router) HandleTopic(method, path string, access Access, h Handler) {
+	rt.handle(Route{method, path}, access, namedTopic, h)
+}
+
+// HandleFiltered is [Router.Handle] for a route that takes any limited token. The
+// handler must touch no topic that [Request.Token] does not cover.
+func (rt *Router) HandleFiltered(method, path string, access Access, h Handler) {
+	rt.handle(Route{method, path}, access, coveredTopics, h)
+}
+
+func (rt *Router) handle(route Route, access Access, reach reach, h Handler) {
+	rt.register(route, access, func(w http.ResponseWriter, r *http.Request, params httprouter.Params) error {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		if err != nil {
 			return Errorf(http.StatusBadRequest, "INVALID_REQUEST", "the query cannot be parsed: %v", err)
 		}
 		topic, _, _ := strings.Cut(query.Get("topic"), "?") // publish options may follow the name
-		caller, err := rt.admit(r, access, topic, query.Get("channel"))
+		token := rt.guard.Token(bearer(r))
+		caller, err := rt.admit(r, token, demand{access, reach, topic, query.Get("channel")})
 		if err != nil {
 			return err
 		}
+		if token != nil { // a long poll ends with its token
+			ctx, cancel := context.WithCancel(r.Context())
+			defer cancel()
+			defer token.OnRevoked(cancel)()
+			r = r.WithContext(ctx)
+		}
 		markReply(w)
-		request := &Request{Request: r, Query: query, Caller: caller, params: params, router: rt}
+		request := &Request{Request: r, Query: query, Caller: caller, Token: token, params: params, router: rt}
 		request.exchange = exchange{ResponseWriter: w, request: r, claim: rt.memory.Claim()}
 		defer request.Release()
 		return h(&request.exchange, request)
@@ -81,10 +114,19 @@ func (rt *Router) Handle(method, path string, access Access, h Handler) {
 }
 
 // Mount registers a route that is guarded but follows no other convention,
-// such as /ping, /metrics or a page.
+// such as /metrics or a page. It refuses limited tokens.
 func (rt *Router) Mount(method, path string, access Access, h http.Handler) {
-	rt.register(Route{method, path}, access, func(w http.ResponseWriter, r *http.Request, _ httprouter.Params) error {
-		if _, err := rt.admit(r, access, "", ""); err != nil {
+	rt.mount(Route{method, path}, demand{access: access}, h)
+}
+
+// MountPing registers GET /ping, which answers every caller.
+func (rt *Router) MountPing(h http.HandlerFunc) {
+	rt.mount(Route{http.MethodGet, "/ping"}, demand{access: Open, reach: coveredTopics}, h)
+}
+
+func (rt *Router) mount(route Route, d demand, h http.Handler) {
+	rt.register(route, d.access, func(w http.ResponseWriter, r *http.Request, _ httprouter.Params) error {
+		if _, err := rt.admit(r, rt.guard.Token(bearer(r)), d); err != nil {
 			return err
 		}
 		h.ServeHTTP(w, r)
@@ -117,15 +159,34 @@ func (rt *Router) register(route Route, access Access, serve func(http.ResponseW
 	})
 }
 
+// A demand is what a request asks to do.
+type demand struct {
+	access         Access
+	reach          reach
+	topic, channel string
+}
+
+// confine refuses a limited token what lies outside its topics.
+func (d demand) confine(t *Token) error {
+	switch d.reach {
+	case coveredTopics:
+		return nil
+	case namedTopic:
+		return t.Confine(d.topic)
+	default:
+		return t.Confine("")
+	}
+}
+
 // admit asks the guard. It logs an admin action before the action runs, so
 // that the log also shows one that never finished.
-func (rt *Router) admit(r *http.Request, access Access, topic, channel string) (caller string, err error) {
+func (rt *Router) admit(r *http.Request, t *Token, d demand) (caller string, err error) {
 	if rt.relayed {
-		caller, err = admitRelayed(r, access)
-	} else {
-		caller, err = rt.guard.Check(r, access, topic, channel)
+		caller, err = admitRelayed(r, d.access)
+	} else if err = rt.guard.checkClass(r, t, d.access, d.topic, d.channel); err == nil {
+		caller, err = t.Name(), d.confine(t)
 	}
-	if err == nil && classes[access].scope == scopeAdmin && r.Method != http.MethodGet {
+	if err == nil && classes[d.access].scope == scopeAdmin && r.Method != http.MethodGet {
 		attrs := []any{"method", r.Method, "url", fmt.Sprintf("%.1024s", r.URL.RequestURI()), "remote", r.RemoteAddr}
 		if caller != "" {
 			attrs = append(attrs, "token", caller)

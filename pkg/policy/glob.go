@@ -25,8 +25,8 @@ func Match(glob, s string) bool {
 
 func isGlob(pattern string) bool { return strings.Contains(pattern, "*") }
 
-// validPattern reports whether pattern is a name, or one with stars in it.
-func validPattern(pattern string) bool {
+// ValidPattern reports whether pattern is a name, or one with stars in it.
+func ValidPattern(pattern string) bool {
 	return protocol.ValidName(strings.ReplaceAll(pattern, "*", "x"))
 }
 

@@ -86,10 +86,10 @@ func (p Policy) Validate() error {
 
 func (p Policy) check() error {
 	const want = "bad value %.80q: want a name (" + protocol.NameRule + ") in which * matches any run of characters"
-	if !validPattern(p.Topic) {
+	if !ValidPattern(p.Topic) {
 		return &FieldError{"topic", fmt.Errorf(want, p.Topic)}
 	}
-	if p.Channel != "" && !validPattern(p.Channel) {
+	if p.Channel != "" && !ValidPattern(p.Channel) {
 		return &FieldError{"channel", fmt.Errorf(want, p.Channel)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.Fields)) {
@@ -189,19 +189,34 @@ func namesOf[T any](fields []field[T]) []string {
 	return names
 }
 
-// Warnings describes what in p is valid but probably not what was meant.
-func (p Policy) Warnings() []string {
-	var c Channel
+// channelSettings returns what p alone sets, with no defaults.
+func (p Policy) channelSettings() (c Channel) {
 	for _, v := range compile(p, "", channelFields).values {
 		if v.assign != nil {
 			v.assign(&c)
 		}
 	}
+	return c
+}
+
+// Warnings describes what in p is valid but probably not what was meant.
+func (p Policy) Warnings() []string {
+	c := p.channelSettings()
 	if c.MaxAttempts <= clientMaxAttempts {
 		return nil
 	}
 	return []string{fmt.Sprintf("max_attempts is %d, but by default go-nsq discards a message unseen after %d deliveries, "+
 		"so it would never reach the dead topic: set the consumers' MaxAttempts to 0", c.MaxAttempts, clientMaxAttempts)}
+}
+
+// Targets returns the topics to which p moves messages. One that follows from a
+// pattern of p's is a pattern too.
+func (p Policy) Targets() (topics []string) {
+	c := p.channelSettings()
+	if c.DeadTopic == "" && (c.MaxAttempts > 0 || c.ForwardTo != "" || p.Fields["dead_topic"] != nil) {
+		c.DeadTopic = DefaultDeadTopic(p.Topic, p.Channel)
+	}
+	return slices.DeleteFunc([]string{c.ForwardTo, c.DeadTopic}, func(topic string) bool { return topic == "" })
 }
 
 // String names p by its patterns: TOPIC, or TOPIC/CHANNEL.

@@ -14,6 +14,6 @@ func (p *Program) GossipFlags(g *cluster.Gossip) {
 
 // AccessFlags defines the settings that say who may use the HTTP API.
 func (p *Program) AccessFlags(tokenFile *string, open *bool) {
-	p.Settings.String(tokenFile, "token-file", "`path` of the HTTP API's tokens, one NAME SCOPES TOKEN a line; read again on SIGHUP")
+	p.Settings.String(tokenFile, "token-file", "`path` of the HTTP API's tokens, one NAME SCOPES TOKEN [topics=GLOBS] a line; read again on SIGHUP")
 	p.Settings.Bool(open, "http-open", "without tokens, let other users and machines use the HTTP routes that NSQ does not have")
 }

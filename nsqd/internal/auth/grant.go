@@ -6,13 +6,15 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/pkg/httpapi"
 )
 
 // maxTTL keeps an absurd ttl from overflowing into the past.
 const maxTTL = 10 * 365 * 24 * time.Hour
 
-// A Grant is an auth server's answer: who a client is, and what it may do
-// until Expires. It never changes, so goroutines may share it.
+// A Grant says who a client is, and what it may do until Expires.
+// It never changes, so goroutines may share it.
 type Grant struct {
 	Identity    string
 	IdentityURL string
@@ -21,11 +23,17 @@ type Grant struct {
 	rules []rule
 }
 
-// A rule is one entry of an answer's authorizations. Patterns are unanchored.
+// A rule is a token's rights, or one entry of an answer's authorizations.
 type rule struct {
 	publish, subscribe bool
-	topic              *regexp.Regexp
-	channels           []*regexp.Regexp
+	covers             func(topic, channel string) bool
+}
+
+// TokenGrant returns what a token allows. It does not expire: its holder must
+// watch for the token's revocation.
+func TokenGrant(t *httpapi.Token) *Grant {
+	covers := func(topic, _ string) bool { return t.Covers(topic) }
+	return &Grant{Identity: t.Name(), Expires: time.Now().Add(maxTTL), rules: []rule{{t.Publishes(), t.Consumes(), covers}}}
 }
 
 // Len returns the number of authorizations. A Grant with none allows nothing.
@@ -45,11 +53,7 @@ func (g *Grant) CanSubscribe(topic, channel string) bool {
 	return slices.ContainsFunc(g.rules, func(r rule) bool { return r.subscribe && r.covers(topic, channel) })
 }
 
-func (r rule) covers(topic, channel string) bool {
-	return r.topic.MatchString(topic) &&
-		slices.ContainsFunc(r.channels, func(re *regexp.Regexp) bool { return re.MatchString(channel) })
-}
-
+// An authorization is one entry of an answer. Its patterns are unanchored.
 type authorization struct {
 	Topic       string   `json:"topic"`
 	Channels    []string `json:"channels"`
@@ -92,15 +96,20 @@ func (a authorization) compile() (r rule, err error) {
 			return rule{}, fmt.Errorf("unknown permission %.64q", permission)
 		}
 	}
-	if r.topic, err = regexp.Compile(a.Topic); err != nil {
+	topics, err := regexp.Compile(a.Topic)
+	if err != nil {
 		return rule{}, fmt.Errorf("topic pattern: %w", err)
 	}
+	var channels []*regexp.Regexp
 	for _, pattern := range a.Channels {
 		re, err := regexp.Compile(pattern)
 		if err != nil {
 			return rule{}, fmt.Errorf("channel pattern: %w", err)
 		}
-		r.channels = append(r.channels, re)
+		channels = append(channels, re)
+	}
+	r.covers = func(topic, channel string) bool {
+		return topics.MatchString(topic) && slices.ContainsFunc(channels, func(re *regexp.Regexp) bool { return re.MatchString(channel) })
 	}
 	return r, nil
 }

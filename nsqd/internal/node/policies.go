@@ -55,6 +55,11 @@ func (n *Node) AwaitingPolicies() bool {
 	return waiting
 }
 
+// DeadTopic returns where the policies send a channel's dead letters.
+func (n *Node) DeadTopic(topic, channel string) string {
+	return n.policies.set.Load().Channel(topic, channel, false).DeadTopic
+}
+
 // SetPolicies puts a new set of policies in force on every topic.
 func (n *Node) SetPolicies(set *policy.Set) {
 	n.policies.set.Store(set)

@@ -56,24 +56,24 @@ func Mount(rt *httpapi.Router, o Options) *Door {
 func (s *server) mount(rt *httpapi.Router) *Door {
 	const get, post = http.MethodGet, http.MethodPost
 
-	rt.Mount(get, "/ping", httpapi.Open, http.HandlerFunc(s.ping))
+	rt.MountPing(s.ping)
 	rt.Mount(get, "/metrics", httpapi.Open, s.Metrics)
-	rt.Handle(get, "/ready", httpapi.Open, s.ready)
-	rt.Handle(get, "/info", httpapi.Open, s.info)
-	rt.Handle(get, "/stats", httpapi.Open, s.stats)
+	rt.HandleFiltered(get, "/ready", httpapi.Open, s.ready)
+	rt.HandleFiltered(get, "/info", httpapi.Open, s.info)
+	rt.HandleFiltered(get, "/stats", httpapi.Open, s.stats)
 	rt.HandleRights()
 
-	rt.Handle(post, "/pub", httpapi.NSQPublish, s.pub)
-	rt.Handle(post, "/mpub", httpapi.NSQPublish, s.mpub)
-	rt.Handle(post, "/request", httpapi.Publish, s.request)
+	rt.HandleTopic(post, "/pub", httpapi.NSQPublish, s.pub)
+	rt.HandleTopic(post, "/mpub", httpapi.NSQPublish, s.mpub)
+	rt.HandleTopic(post, "/request", httpapi.Publish, s.request)
 
 	door := newDoor(s, rt.Relayed())
 	for _, route := range door.routes {
-		rt.Handle(route.method, route.path, route.access, door.open(route))
+		rt.HandleTopic(route.method, route.path, route.access, door.open(route))
 	}
 
-	rt.Handle(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
-	rt.Handle(get, "/channel/preview", httpapi.NSQAdmin, s.onChannel(previewChannel))
+	rt.HandleTopic(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
+	rt.HandleTopic(get, "/channel/preview", httpapi.NSQAdmin, s.onChannel(previewChannel))
 
 	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
 	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)
@@ -91,6 +91,7 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 }
 
 // topicRoutes returns the routes that act on one topic, and so follow it to its home.
+// A limited token may call them for its topics.
 func (s *server) topicRoutes() []route {
 	const get, post = http.MethodGet, http.MethodPost
 	read, find := pager(s.readPage), pager(s.findPage)

@@ -69,13 +69,17 @@ func (s *server) stats(w http.ResponseWriter, r *httpapi.Request) error {
 			return err
 		}
 	}
-	report := s.Stats.Report(stats.Filter{
+	filter := stats.Filter{
 		Topic:   r.Query.Get("topic"),
 		Channel: r.Query.Get("channel"),
 		Clients: !off(r.Query.Get("include_clients")),
 		Memory:  !off(r.Query.Get("include_mem")),
-	})
-	if whole {
+	}
+	if r.Token.Limited() {
+		filter.Shows = r.Token.Covers
+	}
+	report := s.Stats.Report(filter)
+	if whole && filter.Shows == nil {
 		s.statsEntries.Store(countEntries(report.Topics) + int64(len(report.Producers)))
 	}
 	if r.Query.Get("format") == "json" {

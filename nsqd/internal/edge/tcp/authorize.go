@@ -22,7 +22,7 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 		return n, err
 	case c.grant != nil:
 		return n, fail(protocol.CodeInvalid, "AUTH already set")
-	case c.server.cfg.Auth == nil:
+	case !c.server.cfg.authRequired():
 		return n, fail(protocol.CodeAuthDisabled, "AUTH disabled")
 	}
 
@@ -30,8 +30,7 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	defer c.watchdog.restart(c.settings.heartbeat)
-	c.secret = string(secret)
-	if err := c.queryAuth(); err != nil {
+	if err := c.authenticate(string(secret)); err != nil {
 		return n, err
 	}
 	if c.grant.Len() == 0 {
@@ -50,6 +49,27 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 	return n, nil
 }
 
+// authenticate gives the connection its first grant. A token is never shown to
+// an auth server.
+func (c *conn) authenticate(secret string) error {
+	cfg := &c.server.cfg
+	if cfg.Tokens != nil {
+		if token := cfg.Tokens(secret); token != nil {
+			c.setGrant(auth.TokenGrant(token))
+			c.unwatchToken = token.OnRevoked(func() {
+				c.interrupt(fail(protocol.CodeAuthFailed, "AUTH failed").because("token %s was removed or changed", token.Name()))
+				c.watchdog.hurry()
+			})
+			return nil
+		}
+	}
+	if cfg.Auth == nil {
+		return fail(protocol.CodeAuthFailed, "AUTH failed").because("the token is not known")
+	}
+	c.secret = secret
+	return c.queryAuth()
+}
+
 // queryAuth replaces the connection's grant. Only the log is told why not.
 func (c *conn) queryAuth() error {
 	grant, err := c.server.cfg.Auth.Query(c.ctx, auth.Credentials{
@@ -64,11 +84,15 @@ func (c *conn) queryAuth() error {
 		c.server.log.Warn("TCP: AUTH failed", "client", c.info.RemoteAddress, "err", err)
 		return fail(protocol.CodeAuthFailed, "AUTH failed")
 	}
+	c.setGrant(grant)
+	return nil
+}
+
+func (c *conn) setGrant(grant *auth.Grant) {
 	c.grant, c.target.allowed = grant, false
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.info.Authed, c.info.AuthIdentity, c.info.AuthIdentityURL = true, grant.Identity, grant.IdentityURL
-	return nil
 }
 
 // renewGrant makes sure that the connection has a grant that has not expired.
@@ -87,7 +111,7 @@ func unauthorized(command, topic, channel string) error {
 }
 
 func (c *conn) authorizeSubscribe(topic, channel string) error {
-	if c.server.cfg.Auth == nil {
+	if !c.server.cfg.authRequired() {
 		return nil
 	}
 	if err := c.renewGrant("SUB"); err != nil {
@@ -103,7 +127,7 @@ func (c *conn) authorizeSubscribe(topic, channel string) error {
 // a batch, and matches patterns once for a target and grant.
 func (c *conn) authorizePublish(v *verb) error {
 	t := &c.target
-	if c.server.cfg.Auth == nil || t.allowed && len(c.work.publishes) > 0 {
+	if !c.server.cfg.authRequired() || t.allowed && len(c.work.publishes) > 0 {
 		return nil
 	}
 	if err := c.renewGrant(v.name); err != nil || t.allowed {

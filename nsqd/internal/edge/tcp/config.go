@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/pkg/httpapi"
 )
 
 // Config holds a Server's collaborators and settings. Start from
@@ -15,7 +16,10 @@ import (
 type Config struct {
 	Node   *node.Node
 	Logger *slog.Logger // nil discards
-	Auth   *auth.Client // nil turns AUTH off
+
+	// AUTH is off unless one of these is set. A secret that is no token goes to Auth.
+	Tokens func(secret string) *httpapi.Token
+	Auth   *auth.Client
 
 	TLS             *tls.Config // nil means that TLS is not offered
 	TLSRequired     bool        // only IDENTIFY is allowed outside TLS
@@ -42,6 +46,8 @@ type Config struct {
 	Region, Zone  string
 	TopologyAware bool // prefer consumers in this Zone, then in this Region
 }
+
+func (c *Config) authRequired() bool { return c.Tokens != nil || c.Auth != nil }
 
 // DefaultConfig returns nsqd's default settings. The caller must set Broker.
 func DefaultConfig() Config {

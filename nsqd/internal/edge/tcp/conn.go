@@ -53,6 +53,8 @@ type conn struct {
 	settings settings
 	secret   string
 	grant    *auth.Grant
+	// unwatchToken is nil unless the grant is a token's.
+	unwatchToken func() bool
 
 	// writeMu keeps frames whole. Only the reading goroutine adds layers to the
 	// transport, so it needs no lock to receive.
@@ -107,6 +109,9 @@ func (c *conn) serve() error {
 func (c *conn) close(reason error) {
 	c.interrupt(reason)
 	c.watchdog.hurry()
+	if c.unwatchToken != nil {
+		c.unwatchToken()
+	}
 	reason = cmp.Or(c.outbox.close(), reason)
 	c.inbox.reset()
 	c.pump.stop()

@@ -195,7 +195,7 @@ func (c *conn) negotiate(r *identifyRequest) *identifyReply {
 		MaxDeflateLevel:     cfg.MaxDeflateLevel,
 		Snappy:              r.Snappy && cfg.Snappy && !compressed,
 		SampleRate:          r.SampleRate,
-		AuthRequired:        cfg.Auth != nil,
+		AuthRequired:        cfg.authRequired(),
 		OutputBufferSize:    c.settings.bufferSize,
 		OutputBufferTimeout: c.settings.bufferTimeout.Milliseconds(),
 		Region:              cfg.Region,

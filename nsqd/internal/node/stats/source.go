@@ -34,6 +34,12 @@ type Source struct {
 type Filter struct {
 	Topic, Channel  string // exact names; a channel hides the topics that lack it
 	Clients, Memory bool
+	// Shows, unless nil, hides the topics that it refuses, and their producers.
+	Shows func(topic string) bool
+}
+
+func (f Filter) hides(topic string) bool {
+	return f.Topic != "" && f.Topic != topic || f.Shows != nil && !f.Shows(topic)
 }
 
 // Report describes the node as it is now.
@@ -58,18 +64,21 @@ func (s *Source) Report(f Filter) *Report {
 		r.Memory = readMemory()
 	}
 	if f.Topic != "" {
-		if _, err := s.Broker.Topic(f.Topic); err != nil {
+		if _, err := s.Broker.Topic(f.Topic); err != nil || f.hides(f.Topic) {
 			return r
 		}
 	}
 	topics := s.Broker.Stats(broker.StatsFilter{Topic: f.Topic, Channel: f.Channel, Clients: f.Clients})
+	topics = slices.DeleteFunc(topics, func(t broker.TopicStats) bool { return f.hides(t.Name) })
 	r.Topics = make([]Topic, len(topics))
 	for i := range topics {
 		r.Topics[i] = s.topic(&topics[i], f)
 	}
 	if f.Clients && s.Producers != nil {
 		for _, p := range s.Producers() {
-			r.Producers = append(r.Producers, client(&p, f))
+			if c := client(&p, f); f.Shows == nil || len(c.Published) > 0 {
+				r.Producers = append(r.Producers, c)
+			}
 		}
 	}
 	return r
@@ -194,7 +203,7 @@ func client(c *broker.ClientStats, f Filter) Client {
 		AuthIdentityURL: c.AuthIdentityURL,
 	}
 	for topic, n := range c.Published {
-		if f.Topic == "" || f.Topic == topic {
+		if !f.hides(topic) {
 			out.Published = append(out.Published, PubCount{Topic: topic, Count: n})
 		}
 	}
