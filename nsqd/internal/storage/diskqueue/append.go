@@ -179,6 +179,7 @@ func (l *Log) startSegment(first uint64) (*segment, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.unpadActive()
 	s := newSegment(first, rand.Uint64())
 	s.handle.file = f
 	l.mu.Lock()
@@ -199,6 +200,7 @@ func (l *Log) write(s *segment, records []byte, offset int64) error {
 	}
 	if err == nil {
 		if _, err = f.WriteAt(records, offset); err == nil {
+			l.pad(s, f, offset+int64(len(records)))
 			return nil
 		}
 	}
@@ -250,6 +252,7 @@ func (l *Log) publish(s *segment, b *block, records []byte, seqs run) {
 func (l *Log) Roll() error {
 	l.appending.Lock()
 	defer l.appending.Unlock()
+	l.unpadActive()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closedLocked() {

@@ -215,6 +215,7 @@ func (l *Log) Close() error {
 	if err := l.recover(nil); err != nil {
 		return err
 	}
+	l.unpadActive()
 	l.mu.Lock()
 	untouched := l.limit == 0 && l.syncedLocked(l.End()) && !l.needsUpkeep
 	l.mu.Unlock()

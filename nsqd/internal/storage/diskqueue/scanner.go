@@ -87,14 +87,23 @@ func (s *scanner) view(offset, n int64) ([]byte, error) {
 
 // hasBlankSector reports whether g shows what a power cut leaves of a write
 // that never reached the disk: zeros, up to the end of a sector.
-func (s *scanner) hasBlankSector(g gap) (bool, error) {
+func (s *scanner) hasBlankSector(g gap) (bool, error) { return s.hasSector(g, true) }
+
+// isBlank reports whether the file has only zeros from g on.
+func (s *scanner) isBlank(g gap) (bool, error) {
+	written, err := s.hasSector(g, false)
+	return !written && err == nil, err
+}
+
+// hasSector reports whether some sector of g is blank, or else whether some is not.
+func (s *scanner) hasSector(g gap, blank bool) (bool, error) {
 	for at := g.offset; at < g.offset+g.length; {
 		n := min(sectorLen-at%sectorLen, s.limit-at)
 		b, err := s.view(at, n)
 		if err != nil {
 			return false, err
 		}
-		if bytes.Count(b[:n], []byte{0}) == int(n) {
+		if bytes.Equal(b[:n], zeros[:n]) == blank {
 			return true, nil
 		}
 		at += n

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
@@ -36,6 +37,9 @@ type segment struct {
 	// doubtful means that an earlier process wrote the unsynced bytes. If its
 	// sync failed, the kernel shows them but will never write them.
 	doubtful bool
+
+	smallSyncs atomic.Int64 // how many in a row there have been
+	paddedTo   int64        // guarded by the log's appending; 0 without padding
 
 	handle struct {
 		sync.Mutex

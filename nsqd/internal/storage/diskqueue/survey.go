@@ -261,7 +261,7 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 			w.header, end = [recordHeaderLen]byte(r), r.first()
 		}
 		if g.length > 0 {
-			if torn, err := s.isTorn(sc, g, r == nil); torn || err != nil {
+			if torn, err := v.isTorn(s, sc, g, r == nil); torn || err != nil {
 				return err
 			}
 			accept()
@@ -279,15 +279,23 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 }
 
 // isTorn reports whether g is what a crash leaves of writes that were never
-// synced: an unfinished end, or sectors that stayed blank.
-func (s *surveyed) isTorn(sc *scanner, g gap, last bool) (bool, error) {
+// synced: an unfinished end, or sectors that stayed blank. Padding counts as such.
+func (v *survey) isTorn(s *surveyed, sc *scanner, g gap, last bool) (bool, error) {
 	if g.first < s.vouched {
-		return false, nil
+		if !last || g.offset == 0 || !v.lists(g.first) {
+			return false, nil
+		}
+		return sc.isBlank(g) // if records were there, checkPromises misses them
 	}
 	if last && (g.offset > 0 || g.length < segmentHeaderLen) {
 		return true, nil
 	}
 	return sc.hasBlankSector(g)
+}
+
+// lists reports whether the metadata names all that is on disk from seq on.
+func (v *survey) lists(seq uint64) bool {
+	return v.state >= metaUnsettled && (len(v.promised) < maxPromised || v.promised[0].first <= seq)
 }
 
 // checkPromises reports what the metadata says is on disk, but was neither

@@ -148,7 +148,8 @@ func (l *Log) syncFiles(files []dirtyFile) error {
 			return fmt.Errorf("diskqueue: sync: %w", err)
 		}
 		l.mu.Lock()
-		s.synced, s.dirty, s.doubtful = d.size, s.size > d.size, false
+		s.noteSync(d.size)
+		s.dirty, s.doubtful = s.size > d.size, false
 		l.mu.Unlock()
 	}
 	return nil
