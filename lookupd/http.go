@@ -147,7 +147,7 @@ func (d *Daemon) metrics() http.Handler {
 	registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		d.member.Collector(),
+		d.member.Collector(), d.guard.Collector(), d.cert.Collector(),
 		gauge("nsq_lookupd_nodes", "Nodes listed for clients.", func() int { return len(d.member.Nodes()) }),
 		gauge("nsq_lookupd_topics", "Topics known.", func() int { return len(d.member.Topics()) }),
 		gauge("nsq_lookupd_v1_nodes", "Nodes registered with this daemon over V1.", d.v1.nodes),

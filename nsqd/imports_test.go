@@ -24,7 +24,7 @@ var layers = []struct{ name, imports string }{
 	{"edge/legacy", "broker node replica storage/vfs"},
 	{"edge/registry", "replica storage/vfs"},
 	{"edge/statsd", "node/stats"},
-	{"edge/metrics", "node/stats"},
+	{"edge/metrics", "broker node/stats"},
 
 	{"auth", ""},
 	{"node/pubopt", "broker"},

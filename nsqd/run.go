@@ -112,7 +112,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 	b.OnDoor(doors.Handle)
 	b.StartReplicas()
 
-	server := tcp.New(d.tcpConfig(b))
+	server := tcp.New(d.tcpConfig(b, measured))
 	source := &stats.Source{
 		Broker:       b,
 		Producers:    server.Producers,
@@ -121,7 +121,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 		Percentiles:  d.o.LatencyPercentiles,
 		Setup:        d.o.setup(),
 	}
-	router, door := d.routes(b, source, measured)
+	router, door := d.routes(b, source, measured, server.Denials())
 	front.open(router)
 
 	// Other nodes' requests are served for as long as this one may lead.
@@ -181,9 +181,9 @@ func (d *Daemon) brokerOptions(measured *metrics.Metrics) node.Options {
 	return c
 }
 
-func (d *Daemon) tcpConfig(b *node.Node) tcp.Config {
+func (d *Daemon) tcpConfig(b *node.Node, measured *metrics.Metrics) tcp.Config {
 	o, c := &d.o, tcp.DefaultConfig()
-	c.Node, c.Logger, c.Auth = b, o.Logger, d.auth
+	c.Node, c.Logger, c.Auth, c.OnRefusal = b, o.Logger, d.auth, measured.ObserveRefusal
 	if o.AuthTokens {
 		c.Tokens = d.guard.Token
 	}
@@ -213,16 +213,18 @@ func (d *Daemon) statsdOptions() statsd.Options {
 	}
 }
 
-func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Metrics) (*httpapi.Router, *httpd.Door) {
+func (d *Daemon) routes(b *node.Node, source *stats.Source, measured *metrics.Metrics, tcpDenials *httpapi.Denials) (*httpapi.Router, *httpd.Door) {
 	o, member := &d.o, d.registry.Member()
 	router := httpapi.NewRouter(d.guard, o.Logger)
 	door := httpd.Mount(router, httpd.Options{
-		Logger:  o.Logger,
-		Broker:  b,
-		Stats:   source,
-		Drainer: d.drainer.Load(),
-		OnGone:  member.Forget,
-		Metrics: measured.Handler(source, member.Collector(), metrics.Volumes(d.registry.Copies)),
+		Logger:    o.Logger,
+		Broker:    b,
+		Stats:     source,
+		Drainer:   d.drainer.Load(),
+		OnGone:    member.Forget,
+		OnRefusal: measured.ObserveRefusal,
+		Metrics: measured.Handler(source, member.Collector(), metrics.Volumes(d.registry.Copies),
+			d.guard.Collector(), tcpDenials.Collector("tcp"), d.security.certificate.Collector()),
 		Info: httpd.Info{
 			BroadcastAddress:       o.BroadcastAddress,
 			Hostname:               hostname(),

@@ -53,11 +53,41 @@ groups:
           summary: "{{ $labels.instance }} holds back forwarding, dead letters and some channels; run nsqctl doctor"
 
       - alert: NSQClusterSplit
-        expr: nsq_gossip_members{state="alive"} < scalar(count(nsq_gossip_settled))
+        expr: |
+          nsq_gossip_members{state="alive"} < scalar(sum(nsq_gossip_enabled))
+          and on (instance) nsq_gossip_enabled == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} gossips with fewer daemons than are running"
+
+      # Not the causes that a client brings on itself, or that it meets by going to another node.
+      - alert: NSQPublishesRefused
+        expr: rate(nsq_publishes_refused_total{cause!~"invalid|no_route|leaving"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing publishes: {{ $labels.cause }}"
+
+      - alert: NSQAuthFailures
+        expr: sum by (instance, protocol) (rate(nsq_auth_failures_total{cause!="unavailable"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps refusing credentials over {{ $labels.protocol }}"
+
+      - alert: NSQAuthServersDown
+        expr: sum by (instance) (rate(nsq_auth_failures_total{cause="unavailable"}[2m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No auth server answers {{ $labels.instance }}"
+
+      - alert: NSQCertificateExpiring
+        expr: nsq_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} expires within 14 days"
 
   # Each volume's series move with its leader, so these leave out the instance.
   - name: millrace-volumes
@@ -128,18 +158,28 @@ groups:
         annotations:
           summary: "Topic {{ $labels.topic }} has messages and no channel"
 
+      # A series begins with its topic or channel, so its first sample may be above 0, which
+      # increase() misses. Here and below, a value other than that of 15 minutes ago counts too.
       - alert: NSQDeadLetters
-        expr: sum by (topic, channel) (increase(nsq_channel_dead_total[15m])) > 0
+        expr: |
+          count by (topic, channel) (
+            increase(nsq_channel_dead_total[15m]) > 0
+            or (nsq_channel_dead_total > 0 unless nsq_channel_dead_total == last_over_time(nsq_channel_dead_total[1h] offset 15m))
+          )
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.topic }}/{{ $labels.channel }} has new dead letters"
 
       - alert: NSQMessagesDropped
         expr: |
-          sum by (topic) (
-            increase(nsq_topic_dropped_total{topic!~".*#ephemeral"}[15m])
-            or increase(nsq_channel_dropped_total{topic!~".*#ephemeral", channel!~".*#ephemeral"}[15m])
-          ) > 0
+          count by (topic) (
+            increase(nsq_topic_dropped_total{topic!~".*#ephemeral"}[15m]) > 0
+            or (nsq_topic_dropped_total{topic!~".*#ephemeral"} > 0
+              unless nsq_topic_dropped_total == last_over_time(nsq_topic_dropped_total[1h] offset 15m))
+            or increase(nsq_channel_dropped_total{topic!~".*#ephemeral", channel!~".*#ephemeral"}[15m]) > 0
+            or (nsq_channel_dropped_total{topic!~".*#ephemeral", channel!~".*#ephemeral"} > 0
+              unless nsq_channel_dropped_total == last_over_time(nsq_channel_dropped_total[1h] offset 15m))
+          )
         labels: {severity: warning}
         annotations:
           summary: "A limit is dropping messages of topic {{ $labels.topic }}"

@@ -64,12 +64,14 @@ tests:
             exp_annotations: {summary: a found damage in topic orders}
       - {alertname: NSQDataDamaged, eval_time: 65m, exp_alerts: []}
 
-  - name: a daemon that stops is no split, but one that is cut off is
+  - name: a daemon that stops, or has gossip off, is no split, but one that is cut off is
     interval: 1m
     input_series:
-      - {series: 'nsq_gossip_settled{instance="a"}', values: 1x20}
-      - {series: 'nsq_gossip_settled{instance="b"}', values: 1x20}
-      - {series: 'nsq_gossip_settled{instance="stopped"}', values: 1 stale}
+      - {series: 'nsq_gossip_enabled{instance="a"}', values: 1x20}
+      - {series: 'nsq_gossip_enabled{instance="b"}', values: 1x20}
+      - {series: 'nsq_gossip_enabled{instance="stopped"}', values: 1 stale}
+      - {series: 'nsq_gossip_enabled{instance="off"}', values: 0x20}
+      - {series: 'nsq_gossip_members{instance="off",state="alive"}', values: 1x20}
       - {series: 'nsq_gossip_members{instance="a",state="alive"}', values: 3 2x19}
       - {series: 'nsq_gossip_members{instance="a",state="lost"}', values: 0 1x19}
       - {series: 'nsq_gossip_members{instance="b",state="alive"}', values: 3 2x9 1x9}
@@ -148,6 +150,64 @@ tests:
             exp_annotations: {summary: A limit is dropping messages of topic aged}
           - exp_labels: {severity: warning, topic: capped}
             exp_annotations: {summary: A limit is dropping messages of topic capped}
+
+  - name: a series that first appears at 1 fires, for 15 minutes
+    interval: 1m
+    input_series:
+      - {series: 'nsq_channel_dead_total{instance="a",topic="t",channel="first"}', values: _x30 1x30}
+      - {series: 'nsq_channel_dead_total{instance="a",topic="t",channel="none"}', values: _x30 0x30}
+      - {series: 'nsq_channel_dead_total{instance="a",topic="t",channel="unscraped"}', values: 7x5 _x22 7x30}
+      - {series: 'nsq_topic_dropped_total{instance="a",topic="aged"}', values: _x30 1x30}
+      - {series: 'nsq_channel_dropped_total{instance="a",topic="capped",channel="c"}', values: _x30 1x30}
+      - {series: 'nsq_channel_dropped_total{instance="a",topic="t",channel="tail#ephemeral"}', values: _x30 1x30}
+    alert_rule_test:
+      - alertname: NSQDeadLetters
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: t, channel: first}
+            exp_annotations: {summary: t/first has new dead letters}
+      - alertname: NSQMessagesDropped
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: aged}
+            exp_annotations: {summary: A limit is dropping messages of topic aged}
+          - exp_labels: {severity: warning, topic: capped}
+            exp_annotations: {summary: A limit is dropping messages of topic capped}
+      - {alertname: NSQDeadLetters, eval_time: 50m, exp_alerts: []}
+      - {alertname: NSQMessagesDropped, eval_time: 50m, exp_alerts: []}
+
+  - name: refusals that last fire, and passing ones do not
+    interval: 1m
+    input_series:
+      - {series: 'nsq_publishes_refused_total{instance="a",cause="topic_full"}', values: 0+5x15}
+      - {series: 'nsq_publishes_refused_total{instance="a",cause="invalid"}', values: 0+5x15}
+      - {series: 'nsq_publishes_refused_total{instance="a",cause="no_leader"}', values: 0x11 90x4}
+      - {series: 'nsq_auth_failures_total{instance="a",protocol="tcp",cause="rejected"}', values: 0+1x15}
+      - {series: 'nsq_auth_failures_total{instance="typo",protocol="http",cause="rejected"}', values: 0x10 1x5}
+      - {series: 'nsq_auth_failures_total{instance="b",protocol="tcp",cause="unavailable"}', values: 0+1x15}
+      - {series: 'nsq_tls_certificate_expiry_timestamp_seconds{instance="a"}', values: 1000000x15}
+      - {series: 'nsq_tls_certificate_expiry_timestamp_seconds{instance="renewed"}', values: 1000000x5 9000000x10}
+    alert_rule_test:
+      - alertname: NSQPublishesRefused
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, cause: topic_full}
+            exp_annotations: {summary: "a keeps refusing publishes: topic_full"}
+      - alertname: NSQAuthFailures
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, protocol: tcp}
+            exp_annotations: {summary: a keeps refusing credentials over tcp}
+      - alertname: NSQAuthServersDown
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: b}
+            exp_annotations: {summary: No auth server answers b}
+      - alertname: NSQCertificateExpiring
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: The certificate of a expires within 14 days}
 
   - name: a failover or a restart raises no alert, but a lasting lack does
     interval: 1m

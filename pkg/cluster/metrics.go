@@ -7,6 +7,7 @@ import (
 // Collector returns the member's metrics, whose names start with nsq_gossip_.
 func (m *Member) Collector() prometheus.Collector {
 	members := prometheus.NewDesc("nsq_gossip_members", "Cluster members, this one included, by state.", []string{"state"}, nil)
+	enabled := prometheus.NewDesc("nsq_gossip_enabled", "1 if the daemon gossips.", nil, nil)
 	settled := prometheus.NewDesc("nsq_gossip_settled", "1 once the first sync with the cluster is done.", nil, nil)
 	entries := prometheus.NewDesc("nsq_gossip_entries", "Replicated entries, deletions included.", []string{"kind"}, nil)
 	traffic := prometheus.NewDesc("nsq_gossip_sent_bytes_total", "Bytes sent to other members, over UDP and TCP.", nil, nil)
@@ -21,11 +22,9 @@ func (m *Member) Collector() prometheus.Collector {
 		for state, n := range counts {
 			gauge(members, n, string(state))
 		}
-		if m.isSettled() {
-			gauge(settled, 1)
-		} else {
-			gauge(settled, 0)
-		}
+		bit := map[bool]int{true: 1}
+		gauge(enabled, bit[m.port != nil])
+		gauge(settled, bit[m.isSettled()])
 		m.lock()
 		policies, names := m.view.Counts()
 		m.unlock()

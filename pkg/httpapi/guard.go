@@ -54,6 +54,7 @@ type SecretQuery struct {
 type Guard struct {
 	options GuardOptions
 	tokens  tokenStore
+	denials Denials
 }
 
 // NewGuard returns a guard, having read its token file.

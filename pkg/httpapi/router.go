@@ -201,6 +201,7 @@ func (rt *Router) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if !expected {
 		refusal = &Error{Status: http.StatusInternalServerError, Code: "INTERNAL_ERROR"}
 	}
+	rt.guard.denials.countRefusal(r, refusal)
 	level := slog.LevelDebug
 	if !expected && r.Context().Err() == nil {
 		level = slog.LevelError

@@ -2,8 +2,10 @@ package contrib
 
 import (
 	"encoding/json"
+	"os/exec"
 	"regexp"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -14,7 +16,7 @@ func TestAlertsAndDashboardUseServedMetrics(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("the dashboard uses process metrics that not every system has")
 	}
-	c := rig.StartCluster(t, 1, 3)
+	c := rig.StartCluster(t, 1, 3, rig.NewAuthority(t).Flags(t, "--e2e-processing-latency-percentile=0.99")...)
 	c.Nodes[0].Put(t, "/policy?topic=orders", `{"replicas":3}`).OK()
 	c.Nodes[0].Create(t, "orders", "billing")
 	c.Nodes[0].Publish(t, "orders", "kept")
@@ -27,6 +29,29 @@ func TestAlertsAndDashboardUseServedMetrics(t *testing.T) {
 	metrics := regexp.MustCompile(`\b(nsq|process|go)_\w+`)
 	for _, file := range []string{"prometheus/alerts.yml", "grafana/dashboard.json"} {
 		expectAmong(t, file, metrics.FindAllString(read(t, file), -1), served)
+	}
+
+	for _, d := range []*rig.Daemon{c.Nodes[0], c.Lookupds[0], rig.Millrace.Admin(t, "--lookupd-http-address="+c.Lookupds[0].HTTP)} {
+		t.Run("promtool accepts the metrics", func(t *testing.T) { promtool(t, d.Get(t, "/metrics").OK(), "check", "metrics") })
+	}
+}
+
+func TestAlertRules(t *testing.T) {
+	t.Parallel()
+	promtool(t, "", "check", "config", "prometheus.yml")
+	promtool(t, "", "test", "rules", "alerts_test.yml")
+}
+
+// promtool runs that program in contrib/prometheus, and expects success.
+func promtool(t *testing.T, input string, args ...string) {
+	t.Helper()
+	if _, err := exec.LookPath("promtool"); err != nil {
+		t.Skip(err)
+	}
+	cmd := exec.CommandContext(t.Context(), "promtool", args...)
+	cmd.Dir, cmd.Stdin = "../../../contrib/prometheus", strings.NewReader(input)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("promtool %s: %v\n%s", args, err, out)
 	}
 }
 

@@ -29,6 +29,8 @@ type TopicStats struct {
 	Messages, MessageBytes, Dropped, Damaged uint64
 	// Unrouted counts the messages that no channel binds.
 	Unrouted uint64
+	// Duplicates counts the publishes whose dedup id had been seen.
+	Duplicates uint64
 	// UnroutedAge is about how long ago the last of them came, or 0 if none has.
 	UnroutedAge time.Duration
 
@@ -48,6 +50,7 @@ func (s *TopicStats) AddCounters(part *TopicStats) {
 	s.Dropped += part.Dropped
 	s.Damaged += part.Damaged
 	s.Unrouted += part.Unrouted
+	s.Duplicates += part.Duplicates
 }
 
 // LocalVolume names the volume of one copy that every node has.
@@ -69,7 +72,7 @@ type ChannelStats struct {
 	Paused                    bool
 	Depth, InFlight, Deferred int64
 
-	Messages, Requeued, TimedOut, Dead, Dropped, Damaged uint64
+	Messages, Finished, Requeued, TimedOut, Dead, Dropped, Damaged uint64
 	// Deliveries, by the consumer's locality.
 	ZoneLocal, RegionLocal, Global uint64
 
@@ -91,6 +94,7 @@ type ChannelStats struct {
 // AddCounters adds to s those figures of another part that only ever rise.
 func (s *ChannelStats) AddCounters(part *ChannelStats) {
 	s.Messages += part.Messages
+	s.Finished += part.Finished
 	s.Requeued += part.Requeued
 	s.TimedOut += part.TimedOut
 	s.Dead += part.Dead

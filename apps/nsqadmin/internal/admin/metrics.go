@@ -20,6 +20,7 @@ func (s *Server) metrics() http.Handler {
 
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(s.guard.Collector(), s.cert.Collector())
 	registry.MustRegister(prometheus.CollectorFunc(func(ch chan<- prometheus.Metric) {
 		gauge := func(d *prometheus.Desc, n int64, labels ...string) {
 			ch <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(n), labels...)

@@ -95,7 +95,7 @@ type Channel struct {
 
 // counts are a channel's figures since the start.
 type counts struct {
-	messages, requeued, timedOut, dead, dropped, damaged uint64
+	messages, finished, requeued, timedOut, dead, dropped, damaged uint64
 
 	unloggedDrops uint64
 	dropsLoggedAt int64

@@ -180,6 +180,7 @@ func (k *Consumer) Finish(ids []protocol.ID, failed []int) []int {
 	}
 	if n := len(ids) - len(failed) + before; n > 0 {
 		k.finished, c.counts.finishedAt = k.finished+uint64(n), now
+		c.counts.finished += uint64(n)
 	}
 	someConfirmed := len(failed) > before && len(k.confirmed) > 0
 	k.unlock(now)

@@ -137,6 +137,7 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 		}
 		if finished += c.queue.Drop(0, end); finished > 0 {
 			c.counts.finishedAt = c.now()
+			c.counts.finished += uint64(finished)
 		}
 	}); err != nil {
 		return 0, err

@@ -68,7 +68,7 @@ func (c *Channel) countAll(segments []diskqueue.Segment, withClients bool) (s br
 	s = broker.ChannelStats{
 		Name: c.name, Paused: c.pausedLocked(), Cursor: c.queue.Floor(), ClientCount: c.consumers.present[connection],
 		Depth: int64(now.Ready + now.Dying), InFlight: int64(now.InFlight), Deferred: int64(now.Deferred),
-		Messages: ever.messages, Requeued: ever.requeued, TimedOut: ever.timedOut,
+		Messages: ever.messages, Finished: ever.finished, Requeued: ever.requeued, TimedOut: ever.timedOut,
 		Dead: ever.dead, Dropped: ever.dropped, Damaged: ever.damaged,
 		ZoneLocal:   c.deliveries[broker.SameZone].Load(),
 		RegionLocal: c.deliveries[broker.SameRegion].Load(),

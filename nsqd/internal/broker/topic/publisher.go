@@ -65,8 +65,8 @@ type publisher struct {
 	offeredEnd   uint64 // follows all that is finished and may be in the log
 	unsweptBytes int64  // finished since they last hastened a sweep
 
-	messages, messageBytes atomic.Uint64
-	lastUsed               atomic.Int64
+	messages, messageBytes, duplicates atomic.Uint64
+	lastUsed                           atomic.Int64
 
 	mu        sync.Mutex
 	closed    bool
@@ -136,7 +136,9 @@ func (t *Topic) Submit(batch []broker.Publish, mode Mode) (_ *Pending, err error
 	}
 	return t.makingRoom(!mode.moved, func() (*Pending, int64, error) {
 		pending, size, err := t.publisher.append(batch, mode)
-		if mode.oversize && errors.Is(err, broker.ErrTopicFull) {
+		if err == nil {
+			t.publisher.countDuplicates(batch, mode)
+		} else if mode.oversize && errors.Is(err, broker.ErrTopicFull) {
 			size = 0
 		} else if limit := t.policies.current().MaxBytes; mode.moved && errors.Is(err, broker.ErrTopicFull) &&
 			limit > 0 && size+segmentOverhead > limit {
@@ -144,6 +146,14 @@ func (t *Topic) Submit(batch []broker.Publish, mode Mode) (_ *Pending, err error
 		}
 		return pending, size, err
 	})
+}
+
+func (p *publisher) countDuplicates(batch []broker.Publish, mode Mode) {
+	for i := 0; i < len(batch) && !mode.StopsAt(&batch[i]); i++ {
+		if batch[i].Duplicate {
+			p.duplicates.Add(1)
+		}
+	}
 }
 
 // makingRoom runs publish, and again whenever it was refused for want of size

@@ -41,7 +41,7 @@ func (w *Whole) Stats(filter broker.StatsFilter) (s broker.TopicStats, ok bool) 
 
 func (t *Topic) counters() broker.TopicStats {
 	return broker.TopicStats{
-		Messages: t.publisher.messages.Load(), MessageBytes: t.publisher.messageBytes.Load(),
+		Messages: t.publisher.messages.Load(), MessageBytes: t.publisher.messageBytes.Load(), Duplicates: t.publisher.duplicates.Load(),
 		Dropped: t.dropped.Load(), Unrouted: t.channels.unrouted.total.Load(), Damaged: t.store.Log().Damaged(),
 	}
 }

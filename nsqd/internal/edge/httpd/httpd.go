@@ -35,6 +35,8 @@ type Options struct {
 	Logger  *slog.Logger
 	// OnGone is told the identity or address of a node that an operator has given up.
 	OnGone func(node string)
+	// OnRefusal, unless nil, is told why each publish that was let in and not stored failed.
+	OnRefusal func(error)
 
 	MaxMsgSize, MaxBodySize        int64
 	MaxReqTimeout, MaxDeferTimeout time.Duration
@@ -63,9 +65,9 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 	rt.HandleFiltered(get, "/stats", httpapi.Open, s.stats)
 	rt.HandleRights()
 
-	rt.HandleTopic(post, "/pub", httpapi.NSQPublish, s.pub)
-	rt.HandleTopic(post, "/mpub", httpapi.NSQPublish, s.mpub)
-	rt.HandleTopic(post, "/request", httpapi.Publish, s.request)
+	rt.HandleTopic(post, "/pub", httpapi.NSQPublish, s.counted(s.pub))
+	rt.HandleTopic(post, "/mpub", httpapi.NSQPublish, s.counted(s.mpub))
+	rt.HandleTopic(post, "/request", httpapi.Publish, s.counted(s.request))
 
 	door := newDoor(s, rt.Relayed())
 	for _, route := range door.routes {

@@ -18,6 +18,26 @@ const defaultRequestTimeout = 10 * time.Second
 
 var errEmptyMessage = httpapi.Errorf(http.StatusBadRequest, "MSG_EMPTY", "the body is empty: want a message of at least one byte")
 
+// counted tells OnRefusal of the failures of a route that publishes.
+func (s *server) counted(publish httpapi.Handler) httpapi.Handler {
+	if s.OnRefusal == nil {
+		return publish
+	}
+	return func(w http.ResponseWriter, r *httpapi.Request) error {
+		err := publish(w, r)
+		switch refused, _ := errors.AsType[*httpapi.Error](err); {
+		case err == nil:
+		case refused == nil || refused.Cause != nil:
+			s.OnRefusal(err)
+		case refused.Status == http.StatusBadRequest, refused.Status == http.StatusRequestEntityTooLarge:
+			s.OnRefusal(broker.ErrInvalid)
+		case refused.Status == http.StatusTooManyRequests, refused.Code == "BUSY":
+			s.OnRefusal(broker.ErrLimit)
+		}
+		return err
+	}
+}
+
 func (s *server) pub(w http.ResponseWriter, r *httpapi.Request) error {
 	body, err := r.ReadBody(s.MaxMsgSize, "MSG_TOO_BIG")
 	if err != nil {

@@ -74,6 +74,10 @@ func (f *family[T]) gauge(name, help string, value func(*T) float64) {
 	f.series = append(f.series, series[T]{f.prefix + name, help, dto.MetricType_GAUGE, value})
 }
 
+func (f *family[T]) untyped(name, help string, value func(*T) float64) {
+	f.series = append(f.series, series[T]{f.prefix + name, help, dto.MetricType_UNTYPED, value})
+}
+
 func (f *family[T]) counter(name, help string, value func(*T) uint64) {
 	f.series = append(f.series, series[T]{f.prefix + name + "_total", help, dto.MetricType_COUNTER,
 		func(t *T) float64 { return float64(value(t)) }})
@@ -88,10 +92,13 @@ func (f *family[T]) gather(subjects []subject[T]) (out []*dto.MetricFamily) {
 		for i, subject := range subjects {
 			value := s.value(subject.of)
 			metrics[i] = &dto.Metric{Label: subject.labels}
-			if s.kind == dto.MetricType_COUNTER {
+			switch s.kind {
+			case dto.MetricType_COUNTER:
 				metrics[i].Counter = &dto.Counter{Value: &value}
-			} else {
+			case dto.MetricType_GAUGE:
 				metrics[i].Gauge = &dto.Gauge{Value: &value}
+			default:
+				metrics[i].Untyped = &dto.Untyped{Value: &value}
 			}
 		}
 		out = append(out, &dto.MetricFamily{Name: &s.name, Help: &s.help, Type: &s.kind, Metric: metrics})

@@ -2,7 +2,7 @@
 //
 // Invariant: nothing is kept per topic or channel. Each scrape reads the
 // broker afresh, so a deleted topic's series end at once, and a node that is
-// never scraped pays only for its fsync histogram.
+// never scraped pays only for its fsync histogram and its refusals.
 package metrics
 
 import (
@@ -24,12 +24,13 @@ const maxScrapes = 4
 
 // Metrics holds what must be measured as it happens.
 type Metrics struct {
-	syncs prometheus.Histogram
+	syncs    prometheus.Histogram
+	refusals *prometheus.CounterVec
 }
 
 // New returns metrics that have seen nothing.
 func New() *Metrics {
-	return &Metrics{syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
+	return &Metrics{refusals: newRefusals(), syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
 		Name:    "nsq_fsync_duration_seconds",
 		Help:    "Time taken by each wait for an fsync of messages.",
 		Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 5, 10},
@@ -44,7 +45,7 @@ func (m *Metrics) ObserveSync(d time.Duration) { m.syncs.Observe(d.Seconds()) }
 func (m *Metrics) Handler(source *stats.Source, others ...prometheus.Collector) http.Handler {
 	handler := sync.OnceValue(func() http.Handler {
 		registry := prometheus.NewRegistry()
-		registry.MustRegister(m.syncs, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		registry.MustRegister(m.syncs, m.refusals, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 		registry.MustRegister(others...)
 		all := prometheus.GathererFunc(func() ([]*dto.MetricFamily, error) {
 			families, err := registry.Gather()

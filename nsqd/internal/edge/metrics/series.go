@@ -39,6 +39,7 @@ func topicFamily() *family[stats.Topic] {
 	f.counter("messages", "Messages published.", func(t *topic) uint64 { return t.Messages })
 	f.counter("message_bytes", "Body bytes published.", func(t *topic) uint64 { return t.MessageBytes })
 	f.counter("dropped", "Messages dropped by a limit.", func(t *topic) uint64 { return t.Dropped })
+	f.counter("duplicates", "Publishes that were not stored, as their dedup id had been seen.", func(t *topic) uint64 { return t.Duplicates })
 	f.counter("unrouted", "Messages that no channel binds.", func(t *topic) uint64 { return t.Unrouted })
 	f.counter("damaged", "Messages lost to damage on disk.", func(t *topic) uint64 { return t.Damaged })
 	return f
@@ -55,6 +56,7 @@ func channelFamily() *family[stats.Channel] {
 	f.gauge("oldest_age_seconds", "How long the oldest unfinished message has been due.", func(c *channel) float64 { return c.OldestAge.Seconds() })
 	f.gauge("pinned_bytes", "Bytes of the log that the channel keeps on disk.", func(c *channel) float64 { return float64(c.PinnedBytes) })
 	f.counter("messages", "Messages that arrived from the topic.", func(c *channel) uint64 { return c.Messages })
+	f.counter("finished", "Messages that consumers finished.", func(c *channel) uint64 { return c.Finished })
 	f.counter("requeued", "Deliveries that a consumer requeued.", func(c *channel) uint64 { return c.Requeued })
 	f.counter("timed_out", "Deliveries that timed out.", func(c *channel) uint64 { return c.TimedOut })
 	f.counter("dead", "Messages moved to the dead topic.", func(c *channel) uint64 { return c.Dead })
@@ -63,9 +65,11 @@ func channelFamily() *family[stats.Channel] {
 	return f
 }
 
+// latencyFamily is untyped. Only a summary may have the label quantile, and a
+// summary needs a sum and a count since the start, which a recent window lacks.
 func latencyFamily() *family[stats.Percentile] {
 	f := &family[stats.Percentile]{prefix: "nsq_channel_"}
-	f.gauge("e2e_processing_latency_seconds", "Recent time from publish to finish.", func(p *stats.Percentile) float64 { return p.Value.Seconds() })
+	f.untyped("e2e_processing_latency_seconds", "Recent time from publish to finish.", func(p *stats.Percentile) float64 { return p.Value.Seconds() })
 	return f
 }
 

@@ -3,9 +3,11 @@ package tcp
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -34,7 +36,7 @@ func (c *conn) auth(args arguments, tail []byte) (int, error) {
 		return n, err
 	}
 	if c.grant.Len() == 0 {
-		return n, fail(protocol.CodeUnauthorized, "AUTH no authorizations found")
+		return n, c.deny(httpapi.BadCredential, protocol.CodeUnauthorized, "AUTH no authorizations found")
 	}
 	reply, err := json.Marshal(struct {
 		Identity        string `json:"identity"`
@@ -64,7 +66,7 @@ func (c *conn) authenticate(secret string) error {
 		}
 	}
 	if cfg.Auth == nil {
-		return fail(protocol.CodeAuthFailed, "AUTH failed").because("the token is not known")
+		return c.deny(httpapi.BadCredential, protocol.CodeAuthFailed, "AUTH failed").because("the token is not known")
 	}
 	c.secret = secret
 	return c.queryAuth()
@@ -82,7 +84,11 @@ func (c *conn) queryAuth() error {
 	}
 	if err != nil {
 		c.server.log.Warn("TCP: AUTH failed", "client", c.info.RemoteAddress, "err", err)
-		return fail(protocol.CodeAuthFailed, "AUTH failed")
+		why := httpapi.AuthServerDown
+		if errors.Is(err, auth.ErrRefused) {
+			why = httpapi.BadCredential
+		}
+		return c.deny(why, protocol.CodeAuthFailed, "AUTH failed")
 	}
 	c.setGrant(grant)
 	return nil
@@ -98,7 +104,7 @@ func (c *conn) setGrant(grant *auth.Grant) {
 // renewGrant makes sure that the connection has a grant that has not expired.
 func (c *conn) renewGrant(command string) error {
 	if c.grant == nil {
-		return fail(protocol.CodeAuthFirst, "AUTH required before %s", command)
+		return c.deny(httpapi.NoCredential, protocol.CodeAuthFirst, "AUTH required before %s", command)
 	}
 	if c.grant.Expired(time.Now()) {
 		return c.queryAuth()
@@ -106,8 +112,14 @@ func (c *conn) renewGrant(command string) error {
 	return nil
 }
 
-func unauthorized(command, topic, channel string) error {
-	return fail(protocol.CodeUnauthorized, "AUTH failed for %s on %q %q", command, topic, channel)
+// deny is [fail] for a command that AUTH refuses.
+func (c *conn) deny(why httpapi.Denial, code, format string, args ...any) failure {
+	c.server.denials.Count(why)
+	return fail(code, format, args...)
+}
+
+func (c *conn) unauthorized(command, topic, channel string) error {
+	return c.deny(httpapi.NotAllowed, protocol.CodeUnauthorized, "AUTH failed for %s on %q %q", command, topic, channel)
 }
 
 func (c *conn) authorizeSubscribe(topic, channel string) error {
@@ -118,7 +130,7 @@ func (c *conn) authorizeSubscribe(topic, channel string) error {
 		return err
 	}
 	if !c.grant.CanSubscribe(topic, channel) {
-		return unauthorized("SUB", topic, channel)
+		return c.unauthorized("SUB", topic, channel)
 	}
 	return nil
 }
@@ -134,11 +146,11 @@ func (c *conn) authorizePublish(v *verb) error {
 		return err
 	}
 	if !c.grant.CanPublish(t.topic) {
-		return unauthorized(v.name, t.topic, "")
+		return c.unauthorized(v.name, t.topic, "")
 	}
 	// The broker would publish the reply there on this client's behalf.
 	if t.options != nil && t.options.ReplyTo != "" && !c.grant.CanPublish(t.options.ReplyTo) {
-		return fail(protocol.CodeUnauthorized, "AUTH does not allow publishing to reply_to topic %q", t.options.ReplyTo)
+		return c.deny(httpapi.NotAllowed, protocol.CodeUnauthorized, "AUTH does not allow publishing to reply_to topic %q", t.options.ReplyTo)
 	}
 	t.allowed = true
 	return nil

@@ -16,6 +16,8 @@ import (
 type Config struct {
 	Node   *node.Node
 	Logger *slog.Logger // nil discards
+	// OnRefusal is told why each publish that does not get OK failed, unless it was AUTH.
+	OnRefusal func(error)
 
 	// AUTH is off unless one of these is set. A secret that is no token goes to Auth.
 	Tokens func(secret string) *httpapi.Token
@@ -52,6 +54,7 @@ func (c *Config) authRequired() bool { return c.Tokens != nil || c.Auth != nil }
 // DefaultConfig returns nsqd's default settings. The caller must set Broker.
 func DefaultConfig() Config {
 	return Config{
+		OnRefusal:              func(error) {},
 		Snappy:                 true,
 		Deflate:                true,
 		MaxDeflateLevel:        6,

@@ -50,7 +50,7 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 	var n int
 	if v != verbMPub {
 		if p.Body, n, err = c.body(v.name, &messageBody, tail, c.server.cfg.MaxMsgSize); err != nil || n > len(tail) {
-			return n, err
+			return n, c.malformed(err)
 		}
 	}
 	// As in NSQ, an MPUB is authorized before its body is read, and the others after.
@@ -61,7 +61,7 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 	}
 	if v == verbMPub {
 		if p.Count, p.Bodies, n, err = c.mpubBody(tail); err != nil || n > len(tail) {
-			return n, err
+			return n, c.malformed(err)
 		}
 	}
 	c.submitFins()
@@ -69,7 +69,7 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 		if earlier := c.submitPublishes(); earlier != nil {
 			return n, earlier
 		}
-		return n, c.refusePublish(protocol.CodeBadOption, err)
+		return n, c.refusePublish(protocol.CodeBadOption, c.malformed(err))
 	}
 	c.work.publishes = append(c.work.publishes, p)
 	c.work.verbs = append(c.work.verbs, v)
@@ -79,11 +79,19 @@ func (c *conn) publish(v *verb, args arguments, tail []byte) (int, error) {
 	return n, nil
 }
 
+// malformed returns err. Unless that is nil, it counts a publish that the broker never saw.
+func (c *conn) malformed(err error) error {
+	if err != nil {
+		c.server.cfg.OnRefusal(broker.ErrInvalid)
+	}
+	return err
+}
+
 // publishArguments sets the connection's target, and returns a DPUB's delay.
 func (c *conn) publishArguments(v *verb, args arguments) (time.Duration, error) {
 	topic, ok := args.next()
 	if !ok || v == verbDPub && !args.more {
-		return 0, tooFewArguments(v.name)
+		return 0, c.malformed(tooFewArguments(v.name))
 	}
 	if string(topic) != c.target.argument || len(topic) == 0 {
 		if err := c.retarget(v, string(topic)); err != nil {
@@ -96,10 +104,10 @@ func (c *conn) publishArguments(v *verb, args arguments) (time.Duration, error) 
 	word, _ := args.next()
 	ms, ok := parseNumber(word)
 	if !ok {
-		return 0, fail(protocol.CodeInvalid, "DPUB could not parse timeout %s", word)
+		return 0, c.malformed(fail(protocol.CodeInvalid, "DPUB could not parse timeout %s", word))
 	}
 	if limit := c.server.cfg.MaxDeferTimeout.Milliseconds(); ms > limit {
-		return 0, fail(protocol.CodeInvalid, "DPUB timeout %s out of range 0-%d", significant(word), limit)
+		return 0, c.malformed(fail(protocol.CodeInvalid, "DPUB timeout %s out of range 0-%d", significant(word), limit))
 	}
 	return millis(ms), nil
 }
@@ -108,7 +116,7 @@ func (c *conn) retarget(v *verb, argument string) error {
 	topic, query := pubopt.Split(argument)
 	t := target{argument: argument, topic: c.target.topic}
 	if !protocol.ValidName(topic) {
-		return badName(protocol.CodeBadTopic, v.name, "topic", topic)
+		return c.malformed(badName(protocol.CodeBadTopic, v.name, "topic", topic))
 	}
 	if topic != t.topic {
 		if err := c.submitPublishes(); err != nil {
@@ -175,6 +183,7 @@ func (c *conn) answerPublishes(batch []broker.Publish, verbs []*verb) (answered 
 		switch err := batch[i].Err; {
 		case err == nil:
 			c.reply(protocol.OK)
+			continue
 		case errors.Is(err, broker.ErrUnknownOutcome):
 			fatal = err // neither OK nor an error would be true
 		case refusalCode(err) != "":
@@ -182,6 +191,7 @@ func (c *conn) answerPublishes(batch []broker.Publish, verbs []*verb) (answered 
 		default:
 			fatal = brokerFailure(verbs[i].failed, verbs[i].name, err)
 		}
+		c.server.cfg.OnRefusal(batch[i].Err)
 		if fatal != nil {
 			return i, fatal
 		}

@@ -27,6 +27,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -47,6 +48,7 @@ type Server struct {
 	log      *slog.Logger
 	stopping chan struct{}  // closed by Close
 	running  sync.WaitGroup // one for each conn
+	denials  httpapi.Denials
 
 	mu        sync.Mutex
 	listeners []net.Listener
@@ -151,6 +153,9 @@ func (s *Server) Close() {
 	defer grace.Stop()
 	s.running.Wait()
 }
+
+// Denials counts the commands that AUTH has refused.
+func (s *Server) Denials() *httpapi.Denials { return &s.denials }
 
 // Producers describes the connected clients that have published, oldest first.
 func (s *Server) Producers() []broker.ClientStats {

@@ -50,15 +50,16 @@ type Topic struct {
 	Paused       bool      `json:"paused"`
 	Latency      Latency   `json:"e2e_processing_latency"`
 
-	FirstSeq  uint64 `json:"first_seq"`
-	LastSeq   uint64 `json:"last_seq"`
-	DiskBytes int64  `json:"disk_bytes"`
-	Segments  int    `json:"segment_count"`
-	Staged    int    `json:"staged_count"`
-	Dropped   uint64 `json:"dropped_count"`
-	Damaged   uint64 `json:"damaged_count"`
-	Unrouted  uint64 `json:"unrouted_count"`
-	Dead      bool   `json:"dead,omitempty"`
+	FirstSeq   uint64 `json:"first_seq"`
+	LastSeq    uint64 `json:"last_seq"`
+	DiskBytes  int64  `json:"disk_bytes"`
+	Segments   int    `json:"segment_count"`
+	Staged     int    `json:"staged_count"`
+	Dropped    uint64 `json:"dropped_count"`
+	Damaged    uint64 `json:"damaged_count"`
+	Unrouted   uint64 `json:"unrouted_count"`
+	Duplicates uint64 `json:"duplicate_count"`
+	Dead       bool   `json:"dead,omitempty"`
 
 	UnroutedAge       time.Duration `json:"unrouted_age,omitempty"`
 	UnreplicatedDepth int64         `json:"unreplicated_depth"`
@@ -84,6 +85,7 @@ type Channel struct {
 	ZoneLocal    uint64   `json:"zone_local_msg_count,omitempty"`
 	RegionLocal  uint64   `json:"region_local_msg_count,omitempty"`
 	Global       uint64   `json:"global_msg_count,omitempty"`
+	Finished     uint64   `json:"finish_count"`
 	Requeued     uint64   `json:"requeue_count"`
 	TimedOut     uint64   `json:"timeout_count"`
 	ClientCount  int      `json:"client_count"`

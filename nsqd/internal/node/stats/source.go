@@ -109,6 +109,7 @@ func (s *Source) topic(t *broker.TopicStats, f Filter) Topic {
 		Dropped:      t.Dropped,
 		Damaged:      t.Damaged,
 		Unrouted:     t.Unrouted,
+		Duplicates:   t.Duplicates,
 		Dead:         t.Dead,
 
 		UnroutedAge:       t.UnroutedAge,
@@ -139,6 +140,7 @@ func (s *Source) channel(c *broker.ChannelStats, f Filter) Channel {
 		ZoneLocal:    c.ZoneLocal,
 		RegionLocal:  c.RegionLocal,
 		Global:       c.Global,
+		Finished:     c.Finished,
 		Requeued:     c.Requeued,
 		TimedOut:     c.TimedOut,
 		ClientCount:  c.ClientCount,
