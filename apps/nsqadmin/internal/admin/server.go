@@ -129,6 +129,7 @@ func (s *Server) handler() http.Handler {
 		{http.MethodPost, "/api/nodes/:node/drain", httpapi.Admin, s.startDrain},
 		{http.MethodDelete, "/api/nodes/:node/drain", httpapi.Admin, s.cancelDrain},
 		{http.MethodGet, "/api/messages", httpapi.Browse, s.getMessages},
+		{http.MethodGet, "/api/find", httpapi.Browse, s.find},
 		{http.MethodPost, "/api/seek", httpapi.Admin, s.seek},
 		{http.MethodPost, "/api/redrive", httpapi.Admin, s.redrive},
 		{http.MethodPost, "/api/kick", httpapi.Admin, s.kick},

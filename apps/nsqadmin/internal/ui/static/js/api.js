@@ -19,10 +19,10 @@ export function refusal(needs) {
   return rights.tokens && !token.get() ? 'This needs a token: give one under Token, at the top' : rights.refused[needs];
 }
 
-export async function call(method, path, body, secret = token.get()) {
+export async function call(method, path, body, { secret = token.get(), signal } = {}) {
   const headers = secret ? { 'X-Millrace-Token': secret } : {};
   if (body) headers['Content-Type'] = 'application/json';
-  const response = await fetch(`${base}/api${path}`, { method, headers, body: body && JSON.stringify(body) })
+  const response = await fetch(`${base}/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) })
     .catch(() => { throw new Error('nsqadmin does not answer.'); });
   const reply = await response.json().catch(() => null);
   if (response.ok && reply) return reply;
@@ -30,7 +30,7 @@ export async function call(method, path, body, secret = token.get()) {
   throw new Error(response.status === 401 ? `This needs a token: give one under Token, at the top. (${why})` : why);
 }
 
-export const get = (path, params) => call('GET', withQuery(path, params));
+export const get = (path, params, options) => call('GET', withQuery(path, params), null, options);
 
 // attempt is get for a part of a page: a failure becomes {error}.
-export const attempt = (path, params) => get(path, params).catch(error => ({ error: error.message }));
+export const attempt = (...request) => get(...request).catch(error => ({ error: error.message }));

@@ -16,11 +16,15 @@ export function watchStatus(listener) {
 }
 
 export function show(page) {
-  current = { page, loads: 0 };
+  current.stay?.abort();
+  current = { page, loads: 0, stay: new AbortController() };
   document.title = `${page.title} · Millrace`;
   main.setAttribute('aria-busy', 'true');
   return refresh();
 }
+
+// leaving returns a signal that aborts once another page is shown.
+export const leaving = () => current.stay.signal;
 
 export async function refresh() {
   clearTimeout(timer);

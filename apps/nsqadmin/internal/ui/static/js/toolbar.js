@@ -1,5 +1,5 @@
 // The right end of the top bar: connection, user, token and theme.
-import { call, refusal, rights, session, token } from './api.js';
+import { get, refusal, rights, session, token } from './api.js';
 import { h, render } from './dom.js';
 import { field } from './parts/blocks.js';
 import { ask } from './parts/dialog.js';
@@ -43,7 +43,7 @@ function askForToken() {
       'Leave it empty to forget the token.'),
     async run(values) {
       const secret = values.token.trim();
-      const answer = await call('GET', '/access', null, secret);
+      const answer = await get('/access', {}, { secret });
       if (secret && answer.tokens && !answer.token) throw new Error('That token is not known. It may be mistyped, or revoked.');
       token.set(secret);
       reopen();

@@ -5,6 +5,7 @@ import { action, card, nodeLink, table, tiles } from '../parts/blocks.js';
 import { channelTable, channelsOf, isStock, latency, marks, total } from '../parts/figures.js';
 import { Log } from '../parts/messages.js';
 import { Effective } from '../parts/policy.js';
+import { Search } from '../parts/search.js';
 import { targetScreen } from '../parts/target-page.js';
 import { partsIn, volumeTable } from '../parts/volumes.js';
 
@@ -50,6 +51,7 @@ export const topicPage = topic => targetScreen({ topic }, {
   panels: {
     overview: { label: 'Overview', panel: channels },
     messages: { label: 'Messages', panel: new Log({ topic }) },
+    search: { label: 'Search', panel: new Search(topic) },
     nodes: { label: 'Nodes', panel: nodes },
     policy: { label: 'Policy', panel: new Effective({ topic }) },
   },

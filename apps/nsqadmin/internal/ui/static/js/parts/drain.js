@@ -9,7 +9,6 @@ import { channelsOf } from './figures.js';
 import { volumesOn } from './volumes.js';
 
 const route = name => `${nodePath(name)}/drain`;
-const exits = drain => drain.exit || drain.exit_after > 0;
 
 // survey reads what a drain of a node would meet.
 async function survey(name, { handover, exit }) {
@@ -51,7 +50,7 @@ function start(name, drain) {
     text: 'The node refuses publishes from now on, even after a restart, and goes on delivering. No message is dropped, but those of ephemeral topics and channels do not move.',
     fields: () => h('div.fields',
       field('Its messages', select({ name: 'handover', value: String(drain?.handover ?? true) }, [['true', 'Hand them over to other nodes'], ['false', 'Wait for consumers']])),
-      field('Once it is empty', select({ name: 'exit', value: String(!drain || exits(drain)) }, [['true', 'Exit'], ['false', 'Stay up']]))),
+      field('Once it is empty', select({ name: 'exit', value: String(drain?.exit ?? true) }, [['true', 'Exit'], ['false', 'Stay up']]))),
     preview: async values => (shown = await survey(name, options(values))).view,
     async run(values) {
       const before = shown;
@@ -75,7 +74,7 @@ export const drainActions = (name, drain) => (drain?.draining
 
 export const drainCard = drain => card({
   title: 'Drain',
-  note: `${drain.handover ? `${plural(drain.moved, 'message')} handed over to peers` : 'Waiting for consumers'}. It ${exits(drain) ? 'exits' : 'stays up'} once empty.`,
+  note: `${drain.handover ? `${plural(drain.moved, 'message')} handed over to peers` : 'Waiting for consumers'}. It ${drain.exit ? 'exits' : 'stays up'} once empty.`,
 }, table({
   label: 'What blocks the drain', rows: drain.blockers, key: b => `${targetName(b)} ${b.reason}`, otherwise: 'Nothing is left.',
   columns: [

@@ -4,7 +4,7 @@
 import { attempt } from '../api.js';
 import { h } from '../dom.js';
 import { count } from '../format.js';
-import { asked, here } from '../paths.js';
+import { asked, here, targetPage } from '../paths.js';
 import { changed, redraw, visit } from '../screen.js';
 import { redrive } from './actions.js';
 import { action, banner, card, empty, field, partial, select } from './blocks.js';
@@ -70,6 +70,10 @@ class ChannelListing extends Listing {
     super({ ...target, state, skip: Number(asked().skip) || 0 });
   }
 
+  searchLink() {
+    return h('a', { href: targetPage({ topic: this.query.topic }, 'search') }, 'Search the topic');
+  }
+
   pager(reply, total) {
     const { skip } = this.query;
     const last = skip + (reply.messages?.length ?? 0);
@@ -94,7 +98,7 @@ export class Unfinished extends ChannelListing {
     const { state } = this.query;
     const states = select({ 'aria-label': 'State', value: state, onchange: event => visit(here({ state: event.target.value, skip: 0 })) },
       Object.entries(STATES).map(([value, [label]]) => [value, label]));
-    return card({ title: 'Unfinished messages', note: 'From every node, oldest first. Looking consumes nothing.', tools: [states, button('Reload', changed)] },
+    return card({ title: 'Unfinished messages', note: 'From every node, oldest first. Looking consumes nothing.', tools: [this.searchLink(), states, button('Reload', changed)] },
       this.list(reply, 'No message is in this state.'), this.pager(reply, figures[STATES[state][1]]));
   }
 }
@@ -132,7 +136,7 @@ export class DeadLetters extends ChannelListing {
       action(`Redrive ${scope}`, () => redrive(this.target, options), { needs: 'admin', disabled, class: options.messages && 'primary' }),
       action(`Discard ${scope}`, () => redrive(this.target, { ...options, discard: true }), { needs: 'admin', disabled, class: 'danger' }),
     ];
-    const tools = [messages.length ? buttons(`${messages.length} chosen`, { messages }) : buttons('all', { lacks }, !all.length), button('Reload', changed)];
+    const tools = [this.searchLink(), messages.length ? buttons(`${messages.length} chosen`, { messages }) : buttons('all', { lacks }, !all.length), button('Reload', changed)];
     return card({ title: 'Dead letters', note: 'Messages that used up their attempts in this channel.', tools },
       all.length > 1 && h('div.message', h('label', this.#checkbox('Choose all that are shown', all), 'Choose all that are shown')),
       this.list(reply, this.query.skip ? 'There are no more.' : 'This channel has no dead letters.', m => this.#checkbox(`Choose ${m.id}`, [m])),
