@@ -41,7 +41,7 @@ export class Consumers {
           label: 'Oldest in flight', rows: held.messages, key: m => `${m.node} ${m.id}`, otherwise: 'Nothing is in flight just now.',
           columns: [
             ['Message', m => h('code', m.id), 'minor'],
-            ['Held by', m => (holderOf(m) ? named(holderOf(m)) : m.holder ?? 'A consumer that has gone')],
+            ['Held by', m => (holderOf(m) ? named(holderOf(m)) : m.holder ?? 'A consumer that has gone'), 'prose'],
             ['Node', m => nodeLink(m.node), 'minor'],
             ['Age', m => since(m.timestamp), 'number'],
             ['Attempt', m => count(m.attempts), 'number minor'],
