@@ -18,7 +18,7 @@ func startAdmin(t *testing.T, lookupd *rig.Daemon, flags ...string) *rig.Daemon 
 // patientAdmin starts an nsqadmin that does not take a slow node for a missing one.
 func patientAdmin(t *testing.T, flags ...string) *rig.Daemon {
 	t.Helper()
-	return rig.Millrace.Admin(t, append(flags, "--poll-interval=500ms", "--http-client-connect-timeout=30s", "--http-client-request-timeout=30s")...)
+	return rig.Millrace.Admin(t, append([]string{"--poll-interval=500ms", "--http-client-connect-timeout=30s", "--http-client-request-timeout=30s"}, flags...)...)
 }
 
 // name returns what nsqadmin calls a node.

@@ -89,7 +89,7 @@ func (s *scene) snap(t *testing.T, page string) {
 	for _, look := range []struct {
 		name, theme string
 		width       int64
-	}{{"light", "light", 1280}, {"dark", "dark", 1280}, {"phone", "light", 390}} {
+	}{{"light", "light", 1280}, {"dark", "dark", 1280}, {"phone", "light", 390}, {"phone-dark", "dark", 390}} {
 		s.do(t, chromedp.EmulateViewport(look.width, 800))
 		s.until(t, `theme => (document.documentElement.dataset.theme = theme) === theme`, look.theme)
 		ctx, cancel := context.WithTimeout(s.ctx, browserStart)

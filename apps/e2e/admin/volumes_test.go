@@ -1,0 +1,105 @@
+package admin
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/millrace/millrace/apps/internal/rig"
+)
+
+// volumeOf returns the id of a volume that a node leads.
+func volumeOf(t *testing.T, node *rig.Daemon) string {
+	t.Helper()
+	return node.Get(t, "/volumes").JSON().Find("volumes", "leader", name(t, node)).Text("id")
+}
+
+func (s *workday) failover(t *testing.T) {
+	founder := s.cluster.Nodes[2]
+	s.setPolicy(t, "topic=ledger", "replicas", "3")
+	founder.Create(t, "ledger", "books")
+	founder.Publish(t, "ledger", rig.Bodies(7)...)
+	s.cluster.AwaitWhole(t)
+	id, lost := volumeOf(t, founder), name(t, founder)
+
+	s.open(t, s.url+"/topics/ledger")
+	s.click(t, "[aria-label=Volumes] a", id)
+	s.see(t, ".heading", "Whole")
+	s.see(t, "[aria-label=Copies] tr", lost+"Leader, founderIn step")
+
+	founder.Kill()
+	s.see(t, ".heading", "2 of 3 copies")
+	s.see(t, "[aria-label=Copies] tr", lost+"Follower, founderAway")
+	s.see(t, "[aria-label=Copies] tr", "LeaderIn step")
+	s.see(t, "[aria-label=Topics] tr", "ledger7")
+	s.snap(t, "volume-failover")
+	s.click(t, ".crumbs a", "Volumes")
+	s.see(t, "[aria-label=Volumes] tr", id+"2 of 3 copies")
+	s.snap(t, "volumes-failover")
+
+	founder.Restart(t)
+	s.see(t, "[aria-label=Volumes] tr", id+"Whole"+lost)
+	s.cluster.AwaitWhole(t)
+}
+
+func (s *workday) drainNode(t *testing.T) {
+	node := s.cluster.Nodes[2]
+	node.Create(t, "letters", "post")
+	node.Publish(t, "letters", rig.Bodies(9)...)
+	s.open(t, s.url+"/nodes/"+name(t, node))
+	s.see(t, "[aria-label=Volumes]", "Whole")
+
+	s.click(t, "main button", "Drain")
+	s.fill(t, "handover", "false")
+	s.click(t, "dialog button.primary", "Preview")
+	s.see(t, "dialog .banner", "It may wait for ever")
+	s.see(t, "dialog .banner", "will be a copy short")
+	s.snap(t, "dialog-drain")
+	node.Get(t, "/drain").JSON().Expect(t, rig.Object{"draining": false})
+	s.confirm(t, "Drain", "The drain has begun")
+	s.see(t, "[aria-label='What blocks the drain'] tr", "letters / post")
+	s.see(t, "main footer", "remains on this node, as the drain has no handover")
+	s.snap(t, "node-draining")
+	node.Post(t, "/pub?topic=letters", "late").Fails(503, "DRAINING")
+
+	s.click(t, "main button", "Cancel drain")
+	s.snap(t, "dialog-cancel-drain")
+	s.confirm(t, "Take publishes again", "Done")
+	node.Publish(t, "letters", "late")
+
+	s.click(t, "main button.danger", "Drain")
+	s.click(t, "dialog button.primary", "Preview")
+	s.confirm(t, "Drain", "Done")
+	node.AwaitExit(t)
+	s.cluster.Remove(node)
+	s.open(t, s.url+"/topics/letters/post")
+	s.see(t, ".tiles", "Waiting10")
+	if !slices.ContainsFunc(s.cluster.Nodes, func(peer *rig.Daemon) bool { return peer.Channel(t, "letters", "post").Int("depth") == 10 }) {
+		t.Error("no peer has the 10 messages")
+	}
+}
+
+// mixed adds a stock node, which can neither search nor drain.
+func (s *workday) mixed(t *testing.T) {
+	stock, own := rig.Stock.NSQD(t, "--lookupd-tcp-address="+s.cluster.Lookupds[0].TCP), s.cluster.Nodes[0]
+	for _, node := range []*rig.Daemon{stock, own} {
+		node.Create(t, "mixed", "both")
+		node.Publish(t, "mixed", "on "+name(t, node))
+	}
+	s.cluster.Lookupds[0].AwaitProducers(t, "mixed", stock, own)
+	lacking := name(t, stock) + ": this daemon does not have that route"
+
+	s.open(t, s.url+"/topics/mixed/both")
+	s.see(t, ".tiles", "Waiting2")
+	for _, tab := range []string{"/both?tab=messages", "?tab=messages", "?tab=search&contains=on"} {
+		s.open(t, s.url+"/topics/mixed"+tab)
+		s.see(t, ".message pre", "on "+name(t, own))
+		s.see(t, ".banner", lacking)
+	}
+	s.snap(t, "mixed-search")
+
+	s.open(t, s.url+"/nodes/"+name(t, stock))
+	s.see(t, ".tiles", "NSQ 1.")
+	s.lack(t, "main button", "Drain")
+	s.open(t, s.url+"/volumes")
+	s.see(t, "[aria-label=Volumes]", name(t, own))
+}
