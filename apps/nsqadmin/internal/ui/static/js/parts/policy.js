@@ -79,7 +79,7 @@ export class Effective {
         label: 'Effective policy', rows, key: v => v.name,
         columns: [
           ['Field', v => h('code', v.name)],
-          ['Value', v => h(v.source === 'default' ? 'span.muted' : 'strong', written(v.value) || none)],
+          ['Value', v => h(v.source === 'default' ? 'span.muted' : 'strong', written(v.value) || none), 'prose'],
           ['Comes from', origin, 'prose'],
           ['Meaning', v => h('span.muted', known[v.name]?.hint), 'minor'],
         ],
