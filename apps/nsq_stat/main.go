@@ -40,7 +40,7 @@ func main() {
 	p.Flags.StringVar(&w.channel, "channel", "", "`name` of the channel; required")
 	p.Flags.Var(&w.nsqds, "nsqd-http-address", "`host:port` or URL of an nsqd to ask; repeatable")
 	p.Flags.Var(&w.lookupds, "lookupd-http-address", "`host:port` or URL of an nsqlookupd that finds the nsqds; repeatable")
-	p.Flags.DurationVar(&w.interval, "interval", 2*time.Second, "time between rows")
+	tool.DurationVar(p.Flags, &w.interval, "interval", 2*time.Second, "time between rows")
 	p.Flags.IntVar(&w.count, "count", 0, "exit after this many rows (default never)")
 	p.Main(w.run)
 }

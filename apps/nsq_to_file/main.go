@@ -54,9 +54,9 @@ func main() {
 	f, l := p.Flags, &a.layout
 	f.Var(&a.topics, "topic", "`name` of a topic to archive; repeatable")
 	f.StringVar(&a.pattern, "topic-pattern", "", "archive only topics that this `regexp` matches; with no --topic, all that the lookupds list")
-	f.DurationVar(&a.refresh, "topic-refresh", defaultRefresh, "time between looks for new topics")
+	tool.DurationVar(f, &a.refresh, "topic-refresh", defaultRefresh, "time between looks for new topics")
 	f.StringVar(&a.channel, "channel", "nsq_to_file", "`name` of the channel to consume")
-	f.DurationVar(&a.syncInterval, "sync-interval", 30*time.Second, "longest time between fsyncs")
+	tool.DurationVar(f, &a.syncInterval, "sync-interval", 30*time.Second, "longest time between fsyncs")
 	f.BoolVar(&a.skipEmpty, "skip-empty-files", false, "open a file only when there is a message for it")
 	f.StringVar(&l.outputDir, "output-dir", "/tmp", "`directory` for the files")
 	f.StringVar(&l.workDir, "work-dir", "", "`directory` for files until they are closed, on the same file system (default --output-dir)")
@@ -66,7 +66,7 @@ func main() {
 	f.BoolVar(&l.gzip, "gzip", false, "compress the files")
 	f.IntVar(&l.gzipLevel, "gzip-level", 6, "from 1, the fastest, to 9, the smallest")
 	f.Int64Var(&l.rotateSize, "rotate-size", 0, "start a new file after this many uncompressed `bytes`; 0 for never")
-	f.DurationVar(&l.rotateInterval, "rotate-interval", 0, "start a new file after this long; 0 for never")
+	tool.DurationVar(f, &l.rotateInterval, "rotate-interval", 0, "start a new file after this long; 0 for never")
 	signal.Ignore(syscall.SIGHUP) // until there are files to close
 	p.Main(a.run)
 }

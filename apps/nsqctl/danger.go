@@ -21,7 +21,7 @@ func danger(policies []policy.Policy, patterns fleet.Target, change fields) stri
 			current = p.Fields
 		}
 		if policy.Match(p.Topic, patterns.Topic) || policy.Match(patterns.Topic, p.Topic) {
-			kept, _ := time.ParseDuration(fieldText(p.Fields["retention"]))
+			kept, _ := policy.ParseDuration(fieldText(p.Fields["retention"]))
 			retention = max(retention, kept)
 		}
 	}
@@ -38,7 +38,7 @@ func danger(policies []policy.Policy, patterns fleet.Target, change fields) stri
 		case "on_full":
 			drops = text == "drop_oldest"
 		case "retention":
-			kept, _ := time.ParseDuration(text)
+			kept, _ := policy.ParseDuration(text)
 			drops = kept < retention
 		}
 		if name == "scope" && text != "cluster" && fieldText(current[name]) == "cluster" {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/apps/internal/tool"
 )
 
 // lowDisk is the free space below which doctor takes note of a node. A node that
@@ -24,7 +25,7 @@ for stuck channels, for volumes that lack a leader or a copy, and for damage. A
 problem makes the exit status 1; a note, such as waiting dead letters, does not.`,
 	define: func(f *flag.FlagSet) body {
 		d := new(diagnosis)
-		f.DurationVar(&d.stuckAfter, "stuck-after", 5*time.Minute, "age of its oldest unfinished message at which a channel is stuck")
+		tool.DurationVar(f, &d.stuckAfter, "stuck-after", 5*time.Minute, "age of its oldest unfinished message at which a channel is stuck")
 		return d.run
 	},
 }

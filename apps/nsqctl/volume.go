@@ -32,7 +32,8 @@ is the home of the same topics. It asks first.
 
   nsqctl volume wait --max-wait=10m`,
 	define: func(f *flag.FlagSet) body {
-		maxWait := f.Duration("max-wait", 0, "time after which wait fails; 0 means never")
+		maxWait := new(time.Duration)
+		tool.DurationVar(f, maxWait, "max-wait", 0, "time after which wait fails; 0 means never")
 		return func(ctx context.Context, s *session, args []string) error {
 			switch verb := args[0]; {
 			case *maxWait < 0 || *maxWait > 0 && verb != "wait":

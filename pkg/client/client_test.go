@@ -27,6 +27,7 @@ func TestTopic(t *testing.T) {
 		{"header names stay text", "t", Options{Headers: map[string][]string{"a=b": {"", "x"}}}, "t?h.a%3Db=&h.a%3Db=x"},
 		{"names stay text", "t?to=c\nNOP", Options{}, "t%3Fto%3Dc%0ANOP"},
 		{"a delay is never shortened", "t", Options{Defer: time.Millisecond + 1}, "t?defer=2"},
+		{"a time", "t", Options{At: time.Unix(1, 5).In(time.FixedZone("", 3600))}, "t?at=1970-01-01T00%3A00%3A01.000000005Z"},
 		{"a whole delay", "t", Options{Defer: time.Second}, "t?defer=1000"},
 		{"routing", "t", Options{To: []string{"c#ephemeral"}, ToPattern: "^a+", Mandatory: true}, "t?mandatory=1&to=c%23ephemeral&to_re=%5Ea%2B"},
 		{"staging", "t", Options{Prepare: "p", Commit: "c", Abort: "a"}, "t?abort=a&commit=c&prepare=p"},

@@ -21,6 +21,8 @@ type Options struct {
 	Headers map[string][]string
 	// Defer delays delivery. It is rounded up to a millisecond.
 	Defer time.Duration
+	// At, instead of Defer, delays it until a time by the node's clock.
+	At time.Time
 
 	// To and ToPattern, a regular expression, name the only channels to get
 	// the message. Either implies Mandatory.
@@ -77,6 +79,9 @@ func (o Options) query() string {
 	}
 	if o.Defer > 0 {
 		set("defer", strconv.FormatInt((o.Defer-1).Milliseconds()+1, 10))
+	}
+	if !o.At.IsZero() {
+		set("at", o.At.UTC().Format(time.RFC3339Nano))
 	}
 	if o.Reply != (nsq.MessageID{}) {
 		set("reply", string(o.Reply[:]))

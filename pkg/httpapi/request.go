@@ -9,6 +9,7 @@ import (
 
 	"github.com/julienschmidt/httprouter"
 
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -79,7 +80,7 @@ func (r *Request) Duration(name string, fallback, most time.Duration) (time.Dura
 	if !r.Query.Has(name) {
 		return fallback, nil
 	}
-	d, err := time.ParseDuration(r.Query.Get(name))
+	d, err := policy.ParseDuration(r.Query.Get(name))
 	if err != nil || d < 0 || d > most {
 		return 0, r.Invalid(name, "want a duration such as 500ms or 10s, up to "+most.String())
 	}

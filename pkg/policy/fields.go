@@ -126,9 +126,9 @@ func replicas(raw json.RawMessage) (int, error) {
 }
 
 func optionalDuration(raw json.RawMessage) (time.Duration, error) {
-	d, err := time.ParseDuration(limit(raw))
+	d, err := ParseDuration(limit(raw))
 	if err != nil || d < 0 || d > maxDuration {
-		return 0, errors.New(`want a duration such as "90s" or "72h", up to 100 years, or "none"`)
+		return 0, errors.New(`want a duration such as "90s" or "7d", up to 100 years, or "none"`)
 	}
 	return d, nil
 }
@@ -136,7 +136,7 @@ func optionalDuration(raw json.RawMessage) (time.Duration, error) {
 func positiveDuration(raw json.RawMessage) (time.Duration, error) {
 	d, err := optionalDuration(raw)
 	if err != nil || d < time.Millisecond {
-		return 0, errors.New(`want a duration such as "90s" or "72h", from 1ms to 100 years`)
+		return 0, errors.New(`want a duration such as "90s" or "7d", from 1ms to 100 years`)
 	}
 	return d, nil
 }

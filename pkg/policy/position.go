@@ -79,22 +79,19 @@ func parseSeq(s string) (Position, error) {
 
 func parseTime(s string) (Position, error) {
 	if back, ok := strings.CutPrefix(s, "-"); ok {
-		d, err := time.ParseDuration(back)
+		d, err := ParseDuration(back)
 		if err != nil || d < 0 {
 			return Position{}, errPosition
 		}
 		return Position{Kind: Ago, Ago: d}, nil
 	}
-	// The + of a zone offset arrives as a space from an unescaped URL query.
-	t, err := time.Parse(time.RFC3339Nano, strings.Replace(s, " ", "+", 1))
-	if err != nil {
+	t, err := ParseTime(s)
+	if errors.Is(err, errTime) {
 		return Position{}, errPosition
+	} else if err != nil {
+		return Position{}, err
 	}
-	// The log counts in Unix nanoseconds, which cannot hold every year.
-	if !time.Unix(0, t.UnixNano()).Equal(t) {
-		return Position{}, errors.New("want a time between the years 1678 and 2262")
-	}
-	return Position{Kind: AtTime, Time: t.UTC()}, nil
+	return Position{Kind: AtTime, Time: t}, nil
 }
 
 // String returns the form that [ParsePosition] reads, or "" if p is unset.

@@ -46,7 +46,7 @@ func (s *Set) Size(p *int64, name, usage string) *Setting {
 // Duration defines a setting that holds a duration. In the file, a number
 // without a unit is milliseconds.
 func (s *Set) Duration(p *time.Duration, name, usage string) *Setting {
-	return s.Var(&duration{scalar[time.Duration]{p, "duration", parseDuration, time.Duration.String}}, name, usage)
+	return s.Var(&duration{scalar[time.Duration]{p, "duration", policy.ParseDuration, time.Duration.String}}, name, usage)
 }
 
 // Strings defines a repeatable flag. In the file it is an array, or one string
@@ -203,14 +203,6 @@ func parseSize(text string) (int64, error) {
 		return int64(n), nil
 	}
 	return policy.ParseSize(text)
-}
-
-func parseDuration(text string) (time.Duration, error) {
-	d, err := time.ParseDuration(text)
-	if err != nil {
-		return 0, errors.New("want a duration with a unit, such as 250ms or 1m30s")
-	}
-	return d, nil
 }
 
 func parseFloats(text string) ([]float64, error) {

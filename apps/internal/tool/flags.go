@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 	"github.com/millrace/millrace/pkg/version"
 )
@@ -26,6 +27,9 @@ func NewFlags(name string) *flag.FlagSet {
 func WriteFlags(w io.Writer, flags *flag.FlagSet) {
 	flags.VisitAll(func(f *flag.Flag) {
 		placeholder, usage := flag.UnquoteUsage(f)
+		if _, ok := f.Value.(*duration); ok && placeholder == "value" {
+			placeholder = "duration"
+		}
 		if !slices.Contains([]string{"", "0", "0s", "false"}, f.DefValue) {
 			usage += fmt.Sprintf(" (default %q)", f.DefValue)
 		}
@@ -51,6 +55,22 @@ func (l *List) Set(value string) error {
 		*l = append(*l, value)
 	}
 	return nil
+}
+
+// DurationVar is [flag.FlagSet.DurationVar] for durations that may have days.
+func DurationVar(flags *flag.FlagSet, p *time.Duration, name string, fallback time.Duration, usage string) {
+	*p = fallback
+	flags.Var((*duration)(p), name, usage)
+}
+
+type duration time.Duration
+
+func (d *duration) String() string { return time.Duration(*d).String() }
+
+func (d *duration) Set(text string) error {
+	parsed, err := policy.ParseDuration(text)
+	*d = duration(parsed)
+	return err
 }
 
 // Names checks that a flag has values, and that each is a topic or channel name.
@@ -102,8 +122,8 @@ type Timeouts struct{ Connect, Request time.Duration }
 // TimeoutFlags defines the --http-client flags, given the default for a request.
 func (p *Program) TimeoutFlags(request time.Duration) *Timeouts {
 	t := new(Timeouts)
-	p.Flags.DurationVar(&t.Connect, "http-client-connect-timeout", fleet.DefaultConnectTimeout, "limit on making an HTTP connection")
-	p.Flags.DurationVar(&t.Request, "http-client-request-timeout", request, "limit on a whole HTTP request")
+	DurationVar(p.Flags, &t.Connect, "http-client-connect-timeout", fleet.DefaultConnectTimeout, "limit on making an HTTP connection")
+	DurationVar(p.Flags, &t.Request, "http-client-request-timeout", request, "limit on a whole HTTP request")
 	return t
 }
 

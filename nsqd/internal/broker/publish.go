@@ -24,8 +24,10 @@ type PublishOptions struct {
 	ToPattern *regexp.Regexp
 	// Mandatory refuses messages that no channel would get.
 	Mandatory bool
-	Defer     time.Duration
-	Headers   map[string][]string
+	// Defer delays the messages for a time, and At, unless it is zero or past, until one.
+	Defer   time.Duration
+	At      time.Time
+	Headers map[string][]string
 
 	Dedup                  string
 	Prepare, Commit, Abort string

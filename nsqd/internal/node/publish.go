@@ -234,7 +234,7 @@ func checkTransaction(o *broker.PublishOptions) error {
 		}
 	}
 	describes := len(o.Keys)+len(o.To)+len(o.Headers) > 0 || o.ToPattern != nil || o.Mandatory ||
-		o.Defer > 0 || o.ReplyTo != "" || o.Corr != ""
+		o.Defer > 0 || !o.At.IsZero() || o.ReplyTo != "" || o.Corr != ""
 	switch {
 	case steps > 1:
 		return fmt.Errorf("%w: give only one of prepare, commit and abort", broker.ErrInvalid)

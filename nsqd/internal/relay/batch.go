@@ -75,6 +75,9 @@ func (e encoder) options(o *broker.PublishOptions) encoder {
 	if e = e.bool(o.ToPattern != nil); o.ToPattern != nil {
 		e = e.text(o.ToPattern.String())
 	}
+	if e = e.bool(!o.At.IsZero()); !o.At.IsZero() {
+		e = e.number(uint64(o.At.UnixNano()))
+	}
 	if e = e.bool(o.Reply != nil); o.Reply != nil {
 		e = e.number(uint64(*o.Reply))
 	}
@@ -98,6 +101,9 @@ func (d *decoder) options() *broker.PublishOptions {
 		var err error
 		o.ToPattern, err = regexp.Compile(d.text())
 		d.require(err == nil)
+	}
+	if d.bool() {
+		o.At = time.Unix(0, int64(d.number())).UTC()
 	}
 	if d.bool() {
 		o.Reply = new(protocol.ID(d.number()))

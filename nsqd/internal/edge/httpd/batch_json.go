@@ -174,6 +174,10 @@ func (p *batchParser) options(own url.Values) (*broker.PublishOptions, error) {
 	}
 	values := url.Values{}
 	maps.Copy(values, p.target.values)
+	if own.Has("defer") || own.Has("at") { // either replaces the other
+		values.Del("defer")
+		values.Del("at")
+	}
 	maps.Copy(values, own)
 
 	expr := values.Get("to_re")

@@ -178,3 +178,10 @@ func FuzzBatch(f *testing.F) {
 }
 
 func takeFreely(int) error { return nil }
+
+func TestMessagesOwnDelayReplacesTheBatchs(t *testing.T) {
+	n := withChannel(t)
+	n.want("POST /mpub?topic=t&format=json&defer=1h", `[{"body":"later"},{"body":"now","options":{"at":"2020-01-01T00:00:00Z"}}]`, 200)
+	n.messages("GET /channel/peek"+onC, "now")
+	n.messages("GET /channel/peek"+onC+"&state=deferred", "later")
+}

@@ -146,6 +146,8 @@ func (t *target) optionsWith(delay time.Duration) (*broker.PublishOptions, error
 		}
 		if options.Defer != 0 {
 			return nil, &pubopt.Error{Option: "defer", Reason: "cannot be given with DPUB's own delay"}
+		} else if !options.At.IsZero() {
+			return nil, &pubopt.Error{Option: "at", Reason: "cannot be given with DPUB's own delay"}
 		}
 		options.Defer = delay
 		t.deferred = &options

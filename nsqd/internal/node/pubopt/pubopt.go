@@ -19,6 +19,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -118,6 +119,9 @@ func FromValues(values url.Values, limits Limits) (*broker.PublishOptions, error
 			}
 		}
 	}
+	if values.Has("at") && values.Has("defer") {
+		return nil, &Error{"at", "cannot be given with defer"}
+	}
 	if len(p.To) > 0 || p.ToPattern != nil {
 		p.Mandatory = true
 	}
@@ -144,6 +148,7 @@ var options = map[string]struct {
 	"to_re":     {false, (*parser).setPattern},
 	"mandatory": {false, (*parser).setMandatory},
 	"defer":     {false, (*parser).setDefer},
+	"at":        {false, (*parser).setAt},
 	"reply_to":  {false, (*parser).setReplyTo},
 	"reply":     {false, (*parser).setReply},
 	"dedup":     {false, func(p *parser, v string) error { return setToken(&p.Dedup, v) }},
@@ -236,13 +241,25 @@ func (p *parser) setMandatory(value string) (err error) {
 	return nil
 }
 
-func (p *parser) setDefer(value string) error {
-	limit := p.limits.MaxDefer.Milliseconds()
-	ms, err := strconv.ParseInt(value, 10, 64)
-	if err != nil || ms < 0 || ms > limit {
-		return fmt.Errorf("must be 0 to %d milliseconds, not %.80q", limit, value)
+// setDefer takes a duration, or as NSQ does, milliseconds.
+func (p *parser) setDefer(value string) (err error) {
+	text := value
+	if _, err := strconv.ParseInt(value, 10, 64); err == nil {
+		text += "ms"
 	}
-	p.Defer = time.Duration(ms) * time.Millisecond
+	if p.Defer, err = policy.ParseDuration(text); err != nil || p.Defer < 0 || p.Defer > p.limits.MaxDefer {
+		return fmt.Errorf("must be 0 to %d milliseconds, or such a duration as 90s or 7d up to %v, not %.80q",
+			p.limits.MaxDefer.Milliseconds(), p.limits.MaxDefer, value)
+	}
+	return nil
+}
+
+func (p *parser) setAt(value string) (err error) {
+	if p.At, err = policy.ParseTime(value); err != nil {
+		return fmt.Errorf("is %.80q: %w", value, err)
+	} else if time.Until(p.At) > p.limits.MaxDefer {
+		return fmt.Errorf("is %.80q: want a time at most %v ahead", value, p.limits.MaxDefer)
+	}
 	return nil
 }
 
