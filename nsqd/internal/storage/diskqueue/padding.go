@@ -9,8 +9,8 @@ const (
 	// Padding starts after padAfterSyncs in a row, each of less than smallSyncBytes.
 	padAfterSyncs  = 16
 	smallSyncBytes = 32 << 10
-	// It is a quarter of the segment, within these bounds.
-	minPadBytes = 16 << 10
+	// It is an eighth of the segment, within these bounds.
+	minPadBytes = 8 << 10
 	maxPadBytes = 256 << 10
 )
 
@@ -34,7 +34,7 @@ func (l *Log) pad(s *segment, f vfs.File, end int64) {
 	if end < s.paddedTo || s.smallSyncs.Load() < padAfterSyncs {
 		return
 	}
-	s.paddedTo = min(end+min(max(end/4, minPadBytes), maxPadBytes), l.segmentBytes)
+	s.paddedTo = min(end+min(max(end/8, minPadBytes), maxPadBytes), l.segmentBytes)
 	for at := end; at < s.paddedTo; {
 		page := zeros[at%int64(len(zeros)):]
 		if _, err := f.WriteAt(page, at); err != nil {
