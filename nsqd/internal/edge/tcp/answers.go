@@ -132,6 +132,7 @@ func (o *outbox) send() {
 			c.writeMu.Unlock()
 		}
 		if o.failure = err; err != nil {
+			o.conn.server.cfg.OnRefusal(err)
 			o.conn.interrupt(err) // neither OK nor an error would be true
 		}
 	}
