@@ -102,16 +102,18 @@ func (s *session) run(ctx context.Context, args []string) error {
 	case len(args) == 0:
 		writeOverview(s.diag, common)
 		return usagef("name a command")
+	case args[0] == "completion":
+		return s.completion(args[1:], wantsHelp)
 	}
-	i := slices.IndexFunc(commands, func(c command) bool { return c.name == args[0] })
-	if i < 0 {
+	c, found := findCommand(args[0])
+	if !found {
 		return usagef("there is no command %q", args[0])
 	}
 	if wantsHelp {
-		commands[i].writeHelp(s.out)
+		c.writeHelp(s.out)
 		return nil
 	}
-	return s.runCommand(ctx, commands[i], common, args[1:])
+	return s.runCommand(ctx, c, common, args[1:])
 }
 
 func (s *session) runCommand(ctx context.Context, c command, common *flag.FlagSet, args []string) error {
@@ -195,6 +197,7 @@ For the data directory of a stopped nsqd:
 %s
 'nsqctl help COMMAND' tells more. The exit status is 0 for success, 1 for
 failure, 2 for a bad command line, and 3 if only some nodes did their part.
+'nsqctl completion SHELL' prints a script for bash, zsh or fish.
 
 Flags:
 `, list(false), list(true))
