@@ -3,8 +3,8 @@ package main
 import (
 	"flag"
 	"strings"
-	"time"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -33,11 +33,11 @@ func parseChannel(text string) (fleet.Target, error) {
 
 // parsePosition reads a position, and fixes a relative time.
 func parsePosition(text string) (policy.Position, error) {
-	p, err := policy.ParsePosition(text)
+	p, err := action.ParsePosition(text)
 	if err != nil {
 		return p, usagef("position %q: %w", text, err)
 	}
-	return fleet.Absolute(p, time.Now()), nil
+	return p, nil
 }
 
 // admit refuses a position that would mean something else on each holder.

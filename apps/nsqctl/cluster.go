@@ -2,17 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
-
-// errLost is the failure of a node that gossip no longer lists. Its messages are
-// still on its disk, so a result without it is not whole.
-var errLost = errors.New("it stopped answering the cluster's gossip")
 
 // A cluster is what the daemon at --address knows.
 type cluster struct {
@@ -48,7 +43,7 @@ func (s *session) discover(ctx context.Context, only string) (cluster, error) {
 	}
 	for _, m := range c.members.Members {
 		if _, listed := found.Find(m.HTTPAddress()); m.Role == "nsqd" && m.State == "lost" && !listed {
-			c.lost = append(c.lost, fleet.Failure{Node: fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}, Err: errLost})
+			c.lost = append(c.lost, fleet.Failure{Node: fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}, Err: fleet.ErrLost})
 		}
 	}
 	if only == "" {

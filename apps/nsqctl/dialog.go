@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"sync"
 	"time"
@@ -32,10 +31,13 @@ func (s *session) confirm(ctx context.Context, format string, args ...any) error
 	}
 	s.notef(format, args...)
 	fmt.Fprint(s.diag, "Go on? [y/N] ")
+	if s.answers == nil {
+		s.answers = bufio.NewReaderSize(s.in, maxAnswer)
+	}
 	answers := make(chan string, 1)
 	go func() { // a read cannot be cancelled, so this may last as long as the process
-		line, _ := bufio.NewReader(io.LimitReader(s.in, maxAnswer)).ReadString('\n')
-		answers <- line
+		line, _ := s.answers.ReadSlice('\n')
+		answers <- string(line)
 	}()
 	var answer string
 	select {

@@ -136,7 +136,7 @@ func (d *diagnosis) checkGossip(seed string, c cluster, views fleet.Results[flee
 func (d *diagnosis) checkNode(r fleet.Result[fleet.Stats]) {
 	name, stats := r.Node.Name, r.Value
 	switch {
-	case errors.Is(r.Err, errLost):
+	case errors.Is(r.Err, fleet.ErrLost):
 		d.add(problem, "lost", name, "%v; what it alone has stored waits until it is back", r.Err)
 		return
 	case r.Err != nil:

@@ -13,7 +13,6 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
-	"github.com/millrace/millrace/pkg/policy"
 )
 
 func FuzzTextStaysText(f *testing.F) {
@@ -48,28 +47,6 @@ func TestFlagsStandAnywhere(t *testing.T) {
 	words, err := parseMixed(flags, []string{"a", "--yes", "b", "--", "-c", "--yes=false"})
 	if err != nil || !*yes || !slices.Equal(words, []string{"a", "b", "-c", "--yes=false"}) {
 		t.Errorf("got %q, %v, %v", words, *yes, err)
-	}
-}
-
-func TestDanger(t *testing.T) {
-	policies := []policy.Policy{{Topic: "ord*", Fields: fields{"retention": json.RawMessage(`"2h"`)}}}
-	for _, tc := range []struct {
-		topic, word string
-		asks        bool
-	}{
-		{"orders", "retention=1h", true},
-		{"orders", "retention=3h", false},
-		{"other", "retention=1h", false},
-		{"ord*", "retention", true},
-		{"orders", "max_age=1h", true},
-		{"orders", "max_age", false},
-		{"orders", "on_full=drop_oldest", true},
-		{"orders", "on_full=reject", false},
-	} {
-		change, err := parseChange([]string{tc.word}, !strings.Contains(tc.word, "="))
-		if got := danger(policies, fleet.Target{Topic: tc.topic}, change); err != nil || (got != "") != tc.asks {
-			t.Errorf("%s %s: got %q, %v", tc.topic, tc.word, got, err)
-		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
@@ -50,6 +51,9 @@ func (s *session) judge(nodes int, failures fleet.Failures) error {
 		s.notef("%v", f)
 		if errors.Is(f, fleet.ErrDenied) {
 			cause = fleet.ErrDenied
+		}
+		if errors.Is(f, fleet.ErrLost) || errors.Is(f, action.ErrStopped) {
+			s.notef("if it is gone for good, run: nsqctl forget %s", f.Node.Name)
 		}
 	}
 	err := fmt.Errorf("%d of %s failed", len(failures), count(nodes, "node"))

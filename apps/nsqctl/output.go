@@ -54,12 +54,14 @@ type page struct {
 	started bool
 }
 
+func newPage(w io.Writer) *page { return &page{w: tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+
 // show prints a result: as JSON, or as draw lays it out.
 func show[T any](s *session, result T, draw func(*page)) error {
 	if s.json {
 		return writeJSON(s.out, result)
 	}
-	p := &page{w: tabwriter.NewWriter(s.out, 0, 0, 2, ' ', 0)}
+	p := newPage(s.out)
 	draw(p)
 	return p.w.Flush()
 }

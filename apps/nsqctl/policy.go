@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -33,12 +34,13 @@ Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
 retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
 forward_to.
 
-It asks before it deletes a policy, and before a change that can drop messages.`,
+It asks before it deletes a policy, before a change that can drop messages, and
+before it adds a channel to a topic that has others, since that may be a typo.`,
 	define: flagless(runPolicy),
 }
 
 // fields are a policy's, or a change to them, in which null removes one.
-type fields = map[string]json.RawMessage
+type fields = action.Fields
 
 func runPolicy(ctx context.Context, s *session, args []string) error {
 	if len(args) == 0 || len(args) == 1 && args[0] == "list" {
@@ -76,7 +78,7 @@ func parseChange(words []string, unset bool) (fields, error) {
 		case unset && !hasValue:
 			change[name] = json.RawMessage("null")
 		case !unset && hasValue:
-			change[name] = fieldValue(name, text)
+			change[name] = action.FieldValue(name, text)
 		default:
 			return nil, usagef("%q is not %s", word, cmp.Or(when(unset, "a field's name"), "FIELD=VALUE"))
 		}
@@ -84,38 +86,10 @@ func parseChange(words []string, unset bool) (fields, error) {
 	return change, nil
 }
 
-// fieldValue takes text as JSON if it can be, and else as a string. The daemon
-// judges the value, since it may be newer than this program.
-func fieldValue(name, text string) json.RawMessage {
-	var value json.RawMessage
-	switch isName := name == "dead_topic" || name == "forward_to"; {
-	case name == "bind" && !strings.HasPrefix(text, "["):
-		value, _ = json.Marshal(strings.Split(text, ",")) // strings always marshal
-	case json.Valid([]byte(text)) && !isName:
-		value = json.RawMessage(text)
-	default:
-		value, _ = json.Marshal(text)
-	}
-	return value
-}
-
-// fieldText is the inverse of fieldValue, for people.
-func fieldText(value json.RawMessage) string {
-	var text string
-	var items []string
-	switch {
-	case json.Unmarshal(value, &text) == nil:
-		return text
-	case json.Unmarshal(value, &items) == nil:
-		return strings.Join(items, ",")
-	}
-	return string(value)
-}
-
 func describeFields(f fields) string {
 	var words []string
 	for _, name := range slices.Sorted(maps.Keys(f)) {
-		words = append(words, name+"="+fieldText(f[name]))
+		words = append(words, name+"="+action.FieldText(f[name]))
 	}
 	return strings.Join(words, " ")
 }
@@ -161,57 +135,28 @@ func showPolicy(ctx context.Context, s *session, t fleet.Target) error {
 		p.table("FIELD", "VALUE", "SOURCE", "POLICY")
 		for _, name := range slices.Sorted(maps.Keys(known.Effective)) {
 			v := known.Effective[name]
-			p.row(name, fieldText(v.Value), string(v.Source), fleet.Target{Topic: v.Topic, Channel: v.Channel}.String())
+			p.row(name, action.FieldText(v.Value), string(v.Source), fleet.Target{Topic: v.Topic, Channel: v.Channel}.String())
 		}
 	})
 }
 
 // writePolicy merges a change into a policy, or with nil deletes the policy.
 func writePolicy(ctx context.Context, s *session, patterns fleet.Target, change fields) error {
-	known, addr, err := s.policies(ctx, fleet.Target{})
+	request := action.Request{Verb: action.SetPolicy, Topic: patterns.Topic, Channel: patterns.Channel, Fields: change}
+	if change == nil {
+		request.Verb = action.DeletePolicy
+	}
+	_, result, err := s.carryOut(ctx, request)
 	if err != nil {
 		return err
 	}
-	how, request := fleet.DeletePolicy, []byte(nil)
-	if change != nil {
-		how = fleet.MergePolicy
-		if request, err = json.Marshal(change); err != nil {
-			return err
-		}
-	}
-	if warning := danger(known.Policies, patterns, change); warning != "" {
-		if err := s.confirm(ctx, "%s", warning); err != nil {
-			return err
-		}
-	}
-	receipt, err := s.client.WritePolicy(ctx, addr, how, patterns, request)
-	if err != nil {
-		return fmt.Errorf("%s: %w", addr, err)
-	}
-
-	for _, warning := range receipt.Warnings {
-		s.notef("warning: %s", warning)
-	}
-	var unsaved fleet.Failures
-	for _, u := range receipt.Unsaved {
-		unsaved = append(unsaved, fleet.Failure{Node: fleet.Node{Name: u.Node}, Err: errors.New(cmp.Or(u.Detail, u.Reason))})
-	}
-	err = show(s, receipt, func(p *page) {
-		if receipt.Policy == nil {
+	err = show(s, result.Receipt, func(p *page) {
+		if now := result.Receipt.Policy; now != nil {
+			p.sayf("The policy %s is now: %s", patterns, cmp.Or(describeFields(now.Fields), "empty"))
+		} else if result.Receipt.Saved != nil {
 			p.sayf("There is now no policy %s.", patterns)
-		} else {
-			p.sayf("The policy %s is now: %s", patterns, cmp.Or(describeFields(receipt.Policy.Fields), "empty"))
 		}
-		if receipt.Leftovers > 0 {
-			p.sayf("Stored before, and to drain where they are, outside the cluster's order and dedup: %s.", count(receipt.Leftovers, "message"))
-		}
-		p.table("NODE", "RESULT")
-		for _, node := range receipt.Saved {
-			p.row(node, "saved")
-		}
-		for _, u := range receipt.Unsaved {
-			p.row(u.Node, "not saved: "+u.Reason)
-		}
+		drawResult(p, result)
 	})
-	return cmp.Or(err, s.judge(len(receipt.Saved)+len(unsaved), unsaved))
+	return cmp.Or(err, s.judgeResult(result))
 }

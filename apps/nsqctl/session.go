@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -42,7 +43,8 @@ type session struct {
 	timeout                   time.Duration
 	json, yes, showVersion    bool
 
-	client *fleet.Client
+	client  *fleet.Client
+	answers *bufio.Reader // of in, once there has been a question
 }
 
 func (s *session) commonFlags(f *flag.FlagSet) {

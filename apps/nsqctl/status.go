@@ -55,7 +55,7 @@ func status(ctx context.Context, s *session, _ []string) error {
 		p.table("NODE", "STATE", "VERSION", "GOSSIP", "TOPICS", "UNFINISHED", "DISK", "FREE", "UPTIME")
 		for _, r := range nodes {
 			if r.Err != nil {
-				p.row(r.Node.Name, cmp.Or(when(errors.Is(r.Err, errLost), "lost"), "unreachable"), "", "", "", "", "", "", "")
+				p.row(r.Node.Name, cmp.Or(when(errors.Is(r.Err, fleet.ErrLost), "lost"), "unreachable"), "", "", "", "", "", "", "")
 				continue
 			}
 			n := r.Value

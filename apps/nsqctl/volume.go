@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
 	"github.com/millrace/millrace/pkg/replication"
@@ -52,10 +53,11 @@ is the home of the same topics. It asks first.
 
 var forgetCommand = command{
 	name: "forget", arguments: "NODE", minArgs: 1, maxArgs: 1,
-	summary: "replace the copies of a node that is gone for good",
-	help: `Tells every nsqd that a node will not come back, so that its copies are replaced
-now rather than after --replace-after. It asks first. NODE is an address or an
-identity, as 'nsqctl volume list' shows them. To remove a live node, drain it.`,
+	summary: "stop waiting for a node that is gone for good",
+	help: `Tells the cluster that a node will not come back. Commands no longer count it as
+missing, and its copies are replaced now rather than after --replace-after. It asks
+first. NODE is an address or an identity, as 'nsqctl status' and 'nsqctl volume
+list' show them. To remove a live node, drain it.`,
 	define: flagless(forget),
 }
 
@@ -209,10 +211,11 @@ func (s *session) recoverVolume(ctx context.Context, id string) error {
 }
 
 func forget(ctx context.Context, s *session, args []string) error {
-	found, err := s.takeCensus(ctx)
+	c, err := s.discover(ctx, "")
 	if err != nil {
 		return err
 	}
+	found := s.censusOf(ctx, c)
 	var nodes []fleet.Node
 	for _, r := range found.reports {
 		identity, _, _ := strings.Cut(r.Node.Member, "-")
@@ -228,18 +231,23 @@ func forget(ctx context.Context, s *session, args []string) error {
 			copies++
 		}
 	}
-	if copies == 0 {
-		return fmt.Errorf("no volume has a member %q; see 'nsqctl volume list'", args[0])
+	departed := slices.ContainsFunc(action.Departed(c.members, nil), func(f fleet.Failure) bool { return f.Node.Name == args[0] }) ||
+		slices.ContainsFunc(c.members.Absent, func(a fleet.Absence) bool { return a.ID == args[0] })
+	if copies == 0 && !departed {
+		return fmt.Errorf("no volume has a member %q, and the cluster misses no such node; see 'nsqctl status'", args[0])
 	}
-	if err := s.confirm(ctx, "This takes %s out of %s, and fills other nodes in its place. If it comes back, it deletes its copies.",
-		args[0], count(copies, "volume")); err != nil {
+	if err := s.confirm(ctx, "This gives up %s, and the messages that only it has.%s", args[0], when(copies > 0,
+		fmt.Sprintf(" It is taken out of %s, and other nodes are filled in its place. If it comes back, it deletes its copies.", count(copies, "volume")))); err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(nodes, func(n fleet.Node) bool { return n.Address == s.address }) {
+		_ = s.client.Forget(ctx, s.address, args[0]) // a lookupd that refuses hears it from the nodes
 	}
 	results := fleet.Each(ctx, nodes, func(ctx context.Context, n fleet.Node) (struct{}, error) {
 		return struct{}{}, s.client.Forget(ctx, n.Address, args[0])
 	})
 	return conclude(s, results, func(p *page) {
-		p.sayf("Told %s. 'nsqctl volume wait' returns when the copies are replaced.", count(len(results.OK()), "node"))
+		p.sayf("Told %s.%s", count(len(results.OK()), "node"), when(copies > 0, " 'nsqctl volume wait' returns when the copies are replaced."))
 	})
 }
 

@@ -116,9 +116,10 @@ func (s *scene) editPolicy(t *testing.T) {
 	s.see(t, "tr", "max_attempts1Policy for payments / *")
 	s.click(t, "main button", "Edit policy")
 	s.fill(t, "max_attempts", "often")
-	s.click(t, "dialog button.primary", "Save")
+	s.click(t, "dialog button.primary", "Preview")
 	s.see(t, "dialog [role=alert]", "want a whole number")
 	s.fill(t, "max_attempts", "4")
+	s.click(t, "dialog button.primary", "Preview")
 	s.confirm(t, "Save", "Done")
 	s.see(t, "tr", "max_attempts4Policy for payments / ledger")
 	for _, node := range s.cluster.Nodes {
@@ -129,7 +130,7 @@ func (s *scene) editPolicy(t *testing.T) {
 func (s *scene) seek(t *testing.T) {
 	s.open(t, s.url+"/topics/payments/ledger")
 	s.click(t, "main button", "Seek")
-	s.fill(t, "to", "oldest")
+	s.fill(t, "position", "oldest")
 	s.click(t, "dialog button.primary", "Preview")
 	s.see(t, "[aria-label=Preview] td", "up to 1")
 	s.cluster.Nodes[0].Channel(t, "payments", "ledger").Expect(t, rig.Object{"depth": 0})

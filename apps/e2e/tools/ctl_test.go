@@ -117,14 +117,14 @@ func TestCtlPolicy(t *testing.T) {
 	t.Parallel()
 	c, nsqctl := twoNodes(t, "a", "b")
 	nsqctl.run("policy set ord*/billing max_attempts=9 bind=eu.*,all retry_backoff=1s", 0,
-		c.Nodes[0].HTTP+" saved", c.Nodes[1].HTTP+" saved", "warning:")
+		c.Nodes[0].HTTP+" done Saved.", c.Nodes[1].HTTP+" done Saved.", "warning:")
 	nsqctl.run("policy unset ord*/billing retry_backoff", 0)
 	nsqctl.run("policy set ord*/billing max_atempts=3", 1, "INVALID_POLICY", "max_atempts")
 	nsqctl.run("policy list", 0, "ord*/billing cluster bind=eu.*,all max_attempts=9")
 	ctl{t, c.Nodes[1].HTTP}.run("policy show orders/billing", 0, "max_attempts 9 cluster ord*/billing", "paused false default")
 
 	nsqctl.run("policy set orders/billing max_depth=1", 1, "can drop messages", "nothing was changed")
-	nsqctl.run("policy delete ord*/billing", 1, "max_attempts=9", "nothing was changed")
+	nsqctl.run("policy delete ord*/billing", 1, "max_attempts: 9 -> unset", "nothing was changed")
 	nsqctl.json("policy", 0).Expect(t, rig.Object{"policies": []rig.Object{{"topic": "ord*"}}})
 	expect(t, nsqctl.answer("y\n", "policy delete ord*/billing"), 0)
 	c.Nodes[0].Get(t, "/policy").JSON().Expect(t, rig.Object{"policies": rig.Set{}})
@@ -170,7 +170,7 @@ func TestCtlSeek(t *testing.T) {
 	nsqctl.run("policy set orders retention=1h", 0)
 	expect(t, nsqctl.answer("no\n", "seek orders/billing newest"), 1, "on 2 nodes", "6 unfinished messages")
 	depths(3, 3)
-	nsqctl.run("seek orders/billing newest --yes", 0, c.Nodes[0].HTTP+" seq:1 seq:4")
+	nsqctl.run("seek orders/billing newest --yes", 0, c.Nodes[0].HTTP+" done From seq:1 to seq:4. Up to 3 messages skipped.")
 	depths(0, 0)
 
 	result := nsqctl.json("seek orders/billing time:-1h --yes", 0)
@@ -203,10 +203,10 @@ func TestCtlRedrive(t *testing.T) {
 	nsqctl.run("peek orders/billing --dead --limit=1", 0, "has more")
 	dead := nsqctl.json("peek orders/billing --dead", 0).Find("nodes", "node", c.Nodes[0].HTTP).Object("result")
 	discard := "redrive orders/billing --discard --id=" + dead.Find("messages", "body", "a").Text("id")
-	nsqctl.run(discard, 1, "holds 4 messages", "nothing was changed")
-	nsqctl.run(discard+" --yes", 0, c.Nodes[0].HTTP+" 0 1", c.Nodes[1].HTTP+" 0 0")
+	nsqctl.run(discard, 1, "drops 1 dead letter of orders/billing", "nothing was changed")
+	nsqctl.run(discard+" --yes", 0, c.Nodes[0].HTTP+" done 1 discarded", c.Nodes[1].HTTP+" unchanged")
 	nsqctl.run(discard+" --yes", 1, "found 0 of the 1 dead letter named")
-	nsqctl.run("redrive orders/billing", 0, c.Nodes[0].HTTP+" 1 0", c.Nodes[1].HTTP+" 2 0")
+	nsqctl.run("redrive orders/billing", 0, c.Nodes[0].HTTP+" done 1 redriven", c.Nodes[1].HTTP+" done 2 redriven")
 	equal(t, c.Nodes[0].Subscribe(t, "orders", "billing", 1).Message().Body, "b")
 }
 
@@ -250,7 +250,7 @@ func TestCtlOnAMixedCluster(t *testing.T) {
 	nsqctl.run("doctor --stuck-after=1ns", 1, "problem stuck orders/billing", "no consumer is connected")
 
 	stock, gone := stockNode(t, lookupd), stoppedDaemon(t).HTTP
-	nsqctl.run("policy set orders retention=1h", 3, stock+" not saved: stock")
+	nsqctl.run("policy set orders retention=1h", 3, stock+" failed STOCK: stock NSQ has no policies")
 	seek := nsqctl.json("seek orders/billing oldest --yes", 3)
 	seek.Expect(t, rig.Object{"complete": false})
 	seek.Find("nodes", "node", stock).Expect(t, rig.Object{"error": rig.AnyString, "result": rig.Absent})

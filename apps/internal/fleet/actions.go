@@ -5,9 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
-	"time"
-
-	"github.com/millrace/millrace/pkg/policy"
 )
 
 func post(path string, query url.Values) request {
@@ -42,25 +39,16 @@ func (c *Client) Tombstone(ctx context.Context, addr, topic, node string) error 
 	return err
 }
 
-// Absolute turns a relative position, such as time:-2h, into the time that it
-// means now, so that every node gets the same one.
-func Absolute(p policy.Position, now time.Time) policy.Position {
-	if p.Kind != policy.Ago {
-		return p
-	}
-	return policy.Position{Kind: policy.AtTime, Time: now.Add(-p.Ago).UTC()}
-}
-
 // Sought is the outcome of a seek. Seeking to Previous goes back.
 type Sought struct {
 	Previous string `json:"previous"`
 	Position string `json:"position"`
 }
 
-// Seek moves a channel, to replay or to skip.
-func (c *Client) Seek(ctx context.Context, addr string, t Target, to policy.Position) (Sought, error) {
-	query := t.stored()
-	query.Set("to", to.String())
+// Seek moves a channel, to replay or to skip. It skips nothing past a [Preview.Bound].
+func (c *Client) Seek(ctx context.Context, addr string, t Target, to, bound string) (Sought, error) {
+	query := t.within(bound)
+	query.Set("to", to)
 	return fetch[Sought](ctx, c, addr, post("/channel/seek", query))
 }
 
@@ -69,6 +57,14 @@ type RedriveOptions struct {
 	Limit   int
 	IDs     []string // in the dead topic, or from before they died
 	Discard bool     // drop them instead
+	Bound   string   // from a preview: leave those that died later
+}
+
+func (o RedriveOptions) query(t Target) url.Values {
+	query := withLimit(t.within(o.Bound), o.Limit)
+	query["id"] = o.IDs
+	query.Set("discard", strconv.FormatBool(o.Discard))
+	return query
 }
 
 // Redriven is the outcome of a redrive.
@@ -80,10 +76,7 @@ type Redriven struct {
 // Redrive gives a channel its dead letters back. The target is the channel that
 // they died in, not the dead topic.
 func (c *Client) Redrive(ctx context.Context, addr string, t Target, o RedriveOptions) (Redriven, error) {
-	query := withLimit(t.stored(), o.Limit)
-	query["id"] = o.IDs
-	query.Set("discard", strconv.FormatBool(o.Discard))
-	return fetch[Redriven](ctx, c, addr, post("/channel/redrive", query))
+	return fetch[Redriven](ctx, c, addr, post("/channel/redrive", o.query(t)))
 }
 
 // Kicked is the outcome of a kick.

@@ -32,13 +32,22 @@ func (c *Client) Channels(ctx context.Context, addr, topic string) ([]string, er
 
 // Membership is one Millrace daemon's view of the gossip.
 type Membership struct {
-	Gossip      bool     `json:"gossip"` // false if it has joined nothing
-	ClusterName string   `json:"cluster_name"`
-	Encrypted   bool     `json:"encrypted"`
-	Settled     bool     `json:"settled"`
-	WaitingFor  string   `json:"waiting_for"` // empty if its policies are current
-	UDPBlocked  []string `json:"udp_blocked"` // gossip addresses that answer over TCP only
-	Members     []Member `json:"members"`
+	Gossip      bool      `json:"gossip"` // false if it has joined nothing
+	ClusterName string    `json:"cluster_name"`
+	Encrypted   bool      `json:"encrypted"`
+	Settled     bool      `json:"settled"`
+	WaitingFor  string    `json:"waiting_for"` // empty if its policies are current
+	UDPBlocked  []string  `json:"udp_blocked"` // gossip addresses that answer over TCP only
+	Members     []Member  `json:"members"`
+	Absent      []Absence `json:"absent"`
+}
+
+// An Absence is an nsqd whose data directory the cluster has had, and lacks.
+type Absence struct {
+	ID         string `json:"id"`
+	Address    string `json:"address"`
+	Unfinished int64  `json:"unfinished"` // if it was stopped, and could say
+	Replaced   bool   `json:"replaced"`   // a node with another directory has its address
 }
 
 // A Member is a daemon as another sees it.

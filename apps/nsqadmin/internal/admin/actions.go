@@ -1,119 +1,169 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net/http"
+	"slices"
+	"time"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
-// nothing is the result of an action that only succeeds or fails.
-type nothing struct{}
+// workTimeout is the time that a node gets for a seek, a trim or a redrive, which
+// may go through a large backlog.
+const workTimeout = 5 * time.Minute
 
-// apply makes one of NSQ's changes on some daemons. A caller that leaves does
-// not stop it halfway.
-func (s *Server) apply(r *httpapi.Request, daemons []fleet.Node, a fleet.Action, targets ...fleet.Target) fleet.Results[nothing] {
-	client := s.clientFor(r)
-	return fleet.Each(context.WithoutCancel(r.Context()), daemons, func(ctx context.Context, n fleet.Node) (nothing, error) {
-		for _, t := range targets {
-			if err := client.Act(ctx, n.Address, a, t); err != nil {
-				return nothing{}, err
+// verbs gives the class of access that each action needs.
+var verbs = map[action.Verb]httpapi.Access{
+	action.Create: httpapi.NSQAdmin, action.Delete: httpapi.NSQAdmin, action.Tombstone: httpapi.NSQAdmin,
+	action.Pause: httpapi.NSQAdmin, action.Unpause: httpapi.NSQAdmin, action.Empty: httpapi.NSQAdmin,
+	action.Trim: httpapi.Admin, action.Seek: httpapi.Admin, action.Redrive: httpapi.Admin, action.Discard: httpapi.Admin,
+	action.SetPolicy: httpapi.Admin, action.DeletePolicy: httpapi.Admin,
+}
+
+// actions returns the cluster, with the access of a request's caller.
+func (s *Server) actions(r *httpapi.Request) action.Cluster {
+	return action.Cluster{Client: s.clientFor(r), WorkTimeout: workTimeout, Roster: func(ctx context.Context, only string) (action.Roster, error) {
+		if only != "" {
+			cluster, err := s.only(r, only)
+			return action.Roster{Nodes: cluster.Nodes, Lookupds: s.lookupds()}, err
+		}
+		cluster, err := s.discover(r)
+		roster := action.Roster{Nodes: cluster.Nodes, Lookupds: s.lookupds(), Missing: s.missing(ctx, cluster)}
+		if len(roster.Nodes) == 0 {
+			roster.Entries = roster.Lookupds
+		}
+		return roster, err
+	}}
+}
+
+// missing returns the nodes that discovery has not found, but gossip or an earlier reading has.
+func (s *Server) missing(ctx context.Context, cluster fleet.Cluster) (missing fleet.Failures) {
+	if len(s.lookupds()) == 0 {
+		return cluster.Failures
+	}
+	answering := slices.DeleteFunc(s.lookupds(), func(n fleet.Node) bool {
+		return slices.ContainsFunc(cluster.Failures, func(f fleet.Failure) bool { return f.Node.Name == n.Name })
+	})
+	for _, view := range fleet.Each(ctx, answering, func(ctx context.Context, n fleet.Node) (fleet.Membership, error) {
+		return s.client.Members(ctx, n.Address)
+	}) {
+		missing = append(missing, action.Departed(view.Value, cluster.Nodes)...)
+	}
+	if snapshot := s.watcher.Last(); snapshot != nil {
+		for _, n := range snapshot.Nodes {
+			if _, listed := cluster.Find(n.Name); !listed && (n.Missing() || !n.Draining) {
+				why := errors.New(cmp.Or(n.Error, "it is no longer listed"))
+				missing = append(missing, fleet.Failure{Node: fleet.Node{Name: n.Name, Profile: n.Profile}, Err: why})
 			}
 		}
-		return nothing{}, nil
-	})
+	}
+	return missing
 }
 
-// create makes names on the lookupds, and a channel also where its topic is. In
-// direct mode it makes both on every node.
-func (s *Server) create(w http.ResponseWriter, r *httpapi.Request) error {
-	t, err := readJSON[fleet.Target](r)
-	if err == nil {
-		err = checkTarget(t)
+// plan says what an action would do.
+func (s *Server) plan(verb action.Verb) httpapi.Handler {
+	return func(w http.ResponseWriter, r *httpapi.Request) error {
+		body, err := readJSON[struct {
+			action.Request
+			Typed map[string]string // a policy's fields as a form has them; empty removes one
+		}](r)
+		if err != nil {
+			return err
+		}
+		if body.Verb = verb; body.Typed != nil {
+			body.Fields = action.Fields{}
+		}
+		for name, text := range body.Typed {
+			if body.Fields[name] = nil; text != "" {
+				body.Fields[name] = action.FieldValue(name, text)
+			}
+		}
+		plan, err := s.actions(r).Plan(r.Context(), body.Request)
+		if err != nil {
+			return planError(err)
+		}
+		return httpapi.JSON(w, newPlanned(plan, nil))
 	}
-	if err != nil {
-		return err
-	}
-	cluster, err := s.discover(r)
-	if err != nil {
-		return err
-	}
-	targets := []fleet.Target{{Topic: t.Topic}}
-	events := []event{newEvent("create", targets[0])}
-	if t.Channel != "" {
-		targets, events = append(targets, t), append(events, newEvent("create", t))
-	}
-	lookupds := s.lookupds()
-	if len(lookupds) == 0 {
-		return conclude(s, w, r, cluster, s.apply(r, cluster.Nodes, fleet.Create, targets...), events...)
-	}
-	results := s.apply(r, lookupds, fleet.Create, targets...)
-	if t.Channel != "" {
-		results = append(results, s.apply(r, cluster.Holding(t.Topic), fleet.Create, t)...)
-	}
-	return conclude(s, w, r, fleet.Cluster{}, results, events...)
 }
 
-// act pauses, unpauses or empties.
-func (s *Server) act(w http.ResponseWriter, r *httpapi.Request) error {
-	t, err := pathTarget(r)
-	if err != nil {
-		return err
-	}
-	body, err := readJSON[struct{ Action fleet.Action }](r)
-	if err != nil {
-		return err
-	}
-	if a := body.Action; a != fleet.Pause && a != fleet.Unpause && a != fleet.Empty {
-		return badRequest("INVALID_ACTION", "%.40q is not pause, unpause or empty", a)
-	}
-	cluster, err := s.holders(r, t.Topic, "")
-	if err != nil {
-		return err
-	}
-	return conclude(s, w, r, cluster, s.apply(r, cluster.Nodes, body.Action, t), newEvent(string(body.Action), t))
+// A planned is the reply that holds a plan.
+type planned struct {
+	warning
+	Plan     action.Plan `json:"plan"`
+	Obstacle string      `json:"obstacle,omitempty"`
+	Outdated []string    `json:"outdated,omitempty"`
 }
 
-// delete goes to the lookupds first, so that no consumer finds the nodes again.
-func (s *Server) delete(w http.ResponseWriter, r *httpapi.Request) error {
-	t, err := pathTarget(r)
-	if err != nil {
-		return err
+func newPlanned(plan action.Plan, outdated []string) planned {
+	reply := planned{Plan: plan, Outdated: outdated}
+	if err := plan.Obstacle(); err != nil {
+		reply.Obstacle = err.Error()
 	}
-	cluster, err := s.discover(r)
-	if err != nil {
-		return err
+	if outdated != nil {
+		reply.Message = "WARNING: nothing was done, as the plan no longer holds"
 	}
-	lookupds, nodes := s.lookupds(), cluster.Holding(t.Topic)
-	if len(lookupds) > 0 {
-		cluster.Failures = nil // they will be among the results
-	} else if len(nodes) == 0 {
-		return upstreamError("no node has the topic " + t.Topic)
-	}
-	results := s.apply(r, lookupds, fleet.Delete, t)
-	results = append(results, s.apply(r, nodes, fleet.Delete, t)...)
-	return conclude(s, w, r, cluster, results, newEvent("delete", t))
+	return reply
 }
 
-// tombstone hides a topic on one node from consumers, and deletes it there.
-func (s *Server) tombstone(w http.ResponseWriter, r *httpapi.Request) error {
-	body, err := readJSON[struct{ Topic string }](r)
-	t := fleet.Target{Topic: body.Topic}
-	if err == nil {
-		err = checkTarget(t)
+// apply carries out a plan, or answers with a new one.
+func (s *Server) apply(verb action.Verb) httpapi.Handler {
+	return func(w http.ResponseWriter, r *httpapi.Request) error {
+		shown, err := readJSON[action.Plan](r)
+		if err != nil {
+			return err
+		} else if shown.Verb != verb {
+			return badRequest("INVALID_ACTION", "the body is not a plan for %s", verb)
+		}
+		result, err := s.actions(r).Apply(r.Context(), shown)
+		if outdated, ok := errors.AsType[*action.Outdated](err); ok {
+			return httpapi.JSON(w, newPlanned(outdated.Plan, outdated.Reasons))
+		} else if err != nil {
+			return planError(err)
+		}
+		s.audit(r, shown.Request, result)
+		return httpapi.JSON(w, struct {
+			warning
+			action.Result
+		}{warn(result.Failures()), result})
 	}
-	if err != nil {
-		return err
+}
+
+// planError returns the reply for a request that could not be planned.
+func planError(err error) error {
+	if refusal, ok := errors.AsType[*fleet.Error](err); ok {
+		return httpapi.Errorf(refusal.Status, refusal.Code, "%s", refusal.Detail)
+	} else if errors.Is(err, action.ErrNeedsNode) {
+		return badRequest("INVALID_POSITION", "%v; name the node", err)
 	}
-	cluster, err := s.only(r, r.Param("node"))
-	if err != nil {
-		return err
+	return err
+}
+
+// audit tells of an action, if it did anything.
+func (s *Server) audit(r *httpapi.Request, request action.Request, result action.Result) {
+	if !result.Changed() {
+		return
 	}
-	client, e := s.clientFor(r), event{Action: "tombstone_topic_producer", Topic: t.Topic, Node: cluster.Nodes[0].Name}
-	results := fleet.Each(r.Context(), s.lookupds(), func(ctx context.Context, n fleet.Node) (nothing, error) {
-		return nothing{}, client.Tombstone(ctx, n.Address, t.Topic, e.Node)
-	})
-	results = append(results, s.apply(r, cluster.Nodes, fleet.Delete, t)...)
-	return conclude(s, w, r, fleet.Cluster{}, results, e)
+	t := request.Target()
+	var events []event
+	switch verb := request.Verb; {
+	case verb == action.Tombstone:
+		events = append(events, event{Action: "tombstone_topic_producer", Topic: t.Topic, Node: request.Node})
+	case verb == action.Create && t.Channel != "":
+		events = append(events, newEvent("create", fleet.Target{Topic: t.Topic}), newEvent("create", t))
+	case !verb.OnPolicy():
+		events = append(events, newEvent(string(verb), t).on(request.Node))
+	}
+	for _, edit := range result.Edits {
+		e := event{Action: string(action.SetPolicy), Topic: edit.Topic, Channel: edit.Channel, Changes: edit.Changes}
+		if edit.Deletes {
+			e.Action = string(action.DeletePolicy)
+		}
+		events = append(events, e)
+	}
+	s.changed(r, events...)
 }

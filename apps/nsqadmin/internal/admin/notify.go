@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
+	"github.com/millrace/millrace/pkg/policy"
 )
 
 // maxNotifications bounds those that wait to be sent. Further ones are logged and dropped.
@@ -21,16 +22,17 @@ const maxNotifications = 1024
 
 // An event is an action, as --notification-http-endpoint hears of it.
 type event struct {
-	Action    string `json:"action"`
-	Topic     string `json:"topic"`
-	Channel   string `json:"channel,omitempty"`
-	Node      string `json:"node,omitempty"`
-	Timestamp int64  `json:"timestamp"`
-	User      string `json:"user,omitempty"`
-	RemoteIP  string `json:"remote_ip"` // with the port, as in NSQ
-	UserAgent string `json:"user_agent"`
-	URL       string `json:"url"`
-	Via       string `json:"via"`
+	Action    string         `json:"action"`
+	Topic     string         `json:"topic"`
+	Channel   string         `json:"channel,omitempty"`
+	Node      string         `json:"node,omitempty"`
+	Changes   policy.Changes `json:"changes,omitempty"` // of a policy
+	Timestamp int64          `json:"timestamp"`
+	User      string         `json:"user,omitempty"`
+	RemoteIP  string         `json:"remote_ip"` // with the port, as in NSQ
+	UserAgent string         `json:"user_agent"`
+	URL       string         `json:"url"`
+	Via       string         `json:"via"`
 }
 
 func newEvent(verb string, t fleet.Target) event {

@@ -97,7 +97,7 @@ func conclude[T any](s *Server, w http.ResponseWriter, r *httpapi.Request, clust
 func (s *Server) changed(r *httpapi.Request, events ...event) {
 	s.watcher.Invalidate()
 	for _, e := range events {
-		s.o.Logger.Info("action", "action", e.Action, "topic", e.Topic, "channel", e.Channel, "node", e.Node,
+		s.o.Logger.Info("action", "action", e.Action, "topic", e.Topic, "channel", e.Channel, "node", e.Node, "changes", e.Changes.String(),
 			"user", r.Header.Get(s.o.ACLHeader), "token", r.Caller, "remote", r.RemoteAddr)
 		s.notifier.send(r.Request, e)
 	}

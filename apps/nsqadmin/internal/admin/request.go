@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -102,3 +104,15 @@ func nodeNotFound(name string) error {
 
 // lookupds returns the lookupds, of which direct mode has none.
 func (s *Server) lookupds() []fleet.Node { return fleet.At(s.seeds.Load().Lookupds...) }
+
+// position reads a position for one node or, if none is named, for all of them.
+func position(text, node string) (policy.Position, error) {
+	p, err := action.ParsePosition(text)
+	if err != nil {
+		return p, badRequest("INVALID_POSITION", "%.80q is not a position: %v", text, err)
+	}
+	if node == "" && (p.Kind == policy.AtSeq || p.Kind == policy.AtID) {
+		return p, badRequest("INVALID_POSITION", "%v; name the node", action.ErrNeedsNode)
+	}
+	return p, nil
+}

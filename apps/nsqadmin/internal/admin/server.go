@@ -143,6 +143,10 @@ func (s *Server) handler() http.Handler {
 		}
 		rt.Handle(route.method, base+route.path, route.access, route.handle)
 	}
+	for verb, access := range verbs {
+		rt.Handle(http.MethodPost, base+"/api/plan/"+string(verb), access, s.forAdmins(s.plan(verb)))
+		rt.Handle(http.MethodPost, base+"/api/apply/"+string(verb), access, s.forAdmins(s.apply(verb)))
+	}
 	config := s.config()
 	rt.Handle(http.MethodGet, base+"/config/:key", httpapi.NSQAdmin, config)
 	rt.Handle(http.MethodPut, base+"/config/:key", httpapi.NSQAdmin, config)

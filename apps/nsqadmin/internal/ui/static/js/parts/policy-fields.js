@@ -1,10 +1,9 @@
-// The fields of a policy: what each means, and how its value is typed.
+// The fields of a policy: what each means, and how its value is typed. nsqadmin reads
+// what was typed, as nsqctl does.
 
-const text = (hint, example) => ({ hint, example, parse: value => value });
-const number = (hint, example) => ({ hint, example, parse: value => (/^[1-9]\d{0,8}(\.\d+)?$/.test(value) ? Number(value) : value) });
-const choice = (hint, ...options) => ({ hint, options, parse: value => value });
-const flag = hint => ({ hint, options: ['true', 'false'], parse: value => value === 'true' });
-const list = (hint, example) => ({ hint, example, parse: value => value.split(',').map(item => item.trim()).filter(Boolean) });
+const text = (hint, example) => ({ hint, example });
+const choice = (hint, ...options) => ({ hint, options });
+const flag = hint => choice(hint, 'true', 'false');
 
 export const policyFields = {
   topic: {
@@ -17,18 +16,19 @@ export const policyFields = {
     dedup_window: text('How long dedup ids are kept', '2m'),
     prepare_ttl: text('How long staged messages are kept', '168h'),
     paused: flag('Pauses it on every node'),
-    replicas: text('Copies of each new message: 1 or 3', '1'),
+    replicas: choice('Copies of each new message', '1', '3'),
+    scope: choice('With cluster it is one queue, whichever node is used; that needs 3 replicas', 'node', 'cluster'),
   },
   channel: {
-    max_attempts: number('Deliveries before a message is a dead letter', '5'),
+    max_attempts: text('Deliveries before a message is a dead letter', '5'),
     dead_topic: text('Where dead letters go', 'failed'),
     retry_backoff: text('First delay before a retry; it doubles', '1s'),
     msg_timeout: text('Time to finish, unless the client sets one', '90s'),
-    rate: number('Caps deliveries per second on each node', '100'),
-    max_depth: number('Drops the oldest beyond this depth', '1000000'),
+    rate: text('Caps deliveries per second on each node', '100'),
+    max_depth: text('Drops the oldest beyond this depth', '1000000'),
     order: choice('One message at a time, or one for each key', 'none', 'strict', 'key'),
     delivery: choice('Whether a message may come again', 'at_least_once', 'at_most_once'),
-    bind: list('Takes only messages with a matching key', 'eu.*, *.paid'),
+    bind: text('Takes only messages with a matching key', 'eu.*, *.paid'),
     start: text('Where a new channel starts', 'oldest'),
     forward_to: text('Moves its messages into another topic', 'archive'),
     requeue_on_disconnect: flag('Requeues at once what a lost consumer held'),
@@ -36,5 +36,9 @@ export const policyFields = {
   },
 };
 
-// written returns a value as it is typed.
-export const written = value => (Array.isArray(value) ? value.join(', ') : String(value ?? ''));
+// written returns a value as it is typed. A list that commas would misspell stays JSON.
+export function written(value) {
+  if (value === '' || value?.length === 0) return 'none';
+  if (!Array.isArray(value)) return String(value ?? '');
+  return value.some(item => /^none$|^["[\s]|,|\s$/.test(item)) ? JSON.stringify(value) : value.join(', ');
+}

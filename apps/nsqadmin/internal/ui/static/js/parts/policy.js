@@ -1,14 +1,11 @@
 // Shows and edits policies.
-import { attempt, call } from '../api.js';
+import { attempt } from '../api.js';
 import { h } from '../dom.js';
 import { none } from '../format.js';
-import { targetKind, targetName, withQuery } from '../paths.js';
+import { targetKind, targetName } from '../paths.js';
 import { action, banner, card, field, partial, select, table } from './blocks.js';
-import { ask, outcomes } from './dialog.js';
+import { askPlanned } from './plan.js';
 import { policyFields, written } from './policy-fields.js';
-
-const route = ({ topic, channel }) => withQuery('/policy', { topic, channel });
-const receipt = reply => [outcomes(reply), reply.warnings?.map(text => h('footer.warning', h('span.toned', text)))];
 
 // editPolicy edits a rule, or makes one if it has no topic yet. Only the fields
 // that were changed are sent, so those that others set meanwhile are kept.
@@ -19,30 +16,26 @@ export function editPolicy(rule, kind = targetKind(rule)) {
   const control = (name, { options, example }) => (options
     ? select({ name, value: before(name) }, [['', 'Not set'], ...options.map(option => [option])])
     : h('input', { name, value: before(name), placeholder: `Not set; for example ${example}`, autocapitalize: 'off' }));
-  ask({
+  const request = values => {
+    const typed = Object.fromEntries(fields.map(([name]) => [name, values[name]]).filter(([name, text]) => text !== before(name)));
+    if (!Object.keys(typed).length) throw new Error('No field was changed.');
+    const { topic, channel } = rule.topic ? rule : values;
+    return { topic, channel, typed, exists: Boolean(rule.fields) };
+  };
+  askPlanned('set_policy', request, {
     title: rule.topic ? `Policy for ${targetName(rule)}` : `New ${kind} policy`, verb: 'Save',
-    text: 'It applies on every node at once. A field that is not set comes from a broader policy, or has its default.',
+    text: 'A field that is not set comes from a broader policy, or has its default.',
     fields: () => [
       !rule.topic && h('div.fields', pattern('topic', 'Topic'), kind === 'channel' && pattern('channel', 'Channel')),
       h('div.fields', fields.map(([name, spec]) => field(name, control(name, spec), spec.hint))),
     ],
-    async run(values) {
-      const patch = {};
-      for (const [name, { parse }] of fields) {
-        const value = values[name].trim();
-        if (value !== before(name)) patch[name] = value ? parse(value) : null;
-      }
-      if (!Object.keys(patch).length) throw new Error('No field was changed.');
-      return receipt(await call('PATCH', route(rule.topic ? rule : values), patch));
-    },
   });
 }
 
-export function deletePolicy(rule) {
-  ask({
-    title: `Delete the policy for ${targetName(rule)}`, verb: 'Delete', danger: true,
-    text: `${Object.keys(rule.fields).join(', ') || 'Its fields'} will come from broader policies, or have their defaults.`,
-    run: async () => receipt(await call('DELETE', route(rule))),
+export function deletePolicy({ topic, channel }) {
+  askPlanned('delete_policy', () => ({ topic, channel, exists: true }), {
+    title: `Delete the policy for ${targetName({ topic, channel })}`, verb: 'Delete', danger: true,
+    text: 'Its fields will come from broader policies, or have their defaults.',
   });
 }
 

@@ -31,7 +31,7 @@ export function targetScreen(target, { find, summary, actions, panels }) {
     }
     const labels = Object.entries(panels).map(([name, { label, mark }]) => [name, { label, mark: mark?.(figures) }]);
     return [
-      heading({ title, crumbs, badges: marks(figures), actions: [actions(figures, live), targetActions(target, figures)] }),
+      heading({ title, crumbs, badges: marks(figures), actions: [actions(figures, live), targetActions(target, figures, live.parts)] }),
       tabs(Object.fromEntries(labels), tab),
       lacking(figures),
       tab === 'overview' && [problemsAt(live.problems, target), summary(figures, live), charts(live.history, figures)],
