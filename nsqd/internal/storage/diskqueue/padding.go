@@ -12,11 +12,13 @@ const (
 	// It is an eighth of the segment, within these bounds.
 	minPadBytes = 8 << 10
 	maxPadBytes = 256 << 10
+
+	pageLen = 4 << 10
 )
 
 // zeros is written a page at a time, or the kernel would cache the padding in
 // large pieces, and every fsync would go through a whole one.
-var zeros [4 << 10]byte
+var zeros [pageLen]byte
 
 // noteSync follows a sync that made s durable up to size.
 func (s *segment) noteSync(size int64) {
@@ -34,9 +36,9 @@ func (l *Log) pad(s *segment, f vfs.File, end int64) {
 	if end < s.paddedTo || s.smallSyncs.Load() < padAfterSyncs {
 		return
 	}
-	s.paddedTo = min(end+min(max(end/8, minPadBytes), maxPadBytes), l.segmentBytes)
+	s.paddedTo = min(end+min(max(end/8, minPadBytes), maxPadBytes), l.segmentBytes) / pageLen * pageLen
 	for at := end; at < s.paddedTo; {
-		page := zeros[at%int64(len(zeros)):]
+		page := zeros[at%pageLen:]
 		if _, err := f.WriteAt(page, at); err != nil {
 			l.unpad(s, end)
 			return

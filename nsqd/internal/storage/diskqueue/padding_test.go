@@ -73,7 +73,7 @@ func TestPaddingHidesNoDamage(t *testing.T) {
 
 func TestPaddingGivesWayOnAFullDisk(t *testing.T) {
 	r := newRig(t, 0)
-	r.disk.SetCapacity(minPadBytes)
+	r.disk.SetCapacity(minPadBytes - 1)
 	for range paddedCount {
 		r.fill(1, paddedSize)
 		r.must(r.Sync())
