@@ -205,6 +205,9 @@ func journalKind(path string) (kind journal.Kind, cost string) {
 	if filepath.Base(path) == replica.StateName {
 		return journal.Replica, "the copy can vote no more"
 	}
+	if filepath.Base(path) == store.CancelsName {
+		return journal.Topic, store.CostOfLosingCancels
+	}
 	if filepath.Base(path) == store.CatalogName {
 		return journal.Topic, "files that are missing may go unnoticed"
 	}

@@ -64,13 +64,16 @@ func (s *Source) SendAll() error {
 	return s.eachTopic(s.sendTopic)
 }
 
-// SendMissing sends the messages that the peer lacks, and the whole of each
+// SendMissing sends the messages and cancels that the peer lacks, and the whole of each
 // topic of which it has none. It takes nothing away.
 func (s *Source) SendMissing() error {
 	return s.eachTopic(func(t *store.Topic) error {
 		switch theirs, has := s.theirs[t.Name()]; {
 		case theirs.Log == t.Log().IDBase():
-			return s.sendAdditions(t)
+			if err := s.sendAdditions(t); err != nil {
+				return err
+			}
+			return s.emit(t.Name(), t.ExportCancels()...)
 		case !has || theirs.Seqs.Len() == 0:
 			return s.sendTopic(t)
 		}

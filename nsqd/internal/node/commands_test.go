@@ -83,8 +83,12 @@ var commands = map[string]command{
 		previous, now, err := c.Seek(s.position(a[0]))
 		return result(err, previous.Seq, now.Seq)
 	}),
-	"kick": onChannel(func(_ *script, c *node.Channel, a []string) string { return counted(c.Kick(a[0])) }), // CLIENT
-	"peek": onChannel((*script).peek),                                                                       // STATE
+	"cancel": func(s *script, a []string) string { return s.cancel(a, false) }, // KEY or @BODY => count [letters]
+	"erase":  func(s *script, a []string) string { return s.cancel(a, true) },
+	"traces": func(s *script, a []string) string { return result(nil, len(s.traces(a[0]))) },                  // BYTES => files
+	"states": onTopic((*script).states),                                                                       // KEY
+	"kick":   onChannel(func(_ *script, c *node.Channel, a []string) string { return counted(c.Kick(a[0])) }), // CLIENT
+	"peek":   onChannel((*script).peek),                                                                       // STATE
 	"redrive": onChannel(func(s *script, c *node.Channel, a []string) string { // LIMIT BODY...
 		return counted(c.Redrive(broker.RedriveOptions{Limit: int(s.number(a[0])), IDs: s.idsOf(a[1:])}))
 	}),

@@ -270,3 +270,25 @@ func (m *model) trim() {
 		}
 	}
 }
+
+// cancel cancels or erases a recent message, or all with a key.
+func (m *model) cancel() {
+	o := broker.Cancellation{Key: pick(m, "", "", "j", "k"), ID: m.recent().id, Erase: m.rand.IntN(3) == 0}
+	count, _, err := m.Cancel("t", o)
+	m.note("cancel %+v: %+v, %v", o, count, err)
+	done := m.ok(err) && !m.isCut()
+	for _, msg := range m.messages {
+		if o.Key != "" && msg.key != o.Key || o.Key == "" && (o.ID == 0 || m.byID[o.ID] != msg) {
+			continue
+		}
+		// A redriven copy is a message of its own, under another id.
+		taken := o.Erase && (o.Key != "" || !msg.redriven) || !msg.redriven && !msg.maybeCancelled && !m.readers[1].excused[msg]
+		if msg.maybeCancelled = true; !done || !taken || msg.stored == unsure || o.Key == "" && msg.id != o.ID {
+			continue
+		}
+		msg.surelyCancelled = true
+		if files := m.traces(msg.body[:6]); o.Erase && len(files) > 0 {
+			m.t.Fatalf("%.6s was erased, and is in %v", msg.body, files)
+		}
+	}
+}

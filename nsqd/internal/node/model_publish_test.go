@@ -58,7 +58,7 @@ func (m *model) publishSome() {
 	for range pick(m, 1, 1, 3, 12) {
 		msg := m.newMessage()
 		if o != nil {
-			msg.due = time.Now().Add(o.Defer)
+			msg.due, msg.key = time.Now().Add(o.Defer), strings.Join(o.Keys, "")
 		}
 		group, bodies = append(group, msg), append(bodies, msg.body)
 	}
@@ -146,6 +146,7 @@ func (m *model) prepare(tx *transaction) {
 
 func (m *model) commit(tx *transaction) {
 	msg := tx.msg
+	msg.surelyCancelled = msg.surelyCancelled && msg.stored != unsure // else this may store it anew
 	p := m.publish("t", &broker.PublishOptions{Commit: tx.token}, "-")
 	m.note("commit %.6s: id %s, duplicate %v, %v", msg.body, p.ID, p.Duplicate, p.Err)
 	switch {

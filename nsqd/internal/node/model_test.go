@@ -60,6 +60,9 @@ type message struct {
 	maybeHeld, surelyHeld bool
 	// redriven means that it may have copies under other ids.
 	redriven bool
+	key      string
+	// Whether it has been cancelled. Then it must not appear, even as a copy.
+	maybeCancelled, surelyCancelled bool
 }
 
 // A reader is what the model knows of one channel.
@@ -159,7 +162,7 @@ func (m *model) run(steps int) {
 	menu := slices.Concat(
 		slices.Repeat([]func(){m.publishSome, m.deliver, m.answer, m.wait}, 10),
 		slices.Repeat([]func(){m.publishOnce, m.transact, m.armCut}, 4),
-		slices.Repeat([]func(){m.confirm, m.redrive}, 2),
+		slices.Repeat([]func(){m.confirm, m.redrive, m.cancel}, 2),
 		[]func(){m.restart, m.restartStale, m.armGlitch, m.pauseTopic, m.pauseChannel, m.emptyTopic, m.emptyChannel, m.seek, m.trim},
 	)
 	for range steps {
@@ -339,7 +342,7 @@ func (m *model) audit() bool {
 	}
 	for _, r := range m.readers {
 		for _, msg := range m.messages {
-			if msg.stored != unsure && !r.excused[msg] && !present[place{r.name, msg.body}] && !present[place{"", msg.body}] {
+			if msg.stored != unsure && !r.excused[msg] && !msg.maybeCancelled && !present[place{r.name, msg.body}] && !present[place{"", msg.body}] {
 				m.t.Fatalf("channel %s has lost %.6s", r.name, msg.body)
 			}
 		}
@@ -352,6 +355,8 @@ func (m *model) lookup(body []byte, maybeCopy bool) *message {
 	msg := m.byBody[string(body)]
 	if msg == nil || msg.refused && (!msg.lost || !maybeCopy) {
 		m.t.Fatalf("%.6s has appeared, but was refused or never published", body)
+	} else if msg.surelyCancelled {
+		m.t.Fatalf("%.6s has appeared, but was cancelled", body)
 	}
 	return msg
 }

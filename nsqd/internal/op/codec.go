@@ -34,6 +34,8 @@ const (
 	kindCompact
 	kindRestore
 	kindRestoreMarks
+	kindCancel
+	kindPurge
 )
 
 // maxSeq leaves any sum of sequences and counts far from overflowing.
@@ -80,7 +82,11 @@ func Encode(dst []byte, topic string, o Op) []byte {
 	case Expire:
 		return start(kindExpire).number(uint64(o.IDs)).number(uint64(o.Staged)).number(uint64(o.Ended))
 	case Compact:
-		return start(kindCompact)
+		return start(kindCompact).flags(o.All, false)
+	case Cancel:
+		return o.Seqs.Append(start(kindCancel).flags(o.Erase, false).number(o.Log))
+	case Purge:
+		return start(kindPurge)
 	case Restore:
 		return start(kindRestore).flags(o.Seal, false).number(o.Log).batch(&o.Batch)
 	case RestoreMarks:
@@ -190,15 +196,17 @@ func (d *decoder) op(kind byte) Op {
 	case kindSeal:
 		return Seal{}
 	case kindFree:
-		o := Free{new(seqset.Set)}
-		rest, err := o.Seqs.Decode(d.rest)
-		d.rest = rest
-		d.require(err == nil)
-		return o
+		return Free{d.seqs()}
 	case kindExpire:
 		return Expire{int64(d.number()), int64(d.number()), int64(d.number())}
 	case kindCompact:
-		return Compact{}
+		all, _ := d.flags()
+		return Compact{all}
+	case kindCancel:
+		erase, _ := d.flags()
+		return Cancel{Erase: erase, Log: d.number(), Seqs: d.seqs()}
+	case kindPurge:
+		return Purge{}
 	case kindRestore:
 		seal, _ := d.flags()
 		return Restore{Seal: seal, Log: d.number(), Batch: d.batch()}
@@ -250,6 +258,14 @@ func (d *decoder) seq() uint64 {
 	seq := d.number()
 	d.require(seq < maxSeq)
 	return seq
+}
+
+func (d *decoder) seqs() *seqset.Set {
+	seqs := new(seqset.Set)
+	rest, err := seqs.Decode(d.rest)
+	d.rest = rest
+	d.require(err == nil)
+	return seqs
 }
 
 func (d *decoder) field() []byte { return d.take(d.number()) }

@@ -136,8 +136,22 @@ type Free struct{ Seqs *seqset.Set }
 // that date from before these times. No other op makes a ledger forget.
 type Expire struct{ IDs, Staged, Ended int64 }
 
-// Compact gives back the space of ended transactions without delay.
-type Compact struct{}
+// Compact gives back the space of ended transactions without delay: with All,
+// however little that is.
+type Compact struct{ All bool }
+
+// Cancel keeps the messages in Seqs from every channel, present or future. With
+// Erase it also notes that they must be freed, and a Purge follow.
+type Cancel struct {
+	Log   uint64
+	Seqs  *seqset.Set
+	Erase bool
+}
+
+// Purge ends the erasing of the messages that have been freed. It removes what
+// else may have their bytes: ended transactions, files that damage has set aside,
+// and the older records of the volume's own log.
+type Purge struct{}
 
 // Restore adds messages that another store has exported, with no effect on the
 // release mark or the ledger. See [diskqueue.Log.Restore].
@@ -170,3 +184,5 @@ func (Seal) isOp()          {}
 func (Free) isOp()          {}
 func (Expire) isOp()        {}
 func (Compact) isOp()       {}
+func (Cancel) isOp()        {}
+func (Purge) isOp()         {}

@@ -58,6 +58,7 @@ type machine struct {
 	checkpointAt atomic.Int64
 	// sealedTo is where the log ended at the last checkpoint. Checkpoints own it.
 	sealedTo uint64
+	purge    purge
 
 	mu         sync.Mutex
 	applied    position
@@ -169,6 +170,7 @@ func (m *machine) applyOps(e *pb.Entry, own *batch) error {
 	return op.Each(e.GetData(), func(topic string, o op.Op) error {
 		i++
 		done := own.waiterOf(i)
+		m.notePurge(o)
 		return m.queues.apply(m.copy.ctx, topic, o, func(err error) error {
 			if _, frees := o.(op.Free); frees {
 				m.freed.Store(true)
@@ -191,11 +193,12 @@ func (m *machine) applyOps(e *pb.Entry, own *batch) error {
 // keepCheckpoints keeps the log short.
 func (m *machine) keepCheckpoints() error {
 	c := m.copy
-	for m.checkpointDue.awaitFor(c.ctx, time.Second) {
+	for pause := time.Second; m.checkpointDue.awaitFor(c.ctx, pause); {
 		keep := m.retention()
 		m.checkpointAt.Store(min(max(keep.maxBytes/2, minCheckpointBytes), maxCheckpointBytes))
 		m.mu.Lock()
 		due := !m.dirtySince.IsZero() && time.Since(m.dirtySince) >= checkpointAfter || m.dirtyBytes >= m.checkpointAt.Load()
+		due = due || m.purge.pending() && (!m.dirtySince.IsZero() || m.sealedTo < m.purge.wanted.Load())
 		m.mu.Unlock()
 		if due {
 			if err := m.checkpoint(); err != nil {
@@ -205,6 +208,12 @@ func (m *machine) keepCheckpoints() error {
 		}
 		if err := c.log.compact(c.state.get().Checkpoint.Index, m.sealedTo, keep); err != nil {
 			return err
+		}
+		if err := m.purge.review(c.log.log); err != nil {
+			return err
+		}
+		if pause = time.Second; m.purge.pending() {
+			pause = purgePoll
 		}
 	}
 	return nil
@@ -219,7 +228,9 @@ func (m *machine) retention() (keep retention) {
 		}
 		keep.maxBytes = min(max(g.space.spare, 0)/logShare, maxLogBytes)
 	})
-	if m.sources.Load() == 0 {
+	if m.purge.pending() {
+		keep.since = time.Now().Add(-purgeGrace)
+	} else if m.sources.Load() == 0 {
 		keep.since = time.Now().Add(-keepEntriesFor)
 	}
 	return keep

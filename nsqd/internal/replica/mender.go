@@ -217,6 +217,7 @@ func (m *mender) apply(topic string, o op.Op) error {
 			return err
 		}
 	}
+	c.machine.notePurge(o)
 	return c.machine.queues.enqueue(c.ctx, topic, o, func(err error) error {
 		if errors.Is(err, store.ErrSuperseded) {
 			c.noteDamage()

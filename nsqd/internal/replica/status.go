@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
 
 // A CopyState says how one copy of a volume is.
@@ -76,6 +78,18 @@ func (h *Host) Volumes() (all []Status) {
 		}
 	}
 	return all
+}
+
+// MayHold returns the volumes whose copies here have a topic that match picks, or
+// are in no state to tell.
+func (h *Host) MayHold(match func(*store.Topic) bool) (ids []ID) {
+	for _, s := range h.allSeats() {
+		c, _ := s.running()
+		if s.state.get().Ended == 0 && (c == nil || c.unsound.Load() || slices.ContainsFunc(c.machine.store.Topics(), match)) {
+			ids = append(ids, s.id)
+		}
+	}
+	return ids
 }
 
 func (s *seat) status() Status {

@@ -59,7 +59,11 @@ func (l *localLane) Apply(o op.Op) error {
 		}
 	}
 	defer l.scheduleCheckpoint()
-	return l.report(l.topic.Apply(o))
+	err := l.topic.Apply(o)
+	if _, purges := o.(op.Purge); purges && err == nil && !l.topic.Ephemeral() {
+		err = l.volume.wal.purge()
+	}
+	return l.report(err)
 }
 
 func (l *localLane) Sync() error {

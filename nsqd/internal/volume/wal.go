@@ -46,6 +46,8 @@ type wal struct {
 	cache         *diskqueue.Cache
 	checkpointJob job.Job
 
+	// checkpointing lets one checkpoint run at a time.
+	checkpointing job.Mutex
 	// turn holds a token while log is in use.
 	turn chan struct{}
 	log  *diskqueue.Log // nil until it is needed
@@ -228,6 +230,8 @@ func (w *wal) copiesFor(l *localLane) (copies []diskqueue.Batch, err error) {
 
 // checkpoint syncs the topics that have copies, and then drops those.
 func (w *wal) checkpoint() error {
+	w.checkpointing.Lock()
+	defer w.checkpointing.Unlock()
 	w.takeTurn()
 	var sealed []uint64
 	if w.log != nil {
@@ -258,6 +262,19 @@ func (w *wal) checkpoint() error {
 		w.spare = nil
 	}
 	return nil
+}
+
+// purge leaves no byte of the copies so far in any file.
+func (w *wal) purge() error {
+	if err := w.checkpoint(); err != nil {
+		return err
+	}
+	w.takeTurn()
+	defer w.endTurn()
+	if w.log == nil {
+		return nil
+	}
+	return w.log.RemoveAside()
 }
 
 // inDoubt reports whether a lane that has failed its checkpoint may still need its copies.

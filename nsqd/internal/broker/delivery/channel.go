@@ -287,6 +287,10 @@ func (c *Channel) CountNeeded(first, end uint64) int {
 func (c *Channel) AddNeeded(set *seqset.Set, first, end uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.addNeededLocked(set, first, end)
+}
+
+func (c *Channel) addNeededLocked(set *seqset.Set, first, end uint64) {
 	for first, end := range c.queue.Unfinished(first, end) {
 		set.Add(first, end)
 	}

@@ -47,8 +47,9 @@ func (k *Consumer) Deliver(visit func(*broker.Message) error) (again bool, err e
 			return true, nil
 		}
 	}
+	topic := c.source.Lane.Topic()
 	if s.reader == nil {
-		s.reader = c.source.Lane.Topic().Log().NewReader()
+		s.reader = topic.Log().NewReader()
 	}
 	defer s.reader.Release()
 
@@ -60,7 +61,7 @@ func (k *Consumer) Deliver(visit func(*broker.Message) error) (again bool, err e
 	}()
 	for i := range runs {
 		for run := &runs[i]; run.Count > 0; run.First, run.Count = run.First+1, run.Count-1 {
-			if k.sampleRate > 0 && rand.IntN(100) >= k.sampleRate {
+			if topic.Cancelled(run.First) || k.sampleRate > 0 && rand.IntN(100) >= k.sampleRate {
 				k.skip(run.First)
 				continue
 			}
@@ -158,7 +159,8 @@ func (k *Consumer) Postpone(seq uint64, delay time.Duration) {
 	k.channel.queue.Postpone(&k.holder, seq, job.Later(now, delay))
 }
 
-// skip finishes a message that sampling has passed over.
+// skip finishes a message that sampling has passed over, or that has been
+// cancelled since it was granted.
 func (k *Consumer) skip(seq uint64) {
 	defer k.unlock(k.lock())
 	k.channel.queue.Finish(&k.holder, []uint64{seq}, nil)

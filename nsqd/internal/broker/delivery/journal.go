@@ -81,6 +81,9 @@ func Load(source *Source, name string, fallback func() Filter) (*Channel, error)
 		}
 		c = New(source, name, 0, head.Filter)
 		c.queue, c.Journal.rewrite = q, condition != journal.Whole
+		for first, end := range t.CancelledIn(q.Floor(), q.Cursor()) {
+			q.Drop(first, end)
+		}
 		c.dropMissing()
 		return c, nil
 	}

@@ -18,6 +18,9 @@ func (c *Channel) Standing(seq uint64, m *meta.Meta) broker.Standing {
 	case !c.Intake.Wants(m):
 		s.State = broker.IsNotRouted
 		return s
+	case c.source.Lane.Topic().Cancelled(seq):
+		s.State = broker.IsCancelled
+		return s
 	case seq < c.queue.Cursor():
 		s.State = broker.IsFinished
 		return s

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/delivery"
 	"github.com/millrace/millrace/nsqd/internal/broker/queue"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // The headers that say where a dead letter came from, and why.
@@ -72,7 +73,15 @@ func (m *Mover) deadLetter(message *broker.Message, cause string) broker.Publish
 	return broker.Publish{Count: 1, Body: message.Body, Moved: tags}
 }
 
-func (m *Mover) currentDeadTopic() string {
+// Origin returns the topic and id that a dead letter with these headers had
+// before it died. For another message it reports false.
+func Origin(headers map[string][]string) (topic string, id protocol.ID, ok bool) {
+	id, ok = protocol.ParseID([]byte(broker.Header(headers, headerOriginID)))
+	return broker.Header(headers, headerOriginTopic), id, ok
+}
+
+// DeadTopic returns where the channel's dead letters go.
+func (m *Mover) DeadTopic() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.deadTopic
@@ -80,7 +89,7 @@ func (m *Mover) currentDeadTopic() string {
 
 // storeDead is storeSome for dead letters, and counts them.
 func (m *Mover) storeDead(batch []broker.Publish) (stored int, err error) {
-	c, deadTopic := m.channel, m.currentDeadTopic()
+	c, deadTopic := m.channel, m.DeadTopic()
 	stored, err = m.storeSome(Target{Topic: deadTopic, Channel: broker.HeldChannel, Dead: true}, batch)
 	if c.Closed() {
 		m.source.Topics.ChannelGone(m.source.Topic, c.Name())
@@ -98,7 +107,7 @@ func (m *Mover) storeDead(batch []broker.Publish) (stored int, err error) {
 // So do those that the topic has no room for, and then the error is ErrTopicFull.
 // Each stays in the volume that has it, whichever part of the channel m is for.
 func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
-	deadTopic := m.currentDeadTopic()
+	deadTopic := m.DeadTopic()
 	p := m.passOver(o)
 	for _, held := range m.source.Topics.Movers(deadTopic, broker.HeldChannel) {
 		p.store = func(letters []delivery.Lent) (int, error) {
@@ -119,7 +128,7 @@ func (m *Mover) Redrive(o broker.RedriveOptions) (redriven int, err error) {
 
 // PreviewRedrive counts the dead letters that Redrive would take, and moves none.
 func (m *Mover) PreviewRedrive(o broker.RedriveOptions) (preview broker.Preview, err error) {
-	movers := m.source.Topics.Movers(m.currentDeadTopic(), broker.HeldChannel)
+	movers := m.source.Topics.Movers(m.DeadTopic(), broker.HeldChannel)
 	for _, held := range movers {
 		_, cursor := held.channel.Span()
 		log := held.channel.Log()
@@ -167,7 +176,7 @@ func (m *Mover) passOver(o broker.RedriveOptions) pass {
 
 // MayRedrive reports whether the channel's dead topic holds any letters on this node.
 func (m *Mover) MayRedrive() bool {
-	for _, held := range m.source.Topics.Movers(m.currentDeadTopic(), broker.HeldChannel) {
+	for _, held := range m.source.Topics.Movers(m.DeadTopic(), broker.HeldChannel) {
 		if held.channel.Outstanding() > 0 {
 			return true
 		}

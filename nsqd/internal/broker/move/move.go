@@ -5,7 +5,8 @@
 //   - A copy is durable before its original is finished, so a crash between the
 //     two repeats a message and never loses one.
 //   - No move drops a message to make room.
-//   - A mover holds no lock of a topic or a channel while it stores.
+//   - A mover holds no lock of a topic or a channel while it stores, but it is
+//     within its own topic's [Gate].
 package move
 
 import (
@@ -46,6 +47,7 @@ type Topics interface {
 type Source struct {
 	Topic  string
 	Topics Topics
+	Gate   Gate
 	Jobs   *job.Scheduler
 	Logger *slog.Logger
 }
@@ -70,6 +72,7 @@ type Mover struct {
 func (m *Mover) Init(source *Source, c *delivery.Channel) {
 	m.source, m.channel, m.held = source, c, true
 	m.job.Init(source.Jobs, func() error {
+		defer source.Gate.pass()()
 		deadErr, forwardErr := m.moveDying(), m.forward()
 		c.Lender().NoteMoves(deadErr, forwardErr)
 		return errors.Join(deadErr, forwardErr)
@@ -146,6 +149,7 @@ func (m *Mover) moveOut(p pass) (moved int, err error) {
 }
 
 func (m *Mover) moveBatch(p pass, from, to uint64) (moved int, next uint64, err error) {
+	defer m.source.Gate.pass()()
 	loan, err := m.channel.Lender().Waiting(from, to)
 	var chosen []delivery.Lent
 	for _, lent := range loan.Messages {

@@ -32,6 +32,23 @@ func (l Log) Keyed(key string) (*seqset.Set, error) {
 	return seqs, err
 }
 
+// Tagged visits the confirmed messages that have tags, in ranges that share those,
+// whether void, cancelled or neither. A key, unless empty, picks those that have it.
+func (l Log) Tagged(key string, visit func(first, end uint64, m *meta.Meta)) error {
+	decode := func(s diskqueue.Span) error {
+		m, err := meta.Decode(s.Tags)
+		if err == nil && len(s.Tags) > 0 {
+			visit(s.First, s.End, &m)
+		}
+		return err
+	}
+	if key == "" {
+		return l.log.Walk(0, l.topic.End(), decode)
+	}
+	_, err := l.log.WalkKey(key, 0, l.topic.End(), math.MaxInt64, decode)
+	return err
+}
+
 // A Finder makes one search of bounded work, in one log or several.
 type Finder struct {
 	search broker.Search

@@ -63,10 +63,11 @@ func (l Log) Extend(b broker.Bound, end uint64) broker.Bound {
 	return append(b, l.ID(end-1))
 }
 
-// Count returns how many messages the log holds in [first, end).
+// Count returns how many messages the log holds in [first, end), but for the
+// cancelled ones.
 func (l Log) Count(first, end uint64) (n uint64) {
 	for first, end := range l.log.Ranges(first, end) {
-		n += end - first
+		n += end - first - uint64(l.topic.CountCancelled(first, end))
 	}
 	return n
 }
@@ -96,8 +97,8 @@ func (l Log) Meta(seq uint64) (tags meta.Meta, stored int64, err error) {
 	return tags, m.Time, err
 }
 
-// Walk visits the messages in [from, to) that are not void, in ranges that
-// share the tags m, which may be nil.
+// Walk visits the messages in [from, to) that are neither void nor cancelled,
+// in ranges that share the tags m, which may be nil.
 func (l Log) Walk(from, to uint64, visit func(first, end uint64, m *meta.Meta)) error {
 	for first, end := range l.topic.NotVoid(from, to) {
 		if err := l.log.Walk(first, end, func(s diskqueue.Span) error {
@@ -109,7 +110,9 @@ func (l Log) Walk(from, to uint64, visit func(first, end uint64, m *meta.Meta)) 
 				}
 				m = &decoded
 			}
-			visit(max(s.First, first), min(s.End, end), m)
+			for first, end := range l.topic.NotCancelled(max(s.First, first), min(s.End, end)) {
+				visit(first, end, m)
+			}
 			return nil
 		}); err != nil {
 			return err
@@ -167,8 +170,8 @@ func (l Log) FirstYounger(age time.Duration) (uint64, error) {
 	return l.firstSince(l.clock.Wall() - int64(age) + 1)
 }
 
-// Copy returns up to limit messages of [from, to) that are not void, and the
-// sequence to go on from.
+// Copy returns up to limit messages of [from, to) that are neither void nor
+// cancelled, and the sequence to go on from.
 func (l Log) Copy(from, to uint64, limit int, fits broker.Fits) (messages []broker.Message, next uint64, err error) {
 	to = min(to, l.topic.End())
 	f := l.NewFetcher(fits)
@@ -178,6 +181,9 @@ func (l Log) Copy(from, to uint64, limit int, fits broker.Fits) (messages []brok
 			for seq := first; seq < end; seq++ {
 				if len(messages) >= limit {
 					return messages, seq, nil
+				}
+				if l.topic.Cancelled(seq) {
+					continue
 				}
 				switch m, err := f.Fetch(seq, 0); {
 				case err == nil:

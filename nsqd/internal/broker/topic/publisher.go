@@ -112,12 +112,14 @@ func (p *publisher) whileRerouting(f func() error) error {
 	return f()
 }
 
-// flush returns once every publish that was proposed before it is finished.
-func (p *publisher) flush() {
+// flush returns once every publish that was proposed before it is finished. Those
+// have the sequences below end.
+func (p *publisher) flush() (end uint64) {
 	p.mu.Lock()
-	last := p.pending.tail
+	last, end := p.pending.tail, p.next
 	p.mu.Unlock()
 	_ = last.Wait() // its own caller hears of a failure
+	return end
 }
 
 func (p *publisher) close() {

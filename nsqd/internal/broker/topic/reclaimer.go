@@ -24,6 +24,8 @@ type Reclaimer struct {
 	job    job.Job
 	// stuck is what still looked reclaimable after the last attempt, if that failed.
 	stuck atomic.Int64
+	// pace is shared by the topics' thinners.
+	pace pace
 
 	// turn lets one caller free space while the others wait. It guards failedAt.
 	turn     job.Mutex

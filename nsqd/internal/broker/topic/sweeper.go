@@ -31,10 +31,12 @@ const (
 //
 // Unless they say otherwise, its methods run under the topic's admin.
 type sweeper struct {
-	topic   *Topic
-	job     job.Job
-	planner retention.Planner
-	savings map[uint64]*diskqueue.Savings // by segment, once space has been short
+	topic *Topic
+	job   job.Job
+	// eraseJob completes an erase that a failure or a stop has cut short.
+	eraseJob job.Job
+	planner  retention.Planner
+	savings  map[uint64]*diskqueue.Savings // by segment, once space has been short
 	// While the node is waiting, the messages below overdueBelow have outlived
 	// max_age, and uncounted is the size of the finished ones that max_bytes
 	// would have freed. Both stay.
@@ -45,6 +47,12 @@ type sweeper struct {
 func (s *sweeper) init(t *Topic) {
 	s.topic = t
 	s.job.InitDisk(t.jobs, s.run)
+	s.eraseJob.InitDisk(t.jobs, func() error {
+		if t.store.Erasing() == nil {
+			return nil
+		}
+		return t.erase()
+	})
 	t.store.Ledger().OnForget(func() { s.job.Within(sweepDelay) })
 }
 
@@ -52,6 +60,9 @@ func (s *sweeper) init(t *Topic) {
 func (s *sweeper) run() error {
 	t := s.topic
 	if err := t.exclusively(func() error {
+		if !t.Ephemeral() && t.store.Bytes() > 0 {
+			t.thinner.passWithin(thinAfter)
+		}
 		return errors.Join(t.policies.update(nil), s.repairJournals(), s.expireMessages(), s.expireLedger(), s.sweepSegments())
 	}); err != nil {
 		return fmt.Errorf("topic %s: %w", t.name, err)
@@ -218,18 +229,19 @@ func (s *sweeper) sweepSegments() error {
 }
 
 // finishedIn returns the sequences of a segment, below a limit, that every
-// channel has taken in and finished.
+// channel has taken in and finished, or that are cancelled.
 func (s *sweeper) finishedIn(segment diskqueue.Segment, limit uint64) *seqset.Set {
 	var finished, needed seqset.Set
 	if end := min(segment.End, limit, s.takenIn()); segment.First < end {
 		finished.Add(segment.First, end)
 	}
+	for first, end := range s.topic.store.CancelledIn(segment.First, min(segment.End, limit)) {
+		finished.Add(first, end)
+	}
 	for _, c := range s.topic.channels.all() {
 		c.AddNeeded(&needed, segment.First, segment.End)
 	}
-	for first, end := range needed.All() {
-		finished.Remove(first, end)
-	}
+	finished.Subtract(&needed)
 	return &finished
 }
 

@@ -51,6 +51,7 @@ type Topic struct {
 	publisher publisher
 	channels  channels
 	sweeper   sweeper
+	thinner   thinner
 	policies  policies
 	// dropped counts what has left the topic's own backlog, or its staged messages, unseen.
 	dropped atomic.Uint64
@@ -71,10 +72,11 @@ func newTopic(s *Set, lane volume.Lane) *Topic {
 		jobs: s.cfg.Jobs, logger: s.cfg.Logger.With("topic", stored.Name()),
 	}
 	t.sweeper.init(t)
+	t.thinner.init(t)
 	t.channels.init(t, &delivery.Source{
 		Lane: lane, Log: t.log, Limits: s.cfg.Limits, Jobs: t.jobs, Logger: t.logger,
 		FirstNew: stored.End(), Sweep: &t.sweeper.job, SweepDelay: sweepDelay,
-	}, move.Source{Topic: t.name, Topics: s, Jobs: t.jobs, Logger: t.logger})
+	}, move.Source{Topic: t.name, Topics: s, Gate: move.NewGate(), Jobs: t.jobs, Logger: t.logger})
 	t.policies.init(t)
 	t.policies.adoptJob.InitDisk(s.refreshes, t.refresh)
 	lane.RepairWith(&t.sweeper.job)
@@ -126,6 +128,9 @@ func (t *Topic) restore() error {
 			return err
 		}
 		t.publisher.init(t)
+		if t.store.Erasing() != nil {
+			t.sweeper.eraseJob.Within(0)
+		}
 		if len(t.flags().Expected) == 0 {
 			errs = append(errs, t.updateFlow(delivery.Restart))
 		}
@@ -270,6 +275,8 @@ func (t *Topic) shut() {
 	t.closed = true
 	t.publisher.close()
 	t.sweeper.job.End()
+	t.sweeper.eraseJob.End()
+	t.thinner.job.End()
 	t.policies.adoptJob.End()
 	for _, c := range t.channels.all() {
 		c.shut()

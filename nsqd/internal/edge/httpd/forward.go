@@ -139,7 +139,7 @@ func (h *heldReply) send(w http.ResponseWriter) error {
 }
 
 // counts are the keys of replies that add up over a topic's parts.
-var counts = []string{"finished", "requeued", "touched", "redriven", "discarded", "dropped", "freed_bytes"}
+var counts = []string{"finished", "requeued", "touched", "redriven", "discarded", "dropped", "freed_bytes", "cancelled", "dead_letters"}
 
 // fields returns the reply's keys, of which an empty one has none.
 func (h *heldReply) fields() (fields map[string]json.RawMessage) {
@@ -154,12 +154,12 @@ func (h *heldReply) count(key string) int64 {
 
 // sendSum sends h with another reply's counts added, or that one if h is empty.
 func (h *heldReply) sendSum(w http.ResponseWriter, other *heldReply) error {
-	fields := h.fields()
+	fields, others := h.fields(), other.fields()
 	if fields == nil {
 		return other.send(w)
 	}
 	for _, key := range counts {
-		if fields[key] != nil {
+		if fields[key] != nil || others[key] != nil {
 			fields[key] = strconv.AppendInt(nil, h.count(key)+other.count(key), 10)
 		}
 	}

@@ -71,7 +71,11 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 
 	door := newDoor(s, rt.Relayed())
 	for _, route := range door.routes {
-		rt.HandleTopic(route.method, route.path, route.access, door.open(route))
+		h := door.open(route)
+		if route.path == cancelPath {
+			h = adminToErase(h)
+		}
+		rt.HandleTopic(route.method, route.path, route.access, h)
 	}
 
 	rt.HandleTopic(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
@@ -104,6 +108,7 @@ func (s *server) topicRoutes() []route {
 		{post, "/topic/pause", httpapi.NSQAdmin, s.pauseTopic(true), (*call).setUp, repeatable},
 		{post, "/topic/unpause", httpapi.NSQAdmin, s.pauseTopic(false), (*call).setUp, repeatable},
 		{post, "/topic/trim", httpapi.Admin, s.trim, byPosition("before"), once},
+		{post, cancelPath, httpapi.Consume, s.cancel, (*call).cancel, repeatable},
 		{get, "/topic/messages", httpapi.Browse, read.serve, read.cover, paged},
 		{get, "/topic/find", httpapi.Browse, find.serve, find.cover, paged},
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // A Problem is a kind of [Damage], in words fit for an operator.
@@ -80,6 +81,24 @@ func (l *Log) keepAside(d Damage) error {
 		return err
 	}
 	return l.fs.SyncDir(l.dir)
+}
+
+// RemoveAside durably removes the files in the log's directory that keep damaged
+// bytes of segments, and any that an earlier removal or rewrite has failed to.
+func (l *Log) RemoveAside() error {
+	if err := l.Remove(); err != nil {
+		return err
+	}
+	l.tidying.Lock()
+	defer l.tidying.Unlock()
+	names, err := l.fs.List(l.dir)
+	for _, name := range names {
+		if strings.Contains(name, segmentSuffix) && strings.HasSuffix(name, asideSuffix) || strings.HasSuffix(name, rewriteSuffix) {
+			l.cache.logger.Warn("a file is removed, as it may have bytes of erased messages", "file", filepath.Join(l.dir, name))
+			err = errors.Join(err, removeFile(l.fs, filepath.Join(l.dir, name)))
+		}
+	}
+	return errors.Join(err, l.fs.SyncDir(l.dir))
 }
 
 // lose takes the sequences from a gap in s up to end out of the log. It reports

@@ -143,9 +143,17 @@ func (l *Log) rewrite(old *segment, fill func(*rewriter) error) error {
 func (l *Log) replace(old, s *segment, temp string) error {
 	// The metadata must stop promising what is about to go.
 	l.mu.Lock()
+	held := old.runs
 	old.runs = slices.Clone(s.runs)
 	l.mu.Unlock()
+	// While their bytes stay, so must the messages, or nothing would free them.
+	undo := func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		old.runs = held
+	}
 	if err := l.saveMeta(); err != nil {
+		undo()
 		return err
 	}
 
@@ -153,6 +161,7 @@ func (l *Log) replace(old, s *segment, temp string) error {
 	defer l.endTurn()
 	l.retire(old)
 	if err := l.fs.Rename(temp, l.path(s.first, segmentSuffix)); err != nil {
+		undo()
 		old.setRetired(false)
 		return err
 	}

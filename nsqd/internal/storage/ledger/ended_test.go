@@ -209,7 +209,7 @@ func TestPublishesNeverWaitForAFile(t *testing.T) {
 	o.prepare("aborted", "body")
 	o.must(o.abort("aborted", o.now))
 	o.sweep(0)
-	o.must(errors.Join(o.Compact(), o.Recover(), o.Close()))
+	o.must(errors.Join(o.Compact(false), o.Recover(), o.Close()))
 	if len(cursors) < 4 {
 		t.Errorf("the snapshot let go of the lock only at %v", cursors)
 	}

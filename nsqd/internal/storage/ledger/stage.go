@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/meta"
@@ -248,23 +249,68 @@ func (l *Ledger) Vouch() error {
 
 // Compact frees the space of ended transactions now, for an owner that is short
 // of it. So that asking again and again costs little, it does nothing until
-// they have one in stageSparse of the staged log's messages.
-func (l *Ledger) Compact() error {
+// they have one in stageSparse of the staged log's messages, or with all any.
+func (l *Ledger) Compact(all bool) error {
 	stage := l.stage.Load()
 	if stage == nil {
 		return nil
 	}
-	held := 0
-	for _, s := range stage.Segments() {
-		held += s.Count
-	}
-	if ended := held - l.Staged(); ended <= 0 || ended*stageSparse < held {
+	if ended := l.Ended(); ended == 0 || !all && ended*stageSparse < ended+l.Staged() {
 		return nil
 	}
 	if err := stage.Roll(); err != nil {
 		return err
 	}
 	return l.freeStage(stage, func(needed, count int) bool { return needed < count })
+}
+
+// Ended returns how many messages of the staged log are no longer staged.
+func (l *Ledger) Ended() (n int) {
+	if stage := l.stage.Load(); stage != nil {
+		for _, s := range stage.Segments() {
+			n += s.Count
+		}
+	}
+	return max(n-l.Staged(), 0)
+}
+
+// Purge leaves no byte of an ended transaction in any file.
+func (l *Ledger) Purge() error {
+	stage := l.stage.Load()
+	if stage == nil {
+		return nil
+	}
+	return errors.Join(l.Compact(true), stage.RemoveAside())
+}
+
+// TokensWithKey returns the tokens of the prepares that have a key.
+func (l *Ledger) TokensWithKey(key string) (tokens []string, err error) {
+	stage := l.stage.Load()
+	if stage == nil || l.Staged() == 0 {
+		return nil, nil
+	}
+	var keys [][]byte
+	err = stage.Walk(0, stage.End(), func(s diskqueue.Span) error {
+		if keys = meta.AppendKeys(keys[:0], s.Tags); !slices.ContainsFunc(keys, func(has []byte) bool { return string(has) == key }) {
+			return nil
+		}
+		m, err := meta.Decode(s.Tags)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if e, staged := l.staged.find(keyOf(m.Prepare)); staged && e.first == s.First {
+			tokens = append(tokens, m.Prepare)
+		}
+		return err
+	})
+	return tokens, err
+}
+
+// StagedUnder returns how many messages a token has staged.
+func (l *Ledger) StagedUnder(token string, now int64) int {
+	if s, _ := l.lookUp(keyOf(token), now); s.staged { // a closed ledger has none
+		return int(s.count)
+	}
+	return 0
 }
 
 // Tidy makes a checkpoint, and frees the staged messages that nobody needs.

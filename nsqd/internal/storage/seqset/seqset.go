@@ -158,6 +158,31 @@ func (s *Set) Union(other *Set) {
 	}
 }
 
+// Subtract removes every member of other.
+func (s *Set) Subtract(other *Set) {
+	for first, end := range other.All() {
+		s.Remove(first, end)
+	}
+}
+
+// Pieces divides the members among new sets of up to so many runs, in order. It
+// yields at least one.
+func (s *Set) Pieces(runs int) iter.Seq[*Set] {
+	return func(yield func(*Set) bool) {
+		piece, n := new(Set), 0
+		for first, end := range s.All() {
+			if n++; n > runs {
+				if !yield(piece) {
+					return
+				}
+				piece, n = new(Set), 1
+			}
+			piece.Add(first, end)
+		}
+		yield(piece)
+	}
+}
+
 // Clone returns a copy that shares nothing with s.
 func (s *Set) Clone() *Set {
 	c := &Set{spans: slices.Clone(s.spans), n: s.n}

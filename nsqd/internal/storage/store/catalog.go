@@ -196,6 +196,8 @@ func costOfLosing(file string) string {
 		return "any of the topic's messages that are gone with it can't be named"
 	case stateName:
 		return "the topic is unpaused, and emptied messages may be back"
+	case CancelsName:
+		return CostOfLosingCancels
 	case ledger.JournalName:
 		return "repeats of publishes whose segments are gone may be stored again"
 	case ledger.StagedName:

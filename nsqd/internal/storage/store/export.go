@@ -38,9 +38,7 @@ func (t *Topic) Holding() Holding {
 // without returns the members of a that are not in b.
 func without(a, b *seqset.Set) *seqset.Set {
 	rest := a.Clone()
-	for first, end := range b.All() {
-		rest.Remove(first, end)
-	}
+	rest.Subtract(b)
 	return rest
 }
 
@@ -125,7 +123,7 @@ func (t *Topic) ExportState(theirChannels []string) (ops []op.Op, err error) {
 	for _, frame := range t.ledger.Export() {
 		ops = append(ops, op.RestoreMarks{Frame: frame})
 	}
-	return ops, nil
+	return append(ops, t.ExportCancels()...), nil
 }
 
 // ExportStaged gives emit the prepares that await their outcome. They must be

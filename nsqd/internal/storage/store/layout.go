@@ -9,6 +9,12 @@ import (
 // CatalogName is the file, in a store's folder, that lists what must be there.
 const CatalogName = "catalog.journal"
 
+// CancelsName is the file, in a topic's directory, that lists its cancelled messages.
+const CancelsName = "cancels.journal"
+
+// CostOfLosingCancels says for people what is lost with that.
+const CostOfLosingCancels = "cancelled messages may be delivered"
+
 const (
 	stateName = "topic.journal"
 	// A deleted topic is renamed to this prefix, then removed at leisure.

@@ -190,6 +190,8 @@ func (r *replica) describe(t *testing.T) (lines []string) {
 				m, err := reader.Get(seq)
 				must(t, err)
 				say("message %d: id %x, time %d, tags %q, %d bytes %.12q", seq, log.ID(seq), m.Time, m.Tags, len(m.Body), m.Body)
+				erasing := topic.Erasing()
+				say("message %d: cancelled %v, erasing %v", seq, topic.Cancelled(seq), erasing != nil && erasing.Has(seq))
 				for range topic.NotVoid(seq, seq+1) {
 					say("message %d is not void", seq)
 				}
@@ -260,6 +262,12 @@ func (a *author) draw(t *store.Topic) op.Op {
 		a.next, a.idBase = a.next+rng.Uint64N(3)<<(rng.IntN(2)*32), rng.Uint64()>>1
 	case n < 5:
 		return a.append(t)
+	case n < 11:
+		seqs := new(seqset.Set)
+		for first, end := range t.Log().Ranges(rng.Uint64N(t.End()), t.End()) {
+			seqs.Add(first, min(first+2, end))
+		}
+		return op.Cancel{Log: t.Log().IDBase(), Seqs: seqs, Erase: rng.IntN(3) == 0}
 	case n < 30:
 		return a.append(t, make([]meta.Meta, 1+rng.IntN(3))...)
 	case n < 38:
@@ -296,7 +304,7 @@ func (a *author) draw(t *store.Topic) op.Op {
 	case n < 98:
 		return op.Expire{IDs: a.now - window, Staged: a.now - window, Ended: a.now - window}
 	default:
-		return op.Compact{}
+		return []op.Op{op.Compact{}, op.Compact{All: true}, op.Purge{}}[rng.IntN(3)]
 	}
 	return nil
 }

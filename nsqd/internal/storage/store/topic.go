@@ -34,6 +34,7 @@ type Topic struct {
 	log      *diskqueue.Log
 	ledger   *ledger.Ledger
 	state    state
+	cancels  cancels
 	channels channels
 	indexer  job.Job // keeps the log's key indexes up to date, on every copy
 
@@ -64,6 +65,7 @@ func (s *Store) openTopic(name string, identity uint64) (*Topic, error) {
 		return nil, err
 	}
 	t.state.init(journal.New(t.fs, filepath.Join(t.dir, stateName), journal.Topic), t.log)
+	t.cancels.file = journal.New(t.fs, filepath.Join(t.dir, CancelsName), journal.Topic)
 	t.ledger = ledger.New(ledger.Config{
 		FS: t.fs, Dir: t.dir, Log: t.log, Cache: s.cfg.Cache, Budget: s.cfg.Budget, Logger: t.logger(), OnDamage: s.cfg.OnDamage,
 	})
@@ -97,6 +99,11 @@ func (t *Topic) load(files, lost []string) error {
 		}
 	} else if slices.Contains(lost, stateName) {
 		t.state.lost, t.state.unsaved = true, true
+	}
+	if t.cancels.damaged = slices.Contains(lost, CancelsName); slices.Contains(files, CancelsName) {
+		if err := t.loadCancels(); err != nil {
+			return err
+		}
 	}
 	// These two are not made again until they are needed.
 	if gone := slices.DeleteFunc(lost, func(file string) bool {
@@ -166,7 +173,15 @@ func (t *Topic) apply(o op.Op) error {
 	case op.Seal:
 		return t.log.Roll()
 	case op.Free:
-		return t.free(o.Seqs)
+		err := t.free(o.Seqs)
+		if err == nil { // or else a start may find them again
+			t.forgetFreed()
+		}
+		return err
+	case op.Cancel:
+		return t.cancel(o)
+	case op.Purge:
+		return t.purge()
 	case op.Expire:
 		t.ledger.Expire(ledger.Cutoffs(o))
 		return nil
@@ -179,7 +194,7 @@ func (t *Topic) apply(o op.Op) error {
 		}
 		return t.ledger.Import(o.Frame)
 	case op.Compact:
-		return t.ledger.Compact()
+		return t.ledger.Compact(o.All)
 	}
 	return fmt.Errorf("a topic can't apply %T", o)
 }
@@ -256,7 +271,7 @@ func (t *Topic) close() error {
 	}
 	t.failure.Store(&ErrClosed)
 	t.indexer.End()
-	errs = append(errs, t.channels.close(), t.ledger.Close(), t.state.file.Close(), t.log.Close())
+	errs = append(errs, t.channels.close(), t.ledger.Close(), t.state.file.Close(), t.cancels.file.Close(), t.log.Close())
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("close topic %s: %w", t.name, err)
 	}
@@ -267,8 +282,9 @@ func (t *Topic) close() error {
 func (t *Topic) discard() {
 	t.failure.Store(&ErrClosed)
 	t.indexer.End()
-	_ = t.channels.close()   // nothing in them is needed
-	_ = t.state.file.Close() // every write to it was synced, or reported
+	_ = t.channels.close()     // nothing in them is needed
+	_ = t.state.file.Close()   // every write to it was synced, or reported
+	_ = t.cancels.file.Close() // likewise
 	t.ledger.Discard()
 	t.log.Discard()
 }

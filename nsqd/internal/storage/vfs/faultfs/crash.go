@@ -1,6 +1,7 @@
 package faultfs
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -96,13 +97,16 @@ func (f *FS) Crash(seed uint64) *FS {
 
 // Files returns the path of every file, from "/", sorted. Like the methods
 // below, it is not counted as a call and cannot be made to fail.
-func (f *FS) Files() []string {
+func (f *FS) Files() []string { return f.Holding(nil) }
+
+// Holding is Files for those that have some bytes, in the cache or on disk.
+func (f *FS) Holding(text []byte) []string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var names []string
 	var walk func(string, *node)
 	walk = func(name string, n *node) {
-		if !n.isDir() {
+		if !n.isDir() && (bytes.Contains(n.data, text) || bytes.Contains(n.syncedData, text)) {
 			names = append(names, name)
 		}
 		for base, child := range n.entries {

@@ -1,0 +1,319 @@
+package topic
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/move"
+	"github.com/millrace/millrace/nsqd/internal/job"
+	"github.com/millrace/millrace/nsqd/internal/op"
+	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/nsqd/internal/storage/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+	"github.com/millrace/millrace/pkg/protocol"
+)
+
+// cancelRuns caps the runs of sequences in one op, which must fit in a Raft entry.
+const cancelRuns = 1 << 20
+
+// Cancel takes messages, and their dead letters, from every channel of every part
+// of a topic. It returns once that is durable. After an error some may have been
+// taken, and it can be repeated.
+func (x *Index) Cancel(topic string, o broker.Cancellation) (broker.Cancelled, error) {
+	c := cancellation{Cancellation: o, index: x, topic: topic}
+	err := broker.ErrClosed
+	for range deletionRaces {
+		if err = c.run(); !errors.Is(err, broker.ErrClosed) || errors.Is(err, broker.ErrNoLeader) {
+			break
+		}
+		x.names.lock(topic)() // wait for the part to leave
+	}
+	return c.count, err
+}
+
+// A cancellation is one call of [Index.Cancel].
+type cancellation struct {
+	broker.Cancellation
+	index *Index
+	topic string
+	count broker.Cancelled
+}
+
+// A share is the messages that a cancellation takes from one part.
+type share struct {
+	part *Topic
+	seqs *seqset.Set
+}
+
+func (c *cancellation) run() error {
+	taken, err := c.take()
+	for i := 0; c.Erase && i < len(taken); i++ {
+		t := taken[i].part
+		if eraseErr := t.erase(); eraseErr != nil {
+			t.sweeper.eraseJob.Within(job.RetryDelay)
+			err = errors.Join(err, eraseErr)
+		}
+	}
+	return err
+}
+
+// take cancels, and returns the shares that it has begun on, even with an error.
+func (c *cancellation) take() ([]share, error) {
+	parts, open := c.holdMoves()
+	defer open()
+	var originals, letters []share
+	for _, t := range parts {
+		if t.name == c.topic {
+			seqs, err := c.pickOriginals(t)
+			if err != nil {
+				return nil, err
+			}
+			originals = append(originals, share{t, seqs})
+		}
+	}
+	for _, t := range parts {
+		if t.name != c.topic {
+			if seqs, err := c.pickLetters(t, originals); err != nil {
+				return nil, err
+			} else if seqs.Len() > 0 {
+				letters = append(letters, share{t, seqs})
+			}
+		}
+	}
+	all := slices.Concat(letters, originals) // so that a repeat after a crash finds whatever is left
+	if len(all) == 0 {
+		return nil, broker.ErrTopicNotFound
+	}
+	for i, s := range all {
+		if err := s.part.cancel(s.seqs, c.Erase); err != nil {
+			return all[:i+1], err
+		} else if i < len(letters) {
+			c.count.DeadLetters += s.seqs.Len()
+		} else {
+			c.count.Messages += s.seqs.Len()
+		}
+	}
+	return all, nil
+}
+
+// holdMoves returns the parts that are involved, while none of them dead-letters,
+// redrives or forwards. So no message is on its way from one to another.
+func (c *cancellation) holdMoves() (parts []*Topic, open func()) {
+	for parts = c.involved(); ; {
+		var opens []func()
+		for _, t := range parts {
+			opens = append(opens, t.channels.moveSource.Gate.Shut())
+		}
+		open = func() {
+			for _, open := range opens {
+				open()
+			}
+		}
+		held := parts
+		if parts = c.involved(); slices.Equal(held, parts) { // a move may have made a dead topic
+			return parts, open
+		}
+		open()
+	}
+}
+
+// involved returns the parts of the topic, and of the dead topics from which its
+// channels redrive. An erase looks in all dead topics. They are in the order in
+// which their gates are shut.
+func (c *cancellation) involved() (parts []*Topic) {
+	add := func(name string) {
+		if w := c.index.get(name); w != nil {
+			parts = append(parts, w.list()...)
+		}
+	}
+	add(c.topic)
+	for _, t := range slices.Clone(parts) {
+		for _, channel := range t.channels.all() {
+			add(channel.Mover.DeadTopic())
+		}
+	}
+	if c.Erase {
+		parts = append(parts, slices.DeleteFunc(c.index.Parts(), func(t *Topic) bool { return !t.flags().Dead })...)
+	}
+	slices.SortFunc(parts, func(a, b *Topic) int {
+		return cmp.Or(strings.Compare(a.name, b.name), strings.Compare(a.Volume(), b.Volume()))
+	})
+	// Two of one volume and name are a part that has just left, and its successor.
+	return slices.CompactFunc(parts, func(a, b *Topic) bool { return a.name == b.name && a.set.cfg.ID == b.set.cfg.ID })
+}
+
+func (c *cancellation) pickOriginals(t *Topic) (seqs *seqset.Set, err error) {
+	if c.Key != "" {
+		if err := c.abortPrepared(t); err != nil {
+			return nil, err
+		}
+	}
+	offered := t.publisher.flush()
+	if c.Key != "" {
+		if seqs, err = t.log.Keyed(c.Key); err != nil {
+			return nil, err
+		}
+	} else if seqs = new(seqset.Set); t.log.Has(c.ID) {
+		seq := t.log.Seq(c.ID)
+		for first, end := range t.store.Log().Ranges(seq, min(seq+1, t.store.End())) {
+			seqs.Add(first, end)
+		}
+	}
+	seqs.Remove(offered, seqset.Limit) // they are later than this call
+	return c.narrow(t, seqs)
+}
+
+// abortPrepared aborts the transactions that have the key. One that is committed
+// first is in the log by then.
+func (c *cancellation) abortPrepared(t *Topic) error {
+	ledger := t.store.Ledger()
+	tokens, err := ledger.TokensWithKey(c.Key)
+	if err != nil {
+		return err
+	}
+	var aborts []*Pending
+	for _, token := range tokens {
+		staged := ledger.StagedUnder(token, t.jobs.Wall())
+		pending, abortErr := t.Transact(&broker.Publish{Options: &broker.PublishOptions{Abort: token}})
+		if abortErr == nil {
+			aborts, c.count.Messages = append(aborts, pending), c.count.Messages+staged
+		} else if !errors.Is(abortErr, broker.ErrNoTransaction) {
+			err = abortErr
+			break
+		}
+	}
+	for _, pending := range aborts {
+		err = cmp.Or(err, pending.Wait())
+	}
+	if err != nil || len(aborts) == 0 {
+		return err
+	}
+	return t.Sync() // a relaxed topic's aborts have not waited for the disk
+}
+
+// pickLetters returns the dead letters in t of the originals. For an erase, those
+// need no longer be in the log.
+func (c *cancellation) pickLetters(t *Topic, originals []share) (*seqset.Set, error) {
+	letters := new(seqset.Set)
+	if !c.Erase && !slices.ContainsFunc(originals, func(s share) bool { return s.seqs.Len() > 0 }) {
+		return letters, nil
+	}
+	descends := func(id protocol.ID) bool {
+		if c.Erase {
+			return c.Key != "" || id == c.ID
+		}
+		return slices.ContainsFunc(originals, func(s share) bool { return s.part.log.Has(id) && s.seqs.Has(s.part.log.Seq(id)) })
+	}
+	t.publisher.flush()
+	if err := t.log.Tagged(c.keyOfLetters(originals), func(first, end uint64, m *meta.Meta) {
+		if topic, id, ok := move.Origin(m.Headers); ok && topic == c.topic && descends(id) {
+			letters.Add(first, end)
+		}
+	}); err != nil {
+		return nil, err
+	}
+	return c.narrow(t, letters)
+}
+
+// keyOfLetters returns a key that all the dead letters have, if one is known.
+func (c *cancellation) keyOfLetters(originals []share) string {
+	for _, s := range originals {
+		if seq, ok := s.seqs.Min(); ok && c.Key == "" {
+			if tags, _, err := s.part.log.Meta(seq); err == nil && len(tags.Keys) > 0 {
+				return tags.Keys[0]
+			}
+		}
+	}
+	return c.Key
+}
+
+// narrow returns those of a part's messages that the cancellation is for.
+func (c *cancellation) narrow(t *Topic, seqs *seqset.Set) (*seqset.Set, error) {
+	if c.Erase {
+		return seqs, nil
+	}
+	waiting, mark := new(seqset.Set), t.store.Mark()
+	if t.flags().ProvisionalUntil != 0 {
+		mark = 0 // channels to come will start at the oldest
+	}
+	for first, end := range seqs.Ranges(mark, seqset.Limit) {
+		waiting.Add(first, end)
+	}
+	channels := t.channels.all()
+	for _, channel := range channels {
+		channel.AddUnfinished(waiting, seqs)
+	}
+	unfinished := new(seqset.Set)
+	for first, end := range t.store.NotVoid(0, t.store.End()) {
+		for first, end := range waiting.Ranges(first, end) {
+			for first, end := range t.store.NotCancelled(first, end) {
+				unfinished.Add(first, end)
+			}
+		}
+	}
+	var err error
+	if waiting.Len() < seqs.Len() { // a crash must not bring back what was passed over as finished
+		for _, channel := range channels {
+			if syncErr := channel.Journal.Sync(); !errors.Is(syncErr, broker.ErrClosed) { // it has been deleted
+				err = errors.Join(err, syncErr)
+			}
+		}
+	}
+	return unfinished, err
+}
+
+// cancel durably cancels messages that have been offered. With none it still makes
+// an op, which only a volume's true leader can commit.
+func (t *Topic) cancel(seqs *seqset.Set, erase bool) error {
+	return t.administer(func() error {
+		for some := range seqs.Pieces(cancelRuns) {
+			o := op.Cancel{Log: t.store.Log().IDBase(), Seqs: some, Erase: erase}
+			if err := t.withRoom(func() error { return t.lane.Apply(o) }); err != nil {
+				return err
+			}
+			for _, c := range t.channels.all() {
+				c.DropCancelled(some)
+			}
+		}
+		return nil
+	})
+}
+
+// erase frees the messages that are being erased, and then purges. It lets go of
+// admin after each segment.
+func (t *Topic) erase() error {
+	if erasing := t.store.Erasing(); erasing != nil {
+		for _, segment := range t.store.Log().Segments() {
+			seqs := new(seqset.Set)
+			for first, end := range erasing.Ranges(segment.First, segment.End) {
+				seqs.Add(first, end)
+			}
+			if seqs.Len() == 0 {
+				continue
+			}
+			if err := t.exclusively(func() error { return t.eraseFromLocked(segment, seqs) }); err != nil {
+				return err
+			}
+		}
+	}
+	return t.exclusively(func() error { return t.withRoom(func() error { return t.lane.Apply(op.Purge{}) }) })
+}
+
+func (t *Topic) eraseFromLocked(segment diskqueue.Segment, seqs *seqset.Set) error {
+	if _, err := t.sweeper.sealed(t.sweeper.current(segment)); err != nil {
+		return err
+	}
+	if err := t.withRoom(func() error { return t.sweeper.free(seqs) }); err != nil {
+		return err
+	}
+	for first, end := range t.store.Log().Ranges(segment.First, segment.End) {
+		if seqs.Count(first, end) > 0 { // the store keeps a record until its dedup id is saved
+			return fmt.Errorf("topic %s: %w, so some messages could not be erased yet", t.name, broker.ErrDiskFull)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,57 @@
+package httpd
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	"github.com/millrace/millrace/pkg/httpapi"
+)
+
+const cancelInT = "POST /topic/cancel?topic=t&"
+
+func TestCancel(t *testing.T) {
+	n := withChannel(t, "plain")
+	ids := decode[stored](t, n.want("POST /mpub?topic=t&key=k&ids=1", "one\ntwo\nthree", 200)).IDs
+	for query, code := range map[string]string{
+		"":                               "MISSING_ARG_FILTER",
+		"erase=true":                     "MISSING_ARG_FILTER",
+		"key=":                           "INVALID_ARG_KEY",
+		"key=k&key=j":                    "INVALID_ARG_KEY",
+		"key=k&id=" + ids[0]:             "INVALID_ARG_KEY",
+		"id=7":                           "INVALID_ARG_ID",
+		"id=" + ids[0] + "&id=" + ids[1]: "INVALID_ARG_ID",
+		"key=k&erase=maybe":              "INVALID_ARG_ERASE",
+		"key=k&channel=c":                "INVALID_ARG_CHANNEL",
+		"key=k&h.tenant=acme":            "h.tenant is no filter",
+		"key=k&contains=one":             "contains is no filter",
+	} {
+		n.want(cancelInT+query, "", 400, code)
+	}
+	n.want("POST /topic/cancel?topic=u&key=k", "", 404, "TOPIC_NOT_FOUND")
+	n.want(cancelInT+"id="+ids[1], "", 200, `{"cancelled":1}`)
+	n.want(cancelInT+"key=k", "", 200, `{"cancelled":2}`)
+	n.want(cancelInT+"key=k", "", 200, `{"cancelled":0}`)
+	n.want(findInT+"id="+ids[0], "", 200, `"c":{"state":"cancelled"}`)
+	n.messages("POST /channel/pull"+onC+"&max=9", "plain")
+	n.want(cancelInT+"key=k&erase=true", "", 200, `{"cancelled":3}`)
+	n.messages(findInT + "key=k")
+}
+
+func TestEraseNeedsAdminAndIsLogged(t *testing.T) {
+	var log bytes.Buffer
+	n := newNode(t, setup{guard: httpapi.GuardOptions{TokenFile: tokenFile(t)}, log: &log})
+	as := func(token, line string, status int, parts ...string) {
+		t.Helper()
+		r := newRequest(t.Context(), line, "a")
+		bearing(token)(r)
+		expect(t, line+" as "+token, n.serve(r), status, parts...)
+	}
+	as("P", "POST /pub?topic=t&key=k", 200)
+	as("C", cancelInT+"key=k&erase=true", 403, "admin")
+	as("C", cancelInT+"key=k", 200, `{"cancelled":1}`)
+	as("A", cancelInT+"key=k&erase=true", 200, `{"cancelled":1}`)
+	if got := log.String(); strings.Count(got, "admin action") != 1 || !strings.Contains(got, "erase=true") || !strings.Contains(got, "token=a") {
+		t.Errorf("the log does not name the erase and its token once: %q", got)
+	}
+}
