@@ -59,7 +59,7 @@ func main() {
 	p.Flags.StringVar(&b.filter.field, "require-json-field", "", "pass only JSON objects that have this `key`")
 	p.Flags.StringVar(&b.filter.value, "require-json-value", "", "pass only those where that key holds this string or number")
 	p.Flags.Var(&b.filter.keep, "whitelist-json-field", "pass only JSON objects, cut down to this `key`; repeatable")
-	p.Flags.BoolVar(&b.bodiesOnly, "bodies-only", false, "leave out keys and headers, which a stock NSQ destination refuses")
+	p.Flags.BoolVar(&b.bodiesOnly, "bodies-only", false, "leave out keys, headers and priorities, which a stock NSQ destination refuses")
 	p.Main(b.run)
 }
 
@@ -125,7 +125,7 @@ func (b *bridge) forward(topic string, m *client.Message) error {
 	now := time.Now()
 	// nsqd's own headers describe the message's past on its node, and no client may set them.
 	maps.DeleteFunc(m.Headers, func(name string, _ []string) bool { return strings.HasPrefix(name, "millrace-") })
-	topic = client.Options{Keys: m.Keys, Headers: m.Headers}.Topic(topic)
+	topic = client.Options{Keys: m.Keys, Headers: m.Headers, Priority: m.Priority}.Topic(topic)
 	t := transfer{message: m.Message, destination: b.pool.Pick(now), start: now}
 	if err := b.producers[t.destination].PublishAsync(topic, body, b.answers, t); err != nil {
 		b.settle(t, err)

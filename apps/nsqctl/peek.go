@@ -163,6 +163,9 @@ func remarks(m fleet.Message, full bool) (notes []string) {
 	if m.Due != 0 {
 		notes = append(notes, "due in "+span(time.Until(time.Unix(0, m.Due))))
 	}
+	if m.Priority != "" {
+		notes = append(notes, m.Priority+" priority")
+	}
 	if !full {
 		return append(notes, m.Headers["millrace-cause"]...)
 	}

@@ -22,7 +22,7 @@ func EnableMetadata(config *nsq.Config) {
 	}
 }
 
-// A Message is a delivery with its sequence, keys and headers. Its Body is as
+// A Message is a delivery with its sequence, keys, headers and priority. Its Body is as
 // it was published. From stock NSQ, or without [EnableMetadata], the metadata
 // is zero.
 type Message struct {

@@ -56,7 +56,7 @@ func (e *Error) Is(target error) bool {
 // ends, or for 10 seconds if ctx has no deadline, and never over 5 minutes. A
 // request that got no reply stays in its topic.
 //
-// The node sets the return address. Of the options, only keys, headers, delay
+// The node sets the return address. Of the options, only keys, headers, priority, delay
 // and routing apply.
 func (n Node) Request(ctx context.Context, topic string, o Options, body []byte) ([]byte, error) {
 	query := url.Values{"topic": {o.Topic(topic)}}

@@ -15,7 +15,7 @@ import (
 // takes up to 4 KiB of them.
 type Options struct {
 	// Keys are matched by channels' bind policies. The first is also the key
-	// for the order policy and for [Pool.PublishByKey].
+	// for the order and fair policies, and for [Pool.PublishByKey].
 	Keys []string
 	// Headers reach consumers that ask for metadata.
 	Headers map[string][]string
@@ -23,6 +23,8 @@ type Options struct {
 	Defer time.Duration
 	// At, instead of Defer, delays it until a time by the node's clock.
 	At time.Time
+	// Priority lets the message pass others that wait, or be passed by them.
+	Priority protocol.Priority
 
 	// To and ToPattern, a regular expression, name the only channels to get
 	// the message. Either implies Mandatory.
@@ -76,6 +78,9 @@ func (o Options) query() string {
 	set("corr", o.Corr)
 	if o.Mandatory {
 		set("mandatory", "1")
+	}
+	if o.Priority != protocol.PriorityNormal {
+		set("priority", o.Priority.String())
 	}
 	if o.Defer > 0 {
 		set("defer", strconv.FormatInt((o.Defer-1).Milliseconds()+1, 10))

@@ -19,9 +19,10 @@ import (
 //	uint32     length of the query
 //	query      seq=7&key=eu.paid&h.tenant=acme, URL-encoded
 type Metadata struct {
-	Seq     uint64
-	Keys    []string
-	Headers map[string][]string
+	Seq      uint64
+	Keys     []string
+	Headers  map[string][]string
+	Priority Priority
 }
 
 const (
@@ -43,6 +44,9 @@ func AppendMetadata(dst []byte, m Metadata) []byte {
 	dst = strconv.AppendUint(append(dst, "seq="...), m.Seq, 10)
 	for _, key := range m.Keys {
 		dst = append(append(dst, "&key="...), url.QueryEscape(key)...)
+	}
+	if m.Priority != PriorityNormal {
+		dst = append(append(dst, "&priority="...), m.Priority.String()...)
 	}
 	if len(m.Headers) > 0 {
 		dst = appendHeaders(dst, m.Headers)
@@ -85,6 +89,7 @@ func ParseMetadata(message []byte) (m Metadata, body []byte, err error) {
 		return Metadata{}, nil, fmt.Errorf("metadata prefix: seq: %w", err)
 	}
 	m.Keys = query["key"]
+	m.Priority, _ = ParsePriority(query.Get("priority")) // normal, if absent
 	for field, values := range query {
 		if name, ok := strings.CutPrefix(field, headerPrefix); ok {
 			if m.Headers == nil {

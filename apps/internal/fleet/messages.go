@@ -26,6 +26,7 @@ type Message struct {
 	Timestamp  int64               `json:"timestamp"` // Unix nanoseconds, as are Deadline and Due
 	Attempts   int                 `json:"attempts"`
 	Keys       []string            `json:"keys"`
+	Priority   string              `json:"priority,omitempty"`
 	Headers    map[string][]string `json:"headers"`
 	Body       string              `json:"body,omitempty"`
 	BodyBase64 []byte              `json:"body_base64,omitempty"` // instead of Body, if it is not UTF-8

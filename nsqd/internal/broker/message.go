@@ -62,10 +62,10 @@ func (m *Message) Meta() meta.Meta {
 	return tags
 }
 
-// Metadata returns the message's sequence, keys and headers.
+// Metadata returns the message's sequence, keys, headers and priority.
 func (m *Message) Metadata() protocol.Metadata {
 	tags := m.Meta()
-	return protocol.Metadata{Seq: m.Seq, Keys: tags.Keys, Headers: tags.Headers}
+	return protocol.Metadata{Seq: m.Seq, Keys: tags.Keys, Headers: tags.Headers, Priority: tags.Priority}
 }
 
 // State is where an unfinished message stands.

@@ -28,9 +28,10 @@ type Transfer struct {
 	Timestamp int64
 	Attempts  uint16
 	// Due is zero for a message that may be delivered at once.
-	Due     time.Time
-	Keys    []string
-	Headers map[string][]string
+	Due      time.Time
+	Keys     []string
+	Headers  map[string][]string
+	Priority protocol.Priority
 	// To names the only channels to get a message of a topic's own backlog.
 	To []string
 }

@@ -25,9 +25,10 @@ type PublishOptions struct {
 	// Mandatory refuses messages that no channel would get.
 	Mandatory bool
 	// Defer delays the messages for a time, and At, unless it is zero or past, until one.
-	Defer   time.Duration
-	At      time.Time
-	Headers map[string][]string
+	Defer    time.Duration
+	At       time.Time
+	Priority protocol.Priority
+	Headers  map[string][]string
 
 	Dedup                  string
 	Prepare, Commit, Abort string

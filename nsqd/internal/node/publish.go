@@ -8,6 +8,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/nsqd/internal/relay"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // A Pending is publishes that have been written, but may not be on disk yet.
@@ -234,7 +235,7 @@ func checkTransaction(o *broker.PublishOptions) error {
 		}
 	}
 	describes := len(o.Keys)+len(o.To)+len(o.Headers) > 0 || o.ToPattern != nil || o.Mandatory ||
-		o.Defer > 0 || !o.At.IsZero() || o.ReplyTo != "" || o.Corr != ""
+		o.Defer > 0 || !o.At.IsZero() || o.Priority != protocol.PriorityNormal || o.ReplyTo != "" || o.Corr != ""
 	switch {
 	case steps > 1:
 		return fmt.Errorf("%w: give only one of prepare, commit and abort", broker.ErrInvalid)

@@ -72,6 +72,7 @@ func (e encoder) options(o *broker.PublishOptions) encoder {
 	}
 	e = e.texts(o.Keys).texts(o.To).bool(o.Mandatory).number(uint64(o.Defer))
 	e = e.text(o.Dedup).text(o.Prepare).text(o.Commit).text(o.Abort).text(o.ReplyTo).text(o.Corr)
+	e = e.number(uint64(o.Priority - protocol.PriorityLow))
 	if e = e.bool(o.ToPattern != nil); o.ToPattern != nil {
 		e = e.text(o.ToPattern.String())
 	}
@@ -96,6 +97,9 @@ func (d *decoder) options() *broker.PublishOptions {
 		Keys: d.list(d.text), To: d.list(d.name), Mandatory: d.bool(), Defer: time.Duration(d.number()),
 		Dedup: d.text(), Prepare: d.text(), Commit: d.text(), Abort: d.text(), ReplyTo: d.text(), Corr: d.text(),
 	}
+	aboveLow := d.number()
+	d.require(aboveLow <= uint64(protocol.PriorityHigh-protocol.PriorityLow))
+	o.Priority = protocol.PriorityLow + protocol.Priority(aboveLow)
 	d.require(o.Defer >= 0 && (o.ReplyTo == "" || protocol.ValidName(o.ReplyTo)))
 	if d.bool() {
 		var err error

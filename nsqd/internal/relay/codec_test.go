@@ -12,7 +12,7 @@ import (
 
 func fullBatch() *Batch {
 	return &Batch{Target: Target{"orders", 7}, Atomic: true, Publishes: []broker.Publish{{Count: 1, Body: []byte("x"), Options: &broker.PublishOptions{
-		Keys: []string{"k"}, To: []string{"c"}, ToPattern: regexp.MustCompile("c.*"), Mandatory: true, Defer: time.Second,
+		Keys: []string{"k"}, To: []string{"c"}, ToPattern: regexp.MustCompile("c.*"), Mandatory: true, Defer: time.Second, Priority: protocol.PriorityLow,
 		Headers: map[string][]string{"h": {"\xff"}}, At: time.Unix(7, 1).UTC(), Dedup: "d", Prepare: "p", Commit: "c", Abort: "a", ReplyTo: "r", Corr: "o", Reply: new(protocol.ID(3)),
 	}}}}
 }

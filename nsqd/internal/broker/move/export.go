@@ -12,7 +12,10 @@ func (m *Mover) transfers(messages []delivery.Lent) []broker.Transfer {
 	all := make([]broker.Transfer, len(messages))
 	for i, lent := range messages {
 		tags := lent.Meta()
-		all[i] = broker.Transfer{Body: lent.Body, Timestamp: lent.Timestamp, Attempts: lent.Attempts, Keys: tags.Keys, Headers: tags.Headers}
+		all[i] = broker.Transfer{
+			Body: lent.Body, Timestamp: lent.Timestamp, Attempts: lent.Attempts,
+			Keys: tags.Keys, Headers: tags.Headers, Priority: tags.Priority,
+		}
 		if lent.Item.State == queue.Deferred {
 			all[i].Due = m.source.Jobs.ToWall(lent.Item.Until)
 		}

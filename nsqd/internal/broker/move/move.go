@@ -98,7 +98,7 @@ func (m *Mover) SetPolicy(p policy.Channel, held bool) error {
 // carried returns the tags that a message takes to another topic.
 func carried(m *broker.Message) *meta.Meta {
 	tags := m.Meta()
-	return &meta.Meta{Timestamp: m.Timestamp, Keys: tags.Keys, Headers: tags.Headers, Hops: tags.Hops}
+	return &meta.Meta{Timestamp: m.Timestamp, Keys: tags.Keys, Headers: tags.Headers, Priority: tags.Priority, Hops: tags.Hops}
 }
 
 // storeSome stores as much of a batch, from its start, as the topic's cap lets

@@ -13,7 +13,7 @@ import (
 // tagsFor turns options into tags, with the channels that they name resolved
 // against those that the topic has now.
 func (cs *channels) tagsFor(o *broker.PublishOptions) (*meta.Meta, error) {
-	m := &meta.Meta{Keys: o.Keys, Headers: o.Headers, Dedup: o.Dedup}
+	m := &meta.Meta{Keys: o.Keys, Headers: o.Headers, Priority: o.Priority, Dedup: o.Dedup}
 	if jobs := cs.topic.jobs; !o.At.IsZero() && jobs.Until(o.At) > 0 {
 		m.Due = job.Later(jobs.Now(), jobs.Until(o.At))
 	}

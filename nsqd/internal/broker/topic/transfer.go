@@ -17,7 +17,7 @@ func (s *Set) Accept(shipment broker.Shipment) error {
 	clock := s.cfg.Jobs.Clock
 	batch := make([]broker.Publish, len(shipment.Messages))
 	for i, m := range shipment.Messages {
-		tags := &meta.Meta{Timestamp: m.Timestamp, Attempts: m.Attempts, Keys: m.Keys, Headers: m.Headers, To: m.To}
+		tags := &meta.Meta{Timestamp: m.Timestamp, Attempts: m.Attempts, Keys: m.Keys, Headers: m.Headers, Priority: m.Priority, To: m.To}
 		if shipment.Channel != "" {
 			tags.To = []string{shipment.Channel}
 		}
@@ -57,7 +57,7 @@ func (t *Topic) eachBacklog(visit func([]broker.Transfer) error) error {
 			tags := m.Meta()
 			batch[i] = broker.Transfer{
 				Body: m.Body, Timestamp: m.Timestamp, Attempts: tags.Attempts, Due: t.jobs.ToWall(tags.Due),
-				Keys: tags.Keys, Headers: tags.Headers, To: tags.To,
+				Keys: tags.Keys, Headers: tags.Headers, Priority: tags.Priority, To: tags.To,
 			}
 		}
 		if err := visit(batch); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 const (
@@ -57,12 +58,16 @@ type envelope struct {
 	Due       int64               `json:"due,omitempty"`
 	Keys      []string            `json:"keys"`
 	Headers   map[string][]string `json:"headers"`
+	Priority  string              `json:"priority,omitempty"`
 	Channels  map[string]standing `json:"channels,omitzero"`
 }
 
 func newEnvelope(m *broker.Message) envelope {
 	meta := m.Metadata()
 	e := envelope{ID: m.ID.String(), Seq: m.Seq, Timestamp: m.Timestamp, Attempts: m.Attempts, Keys: meta.Keys, Headers: meta.Headers}
+	if meta.Priority != protocol.PriorityNormal {
+		e.Priority = meta.Priority.String()
+	}
 	if e.Keys == nil {
 		e.Keys = []string{}
 	}

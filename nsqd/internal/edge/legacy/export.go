@@ -204,7 +204,7 @@ func (e *exporter) write(s broker.Shipment) error {
 		if !m.Due.IsZero() {
 			e.delayed++
 		}
-		if len(m.Keys) > 0 || len(m.Headers) > 0 {
+		if len(m.Keys) > 0 || len(m.Headers) > 0 || m.Priority != protocol.PriorityNormal {
 			e.tagged++
 		}
 		for _, channel := range e.route(s.Channel, m) {
@@ -257,7 +257,7 @@ func (e *exporter) sumUp(topics []broker.TopicStats) {
 		damaged += int64(t.Damaged)
 	}
 	e.warn(e.delayed, "delayed messages that NSQ will deliver at once")
-	e.warn(e.tagged, "messages that lose their keys and headers")
+	e.warn(e.tagged, "messages that lose their priority, keys and headers")
 	e.warn(e.addressed, "messages of a paused topic that went straight to the channels that they name")
 	e.warn(e.unaddressed, "messages left out because the channels that they name are gone")
 	e.warn(staged, "publishes left out because they are prepared and not committed")

@@ -149,6 +149,7 @@ var options = map[string]struct {
 	"mandatory": {false, (*parser).setMandatory},
 	"defer":     {false, (*parser).setDefer},
 	"at":        {false, (*parser).setAt},
+	"priority":  {false, (*parser).setPriority},
 	"reply_to":  {false, (*parser).setReplyTo},
 	"reply":     {false, (*parser).setReply},
 	"dedup":     {false, func(p *parser, v string) error { return setToken(&p.Dedup, v) }},
@@ -259,6 +260,14 @@ func (p *parser) setAt(value string) (err error) {
 		return fmt.Errorf("is %.80q: %w", value, err)
 	} else if time.Until(p.At) > p.limits.MaxDefer {
 		return fmt.Errorf("is %.80q: want a time at most %v ahead", value, p.limits.MaxDefer)
+	}
+	return nil
+}
+
+func (p *parser) setPriority(value string) error {
+	var ok bool
+	if p.Priority, ok = protocol.ParsePriority(value); !ok {
+		return fmt.Errorf("must be high, normal or low, not %.80q", value)
 	}
 	return nil
 }

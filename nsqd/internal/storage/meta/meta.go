@@ -7,6 +7,7 @@
 package meta
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -14,6 +15,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // Meta holds one record's fields. The zero value encodes to nothing.
@@ -30,6 +33,8 @@ type Meta struct {
 	Attempts uint16
 	// Hops counts the times the messages have been forwarded.
 	Hops int
+	// Priority says how soon channels deliver the messages.
+	Priority protocol.Priority
 
 	Keys    []string
 	To      []string
@@ -49,6 +54,7 @@ const (
 	tagPrepare   = 9
 	tagHops      = 10
 	tagCommit    = 11
+	tagPriority  = 12
 	tagAbort     = 13
 	tagDelay     = 15
 
@@ -69,6 +75,7 @@ func (m *Meta) Append(dst []byte) []byte {
 	dst = appendNumber(dst, tagDelay, m.Delay)
 	dst = appendNumber(dst, tagAttempts, int64(m.Attempts))
 	dst = appendNumber(dst, tagHops, int64(m.Hops))
+	dst = appendNumber(dst, tagPriority, int64(m.Priority))
 	for _, key := range m.Keys {
 		dst = appendText(dst, tagKey, key)
 	}
@@ -193,7 +200,7 @@ func cut(b []byte) (value, rest []byte, ok bool) {
 
 func (m *Meta) set(tag uint64, value []byte) error {
 	switch tag {
-	case tagTimestamp, tagDue, tagDelay, tagAttempts, tagHops:
+	case tagTimestamp, tagDue, tagDelay, tagAttempts, tagHops, tagPriority:
 		if len(value) != numberSize {
 			return ErrMalformed
 		}
@@ -239,5 +246,7 @@ func (m *Meta) setNumber(tag uint64, n int64) {
 		m.Attempts = uint16(min(uint64(n), math.MaxUint16))
 	case tagHops:
 		m.Hops = int(min(uint64(n), math.MaxUint16))
+	case tagPriority:
+		m.Priority = protocol.Priority(cmp.Compare(n, 0))
 	}
 }

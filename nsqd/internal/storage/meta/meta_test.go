@@ -7,7 +7,7 @@ import (
 )
 
 var full = Meta{
-	Timestamp: 1, Due: 2, Delay: 3, Attempts: 4, Hops: 5,
+	Timestamp: 1, Due: 2, Delay: 3, Attempts: 4, Hops: 5, Priority: -1,
 	Keys: []string{"eu.paid", ""}, To: []string{"mail"},
 	Headers: map[string][]string{"a": {"1", "2"}, "b": {""}},
 	Dedup:   "d", Prepare: "p", Commit: "c", Abort: "x",

@@ -37,6 +37,7 @@ export function message(m, { checkbox, more } = {}) {
     attempts > 0 && plural(attempts, 'attempt'),
     m.deadline && `held by ${m.holder ?? 'a consumer that has gone'} for another ${until(m.deadline)}`,
     m.due && `due in ${until(m.due)}`,
+    m.priority && `${m.priority} priority`,
   ];
   return h('li.message', { key: keyOf(m) },
     h('div.row',
