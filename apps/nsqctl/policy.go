@@ -32,7 +32,7 @@ Topic fields: sync, retention, segment_age, max_age, max_bytes, on_full,
 dedup_window, prepare_ttl, paused, replicas, scope.
 Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
 retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
-forward_to.
+fair, forward_to.
 
 It asks before it deletes a policy, before a change that can drop messages, and
 before it adds a channel to a topic that has others, since that may be a typo.`,

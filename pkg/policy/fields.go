@@ -75,6 +75,7 @@ var channelFields = []field[Channel]{
 	define("paused", `false`, boolean, func(c *Channel, v bool) { c.Paused = v }),
 	lossy(define("bind", `[]`, bindings, func(c *Channel, v []string) { c.Bind = v })),
 	define("order", none, oneOf[Order]("none", "strict", "key"), func(c *Channel, v Order) { c.Order = v }),
+	define("fair", `false`, boolean, func(c *Channel, v bool) { c.Fair = v }),
 	lossy(define("forward_to", `""`, topicName, func(c *Channel, v string) { c.ForwardTo = v })),
 }
 

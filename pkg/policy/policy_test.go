@@ -29,7 +29,7 @@ func TestEveryField(t *testing.T) {
 		"on_full":"drop_oldest","dedup_window":"5s","prepare_ttl":"1h","paused":true,"replicas":3,"scope":"node"}`)
 	channel := must(t, "t/c", `{"start":"seq:9","delivery":"at_most_once","msg_timeout":"3s","max_attempts":4,"dead_topic":"d",
 		"retry_backoff":"250ms","max_depth":1000,"rate":0.5,"requeue_on_disconnect":true,"paused":true,
-		"bind":["eu.*","x"],"order":"key","forward_to":"f"}`)
+		"bind":["eu.*","x"],"order":"key","fair":true,"forward_to":"f"}`)
 	if len(topic.Fields) != len(topicFields) || len(channel.Fields) != len(channelFields) {
 		t.Fatal("this test leaves a field out")
 	}
@@ -39,7 +39,7 @@ func TestEveryField(t *testing.T) {
 		t.Errorf("topic: %+v", got)
 	}
 	wantChannel := Channel{Position{Kind: AtSeq, Seq: 9}, AtMostOnce, 3 * time.Second, 4, "d", 250 * time.Millisecond,
-		1000, 0.5, true, true, []string{"eu.*", "x"}, OrderKey, "f", ""}
+		1000, 0.5, true, true, []string{"eu.*", "x"}, OrderKey, true, "f", ""}
 	if got := s.Channel("t", "c", false); !reflect.DeepEqual(got, wantChannel) {
 		t.Errorf("channel: %+v", got)
 	}

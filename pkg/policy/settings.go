@@ -48,6 +48,7 @@ type Channel struct {
 	Paused              bool
 	Bind                []string // globs over routing keys; empty means all. Shared: do not modify
 	Order               Order
+	Fair                bool   // deliveries go round the first keys in turn
 	ForwardTo           string // topic that the broker consumes the channel into; never part of a loop
 	// Ignored names the fields that a policy sets to no effect, as they would lose messages.
 	Ignored string

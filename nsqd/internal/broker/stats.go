@@ -84,6 +84,8 @@ type ChannelStats struct {
 	Progress  progress.Report
 	// PinnedBytes is the size of the segments that hold its unfinished messages.
 	PinnedBytes int64
+	// KeysFull says that it has no memory left to sort more of its backlog by key.
+	KeysFull bool
 	// DeadTopic is empty unless the channel has max_attempts or forward_to.
 	DeadTopic   string
 	ClientCount int

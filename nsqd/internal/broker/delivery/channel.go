@@ -167,6 +167,7 @@ func (c *Channel) update(f func(now int64)) error {
 // nothing is delivered.
 func (c *Channel) SetPolicy(p policy.Channel, held bool) error {
 	rules := queue.Rules{
+		Fair:        p.Fair,
 		MaxAttempts: p.MaxAttempts,
 		Backoff:     int64(p.RetryBackoff),
 		MaxBackoff:  int64(c.source.Limits.MaxReqTimeout),

@@ -122,9 +122,9 @@ func (in *Intake) addLocked(q *queue.Queue, first, end uint64, m *meta.Meta) uin
 	if m == nil {
 		q.Add(first, kept)
 	} else {
-		q.AddWith(first, kept, m.Due, m.Attempts)
+		q.AddWith(first, kept, queue.Tags{Due: m.Due, Attempts: m.Attempts, Priority: m.Priority})
 	}
-	if c.policy.Order == policy.OrderKey {
+	if c.policy.Order == policy.OrderKey || c.policy.Fair {
 		q.SetKey(first, kept, keyOf(m))
 	}
 	q.Skip(end)

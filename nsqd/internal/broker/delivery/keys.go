@@ -9,6 +9,9 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 )
 
+// walkGap is the most messages that are read in vain, to read two runs in one walk.
+const walkGap = 8
+
 var keySeed = maphash.MakeSeed()
 
 // keyOf returns the first of a message's keys. Its tags may be nil.
@@ -19,8 +22,8 @@ func keyOf(m *meta.Meta) queue.Key {
 	return queue.Key{Hash: maphash.String(keySeed, m.Keys[0]), Keyed: true}
 }
 
-// A keyReader reads from the log the keys of a backlog, for a channel that is
-// ordered by key. While the channel keeps up, keys arrive with their messages.
+// A keyReader reads from the log the keys of a backlog, for a channel that is fair
+// or ordered by key. While the channel keeps up, keys arrive with their messages.
 type keyReader struct {
 	channel *Channel
 	job     job.Job
@@ -36,10 +39,10 @@ func (r *keyReader) init(c *Channel) {
 	})
 }
 
-// neededLocked reports whether a consumer is waiting for want of keys.
+// neededLocked reports whether the queue wants keys, and has consumers to use them for.
 func (r *keyReader) neededLocked(now int64) bool {
 	c := r.channel
-	return c.queue.WantsKeys() && c.consumers.anyWaiting() && now >= c.stalled && !c.closed
+	return c.queue.WantsKeys() && len(c.consumers.byID) > 0 && now >= c.stalled && !c.closed
 }
 
 // readSome reads one batch of keys, with the channel unlocked.
@@ -71,19 +74,26 @@ type keySpan struct {
 
 // read takes a message that the log lacks to have no key. Its delivery finds it missing.
 func (r *keyReader) read(wanted []queue.Run) (spans []keySpan, err error) {
-	for _, run := range wanted {
-		next, end := run.First, run.First+uint64(run.Count)
-		if err := r.channel.source.Log.Walk(next, end, func(first, end uint64, m *meta.Meta) {
-			if next < first {
-				spans = append(spans, keySpan{first: next, end: first})
+	for len(wanted) > 0 {
+		next, end := wanted[0].First, wanted[0].First
+		for ; len(wanted) > 0 && wanted[0].First <= end+walkGap; wanted = wanted[1:] {
+			end = wanted[0].First + uint64(wanted[0].Count)
+		}
+		addUpTo := func(end uint64, key queue.Key) {
+			if n := len(spans); n > 0 && spans[n-1].end == next && spans[n-1].key == key {
+				spans[n-1].end = end
+			} else if next < end {
+				spans = append(spans, keySpan{next, end, key})
 			}
-			spans, next = append(spans, keySpan{first, end, keyOf(m)}), end
+			next = end
+		}
+		if err := r.channel.source.Log.Walk(next, end, func(first, end uint64, m *meta.Meta) {
+			addUpTo(first, queue.Key{})
+			addUpTo(end, keyOf(m))
 		}); err != nil {
 			return spans, err
 		}
-		if next < end {
-			spans = append(spans, keySpan{first: next, end: end})
-		}
+		addUpTo(end, queue.Key{})
 	}
 	return spans, nil
 }

@@ -25,6 +25,7 @@ func (g *Group) Stats(segments func(*Source) []diskqueue.Segment, withClients bo
 			s.Progress = joinProgress(&s, &total)
 		}
 		s.Paused, s.OldestAge = s.Paused || total.Paused, max(s.OldestAge, total.OldestAge)
+		s.KeysFull = s.KeysFull || total.KeysFull
 		s.Depth += total.Depth
 		s.InFlight += total.InFlight
 		s.Deferred += total.Deferred
@@ -69,7 +70,7 @@ func (c *Channel) countAll(segments []diskqueue.Segment, withClients bool) (s br
 		Name: c.name, Paused: c.pausedLocked(), Cursor: c.queue.Floor(), ClientCount: c.consumers.present[connection],
 		Depth: int64(now.Ready + now.Dying), InFlight: int64(now.InFlight), Deferred: int64(now.Deferred),
 		Messages: ever.messages, Finished: ever.finished, Requeued: ever.requeued, TimedOut: ever.timedOut,
-		Dead: ever.dead, Dropped: ever.dropped, Damaged: ever.damaged,
+		Dead: ever.dead, Dropped: ever.dropped, Damaged: ever.damaged, KeysFull: c.queue.KeysFull(),
 		ZoneLocal:   c.deliveries[broker.SameZone].Load(),
 		RegionLocal: c.deliveries[broker.SameRegion].Load(),
 		Global:      c.deliveries[broker.Global].Load(),

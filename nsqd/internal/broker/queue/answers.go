@@ -21,7 +21,7 @@ func (q *Queue) Finish(h *Holder, seqs []uint64, failed []int) []int {
 		}
 		done := l.mask &^ rest
 		for first, end := range done.runs(l.base) {
-			q.keys.forget(first, end)
+			q.forget(first, end)
 			if !l.spent {
 				q.close(first, end)
 			}
@@ -110,8 +110,8 @@ func (q *Queue) Expire(now int64) (timeouts int) {
 		h.recordTimeout(h.first, now)
 		q.fail(h.first, h.first.mask, now, 0, TimedOut)
 	}
-	if q.turns.recheck <= now {
-		q.turns.recheck = 0
+	if q.isolation.recheck <= now {
+		q.isolation.recheck = 0
 	}
 	// Coming due is not journaled: a due time in the past says the same.
 	q.notes.takeDue(now, q.makeReady)
@@ -132,7 +132,7 @@ func (q *Queue) Watch(f func()) (holders []*Holder) {
 func (q *Queue) NextWake() (at int64, ok bool) {
 	deadline, _ := q.leases.deadlines.next()
 	due, _ := q.notes.dues.next()
-	for _, t := range [...]int64{deadline, due, q.turns.recheck} {
+	for _, t := range [...]int64{deadline, due, q.isolation.recheck} {
 		if t != 0 && (at == 0 || t < at) {
 			at = t
 		}
@@ -151,7 +151,7 @@ func (q *Queue) fail(l *lease, mask bitmap, now, delay int64, cause Cause) {
 	}
 	for first, end := range mask.runs(l.base) {
 		if l.spent {
-			q.keys.forget(first, end)
+			q.forget(first, end)
 			continue
 		}
 		q.unsaved.mark(first, end)

@@ -132,7 +132,7 @@ func BenchmarkFlow(b *testing.B) {
 func deferred(n uint64) *Queue {
 	q, rng := New(0), rand.New(rand.NewPCG(1, 2))
 	for seq := range n {
-		q.AddWith(seq, seq+1, 1+rng.Int64N(1<<40), 0)
+		q.AddWith(seq, seq+1, Tags{Due: 1 + rng.Int64N(1<<40)})
 	}
 	return q
 }

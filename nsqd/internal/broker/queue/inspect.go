@@ -45,7 +45,7 @@ type Counts struct{ Ready, InFlight, Deferred, Dying int }
 // Counts returns the number of messages in each state.
 func (q *Queue) Counts() Counts {
 	return Counts{
-		Ready:    q.ready.fresh.Len() + q.ready.retry.Len() + q.ready.suspect.Len(),
+		Ready:    q.ready.len(),
 		InFlight: q.leases.held,
 		Deferred: q.notes.deferred,
 		Dying:    q.dying.Len(),

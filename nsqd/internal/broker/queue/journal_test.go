@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 func TestDirty(t *testing.T) {
@@ -19,7 +21,7 @@ func TestDirty(t *testing.T) {
 		{"touch", func(q *Queue, h *Holder) { q.Touch(h, 1, 50, 100, 900) }, false},
 		{"failed finish", func(q *Queue, h *Holder) { q.Finish(h, []uint64{2}, nil) }, false},
 		{"drop of nothing", func(q *Queue, _ *Holder) { q.Drop(7, 9) }, false},
-		{"add with a delay", func(q *Queue, _ *Holder) { q.AddWith(10, 20, 50, 0) }, true},
+		{"add with a delay", func(q *Queue, _ *Holder) { q.AddWith(10, 20, Tags{Due: 50}) }, true},
 		{"take", func(q *Queue, h *Holder) { q.Take(h, 1, 1, 100, nil) }, true},
 		{"finish", func(q *Queue, h *Holder) { q.Finish(h, []uint64{1}, nil) }, true},
 		{"requeue", func(q *Queue, h *Holder) { q.Requeue(h, 1, 1, 50) }, true},
@@ -45,7 +47,7 @@ func TestDirty(t *testing.T) {
 
 func TestDeltaFollowsWhatChanged(t *testing.T) {
 	q, h := New(1), new(Holder)
-	q.AddWith(1, 10_000, 500, 0)
+	q.AddWith(1, 10_000, Tags{Due: 500})
 	q.Add(10_000, 1<<40)
 	q.Take(h, 100_000, 1, 100, nil)
 	q.AppendDelta(nil)
@@ -124,7 +126,8 @@ func TestLoaderRefuses(t *testing.T) {
 	}{
 		{"empty", nil, "empty"},
 		{"unknown kind", []byte{9}, "unknown kind 9"},
-		{"unknown flag", []byte{kindState, 4, 0, 9, 0, 0}, "unknown flags"},
+		{"unknown flag", []byte{kindState, 8, 0, 9, 0, 0}, "unknown flags"},
+		{"priority of a finished message", []byte{kindState, flagPriorities, 0, 9, 0, 0, 1, 7, 0, 0}, "a priority for finished"},
 		{"cut short", []byte{kindState, 0, 0, 9, 1}, "bad cursor or ranges"},
 		{"falling cursor", []byte{kindState, 0, 0, 2, 0, 0}, "moves from 6 to 2"},
 		{"message past the cursor", []byte{kindState, flagReset, 0, 9, 0, 1, 9, 0}, "past the cursor"},
@@ -149,7 +152,7 @@ func TestLoaderRefuses(t *testing.T) {
 
 func FuzzLoader(f *testing.F) {
 	q, h := filled(100, Rules{}), new(Holder)
-	q.AddWith(200, 210, 50, 2)
+	q.AddWith(200, 210, Tags{Due: 50, Attempts: 2, Priority: protocol.PriorityHigh})
 	q.Take(h, 20, 1, 100, nil)
 	frames := collect(q.Snapshot())
 	q.Finish(h, []uint64{1, 2, 7}, nil)

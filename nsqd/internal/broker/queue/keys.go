@@ -1,259 +1,252 @@
 package queue
 
-import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
+import (
+	"cmp"
 
-// MaxLookAhead is the most messages that ByKey passes over because an earlier
-// one has their key. Later messages then wait, whatever their key.
-const MaxLookAhead = 16384
-
-// A role is how a message bears on the order of its key.
-type role uint8
-
-const (
-	roleNone    role = iota // finished, or published with a delay and not yet due
-	roleBusy                // in flight, dying or a deferred retry: it blocks its key
-	roleRetry               // ready, and ahead of the fresh ones
-	roleSuspect             // as roleRetry, but it goes alone
-	roleFresh
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
-func (n note) role() role {
-	switch {
-	case n.attempts == 0:
-		return roleNone
-	case n.due != 0 || n.cause != 0:
-		return roleBusy
-	case n.suspect:
-		return roleSuspect
-	}
-	return roleRetry
-}
+// maxKeyBytes is the memory in which a queue sorts by key the messages that wait
+// for a first delivery. While that is used up, later messages stay unsorted, and
+// wait behind those that are sorted.
+const maxKeyBytes = 32 << 20
 
-// A lane is the known messages of one key, or one message without a key.
-type lane struct {
-	key   uint64
-	keyed bool
-	busy  int
-	ready readySets
-}
-
-// head returns the message that the lane offers, and the set of heads that it
-// belongs in, or nil if there is none.
-func (l *lane) head(heads *readySets) (uint64, *seqset.Set) {
-	if l.busy > 0 {
-		return 0, nil
-	}
-	if seq, set := l.ready.oldestRetry(); set == &l.ready.suspect {
-		return seq, &heads.suspect
-	} else if set != nil {
-		return seq, &heads.retry
-	}
-	if seq, ok := l.ready.fresh.Min(); ok {
-		return seq, &heads.fresh
-	}
-	return 0, nil
-}
-
-type member struct {
-	lane *lane
-	role role
-}
-
-// A keyOrder decides what ByKey may deliver. It is derived from the queue and
-// the log, and never journaled. A nil *keyOrder, as under the other orders,
-// restricts nothing.
-//
-// Invariant: a message with a role is in one of urgent, ahead and known.
-type keyOrder struct {
-	urgent seqset.Set // delivered before, key not yet known: nothing may go until it is
-	ahead  seqset.Set // fresh, key not yet known
-	known  seqset.Set // the sequences in members
-
-	members map[uint64]member
-	lanes   map[uint64]*lane
-	heads   readySets // of every lane
-	fresh   int       // members in roleFresh
-}
-
-func newKeyOrder(q *Queue) *keyOrder {
-	k := &keyOrder{ahead: *q.ready.fresh.Clone(), urgent: *q.ready.retry.Clone()}
-	for seq, n := range q.notes.between(0, q.cursor) {
-		if n.role() != roleNone {
-			k.urgent.Add(seq, seq+1)
-		}
-	}
-	for l, mask := range q.leases.between(0, q.cursor) {
-		for first, end := range mask.runs(l.base) {
-			k.urgent.Add(first, end)
-		}
-	}
-	return k
-}
-
-// A Key orders the messages that share it. The zero Key is none.
+// A Key is what messages share to be ordered, or to share turns. The zero Key is none.
 type Key struct {
 	Hash  uint64
 	Keyed bool
 }
 
-// keyBatch is the most keys that a queue asks for at once. It asks for more
-// once fewer than half as many messages are known to be free to go.
-const keyBatch = 1024
-
-// room returns how many more messages may be passed over.
-func (k *keyOrder) room() int { return MaxLookAhead - (k.fresh - k.heads.fresh.Len()) }
-
-// unknownBefore reports whether seq must wait for the key of an older message.
-func (k *keyOrder) unknownBefore(seq uint64) bool {
-	if k == nil {
-		return false
-	}
-	oldest, ok := k.ahead.Min()
-	return ok && oldest < seq && k.room() > 0
+// A member is a message that is found by its sequence: the oldest fresh one of
+// a lane, or one that has been delivered.
+type member struct {
+	lane *lane
+	role role
 }
 
-// wanted returns the set whose keys to learn next, and how many of them.
-func (k *keyOrder) wanted() (*seqset.Set, int) {
-	if k == nil {
-		return nil, 0
-	}
-	if k.urgent.Len() > 0 {
-		return &k.urgent, keyBatch
-	}
-	if head, _ := k.heads.fresh.Min(); k.heads.fresh.Len() >= keyBatch/2 && !k.unknownBefore(head) {
-		return nil, 0
-	}
-	return &k.ahead, max(min(k.ahead.Len(), k.room(), keyBatch), 0)
+// A keyIndex sorts messages into lanes by key, and has the lanes take turns. It
+// is derived from the queue and the log, and never journaled. It is nil unless
+// the rules need keys, and is told of a change once the ready sets have had it.
+//
+// Invariants:
+//   - A ready message is in one of urgent, ahead and a lane. So is a busy one
+//     under ByKey, unless it is known to have no key.
+//   - The fresh messages in a lane are older than those of that lane in ahead.
+type keyIndex struct {
+	ready      *readySets
+	priorities *priorities
+	byKey      bool
+	fair       bool
+
+	// The messages whose keys are not known; see learn.go.
+	urgent seqset.Set // nothing may go until they are
+	ahead  seqset.Set // the other fresh ones, among sequences that are not fresh
+	pause  pause
+
+	lanes    map[uint64]*lane
+	members  map[uint64]member
+	known    seqset.Set // the sequences in members
+	crowded  bool       // the maps have been large, and do not shrink
+	rounds   [levels]round
+	suspects seqset.Set // those that may go
+
+	bytes, limit int // of the lanes that have fresh messages
+	full         bool
 }
 
-// WantsKeys reports whether WantedKeys would return any.
-func (q *Queue) WantsKeys() bool {
-	_, n := q.keys.wanted()
-	return n > 0
-}
-
-// WantedKeys returns the next messages whose keys ByKey needs, in order. Until
-// SetKey has had them, Take delivers nothing that could overtake one.
-func (q *Queue) WantedKeys() (runs []Run) {
-	set, n := q.keys.wanted()
-	if n == 0 {
-		return nil
-	}
-	for first, end := range set.All() {
-		count := int(min(end-first, uint64(n)))
-		runs = append(runs, Run{First: first, Count: count})
-		if n -= count; n == 0 {
-			break
-		}
-	}
-	return runs
-}
-
-// SetKey gives the key of the messages in [first, end). The queue keeps it for
-// those that it wants, or soon would.
-func (q *Queue) SetKey(first, end uint64, key Key) {
-	k := q.keys
-	if k == nil {
+// resetKeys forgets all keys, and begins an index if the rules need one. Its
+// work does not depend on how many messages are fresh.
+func (q *Queue) resetKeys() {
+	q.keys = nil
+	if q.rules.Order == Strict || q.rules.Order == Unordered && !q.rules.Fair {
 		return
 	}
-	for seq := range members(k.urgent.Ranges(first, end)) {
-		r := roleBusy
-		if q.ready.retry.Has(seq) {
-			r = roleRetry
-		} else if q.ready.suspect.Has(seq) {
-			r = roleSuspect
-		}
-		k.learn(seq, r, key)
+	k := &keyIndex{
+		ready: &q.ready, priorities: &q.priorities, byKey: q.rules.Order == ByKey, fair: q.rules.Fair,
+		limit: cmp.Or(q.rules.keyBytes, maxKeyBytes), urgent: *q.ready.suspect.Clone(),
 	}
-	k.urgent.Remove(first, end)
-	for range keyBatch {
-		seq, ok := k.ahead.Min()
-		if !ok || seq < first || seq >= end || k.room() <= 0 {
-			return
+	q.keys = k
+	k.ahead.Add(0, q.cursor)
+	for lv := range levels {
+		k.urgent.Union(&q.ready.retry[lv])
+	}
+	if !k.byKey {
+		return
+	}
+	k.urgent.Union(&q.dying)
+	k.urgent.Union(&q.notes.deferredRetries)
+	for l, mask := range q.leases.between(0, q.cursor) {
+		for first, end := range mask.runs(l.base) {
+			k.urgent.Add(first, end)
 		}
-		if head, _ := k.heads.fresh.Min(); k.heads.fresh.Len() >= 2*keyBatch && head < seq {
-			return
-		}
-		k.learn(seq, roleFresh, key)
-		k.ahead.Remove(seq, seq+1)
 	}
 }
 
-// learn puts a message in the lane of its key.
-func (k *keyOrder) learn(seq uint64, r role, key Key) {
-	if k.members == nil {
-		k.members, k.lanes = make(map[uint64]member), make(map[uint64]*lane)
+// laneID names the lane for the messages of a key and level.
+func (k *keyIndex) laneID(key Key, lv level) (id uint64, ordered bool) {
+	switch {
+	case !key.Keyed:
+		return uint64(lv), false
+	case k.byKey:
+		return key.Hash<<3 | 1<<2, true
 	}
-	l := k.lanes[key.Hash]
-	if l == nil || !key.Keyed {
-		l = &lane{key: key.Hash, keyed: key.Keyed}
-		if key.Keyed {
-			k.lanes[key.Hash] = l
+	return key.Hash<<3 | 1<<2 | uint64(lv), false
+}
+
+// lane returns a lane, which it makes if need be. The caller must put a message in.
+func (k *keyIndex) lane(id uint64, ordered bool) *lane {
+	l := k.lanes[id]
+	if l == nil {
+		if k.lanes == nil {
+			k.lanes, k.members = make(map[uint64]*lane), make(map[uint64]member)
 		}
+		l = &lane{id: id, ordered: ordered}
+		k.lanes[id] = l
 	}
-	k.known.Add(seq, seq+1)
-	k.recast(seq, member{lane: l}, r)
+	return l
 }
 
 // move records that a message has a new role.
-func (k *keyOrder) move(seq uint64, r role) {
+func (k *keyIndex) move(seq uint64, r role) {
 	if k == nil || r == roleNone {
 		return
 	}
-	if m, ok := k.members[seq]; ok {
+	m, known := k.members[seq]
+	switch {
+	case r == roleFresh:
+		if k.forget(seq, seq+1); k.bytes > 0 {
+			k.urgent.Add(seq, seq+1) // a lane may have later messages of its key
+		} else {
+			k.ahead.Add(seq, seq+1)
+		}
+	case known && r == roleBusy && m.role == roleBusy && !m.lane.ordered:
+		k.recast(seq, m, roleNone) // it is deferred or dying, and blocks nothing
+	case known:
 		k.recast(seq, m, r)
-	} else if r == roleFresh {
-		k.ahead.Add(seq, seq+1)
-	} else {
+	case r != roleBusy || k.byKey:
 		k.urgent.Add(seq, seq+1)
 	}
 }
 
 // forget records that a range is finished.
-func (k *keyOrder) forget(first, end uint64) {
+func (k *keyIndex) forget(first, end uint64) {
 	if k == nil {
 		return
 	}
 	for seq := range members(k.known.Ranges(first, end)) {
-		k.recast(seq, k.members[seq], roleNone)
+		if m, ok := k.members[seq]; ok {
+			k.recast(seq, m, roleNone)
+		}
 	}
-	k.known.Remove(first, end)
 	k.urgent.Remove(first, end)
 	k.ahead.Remove(first, end)
 }
 
-// recast changes a member's role, and with it the head of its lane.
-func (k *keyOrder) recast(seq uint64, m member, r role) {
+// addFresh puts a run of fresh messages in their lane.
+func (k *keyIndex) addFresh(l *lane, first, end uint64) {
+	if oldest, _ := l.fresh.Min(); l.anchored && first < oldest {
+		k.unlist(oldest)
+		l.anchored = false
+	}
+	l.fresh.Add(first, end)
+	k.review(l)
+}
+
+// recast gives a member, or a message that becomes one, a role other than fresh.
+func (k *keyIndex) recast(seq uint64, m member, r role) {
 	l := m.lane
-	if head, set := l.head(&k.heads); set != nil {
-		set.Remove(head, head+1)
+	if oldest, ok := l.retry.Min(); ok && l.ordered {
+		k.suspects.Remove(oldest, oldest+1) // until review offers it again
 	}
-	switch m.role {
-	case roleBusy:
-		l.busy--
-	case roleRetry, roleSuspect:
-		l.ready.of(m.role).Remove(seq, seq+1)
-	case roleFresh:
-		l.ready.fresh.Remove(seq, seq+1)
-		k.fresh--
+	switch {
+	case m.role == roleFresh:
+		l.fresh.Remove(seq, seq+1)
+		l.anchored = false
+	case l.retry.Has(seq):
+		l.retry.Remove(seq, seq+1)
+	case m.role != roleNone:
+		l.others--
+		k.suspects.Remove(seq, seq+1)
 	}
-	switch r {
-	case roleBusy:
-		l.busy++
-	case roleRetry, roleSuspect:
-		l.ready.of(r).Add(seq, seq+1)
-	case roleFresh:
-		l.ready.fresh.Add(seq, seq+1)
-		k.fresh++
+	switch {
+	case r == roleRetry || r == roleSuspect && l.ordered:
+		l.retry.Add(seq, seq+1)
+	case r == roleSuspect:
+		k.suspects.Add(seq, seq+1)
+		l.others++
+	case r == roleBusy:
+		l.others++
 	}
 	if r == roleNone {
-		delete(k.members, seq)
+		k.unlist(seq)
 	} else {
-		k.members[seq] = member{l, r}
+		k.list(seq, member{l, r})
 	}
-	if head, set := l.head(&k.heads); set != nil {
-		set.Add(head, head+1)
-	} else if l.busy == 0 && l.keyed {
-		delete(k.lanes, l.key)
+	k.review(l)
+}
+
+func (k *keyIndex) list(seq uint64, m member) {
+	k.members[seq] = m
+	k.known.Add(seq, seq+1)
+	k.crowded = k.crowded || len(k.members) > 4*keyBatch
+}
+
+func (k *keyIndex) unlist(seq uint64) {
+	delete(k.members, seq)
+	k.known.Remove(seq, seq+1)
+}
+
+// review follows every change of a lane. It counts its memory, has it offer
+// what it can, and ends it once it is empty.
+func (k *keyIndex) review(l *lane) {
+	if !l.anchored {
+		if oldest, ok := k.ready.fresh.trim(&l.fresh); ok {
+			k.list(oldest, member{l, roleFresh})
+			l.anchored = true
+		}
 	}
+	k.bytes -= l.bytes
+	if l.bytes = 0; l.anchored {
+		l.bytes = laneBytes + l.fresh.Bytes()
+	} else {
+		l.fresh = seqset.Set{}
+	}
+	k.bytes += l.bytes
+	// It stays full until there is room enough to be worth a read.
+	k.full = k.bytes >= k.limit || k.full && k.bytes > k.limit-k.limit/16
+
+	k.offer(l)
+	if !l.anchored && l.retry.Len() == 0 && l.others == 0 {
+		if delete(k.lanes, l.id); len(k.lanes) == 0 && k.crowded {
+			k.lanes, k.members, k.crowded = nil, nil, false
+		}
+	}
+}
+
+// offer puts a lane in the line for its next message, if that may go now.
+func (k *keyIndex) offer(l *lane) {
+	seq, retry := l.retry.Min()
+	if !retry {
+		seq, _ = l.fresh.Min()
+	}
+	switch round := &k.rounds[k.priorities.of(seq)]; {
+	case !retry && !l.anchored, l.ordered && l.others > 0:
+		l.join(nil)
+	case retry && l.ordered && k.members[seq].role == roleSuspect:
+		k.suspects.Add(seq, seq+1)
+		l.join(nil)
+	case retry && l.ordered && !k.fair:
+		l.join(&round.again)
+	default:
+		l.join(&round.main)
+	}
+}
+
+// KeysFull reports whether any messages wait unsorted for want of memory.
+func (q *Queue) KeysFull() bool {
+	if k := q.keys; k != nil && k.full {
+		_, unsorted := k.oldestAhead()
+		return unsorted
+	}
+	return false
 }

@@ -13,7 +13,7 @@ var ErrMalformed = errors.New("queue: malformed journal frame")
 
 // A Loader rebuilds a queue from its journal. The zero value is ready to use.
 type Loader struct {
-	q Queue // with only its open set and notes filled in
+	q Queue // with only its open set, priorities and notes filled in
 }
 
 // Apply replays the next frame, and keeps no reference to it. After an error
@@ -38,10 +38,14 @@ func (ld *Loader) Apply(frame []byte) error {
 func (ld *Loader) applyState(src []byte) error {
 	d := decoder{src: src}
 	flags, generation, cursor := d.uvarint(), d.uvarint(), d.uvarint()
-	if flags&^(flagReset|flagPaused) != 0 {
+	if flags&^(flagReset|flagPaused|flagPriorities) != 0 {
 		return fmt.Errorf("queue: journal frame with unknown flags %#x, perhaps from a newer version", flags)
 	}
 	changed, open := d.set(), d.set()
+	var ranked priorities
+	if flags&flagPriorities != 0 {
+		ranked = priorities{high: d.set(), low: d.set()}
+	}
 	if d.bad {
 		return fmt.Errorf("%w: bad cursor or ranges", ErrMalformed)
 	}
@@ -50,6 +54,9 @@ func (ld *Loader) applyState(src []byte) error {
 	}
 	if last, ok := open.Max(); ok && last >= cursor {
 		return fmt.Errorf("%w: message %d is past the cursor", ErrMalformed, last)
+	}
+	if err := checkPriorities(&ranked, &open); err != nil {
+		return err
 	}
 	if err := checkRecords(d.src, &open); err != nil {
 		return err
@@ -63,8 +70,17 @@ func (ld *Loader) applyState(src []byte) error {
 	for first, end := range changed.All() {
 		q.open.Remove(first, end)
 		q.notes.remove(first, end)
+		q.priorities.remove(first, end)
 	}
 	q.open.Union(&open)
+	for first, end := range ranked.high.All() {
+		q.priorities.low.Remove(first, end)
+		q.priorities.high.Add(first, end)
+	}
+	for first, end := range ranked.low.All() {
+		q.priorities.high.Remove(first, end)
+		q.priorities.low.Add(first, end)
+	}
 	return readRecords(d.src, ld.note)
 }
 
@@ -82,14 +98,31 @@ func (ld *Loader) Queue() *Queue {
 	q := ld.q
 	*ld = Loader{}
 	q.unsaved.from = q.cursor
-	q.ready.fresh = *q.open.Clone()
+	q.ready.fresh = byLevel{high: *q.priorities.high.Clone(), normal: *q.open.Clone(), low: *q.priorities.low.Clone()}
+	for _, lv := range [...]level{high, low} {
+		for first, end := range q.ready.fresh[lv].All() {
+			q.ready.fresh[normal].Remove(first, end)
+		}
+	}
 	for seq, n := range q.notes.between(0, q.cursor) {
-		q.ready.fresh.Remove(seq, seq+1)
+		q.ready.fresh.remove(seq, seq+1)
 		if n.due == 0 {
-			q.ready.retry.Add(seq, seq+1)
+			q.ready.retry[q.priorities.of(seq)].Add(seq, seq+1)
 		}
 	}
 	return &q
+}
+
+// checkPriorities checks that p is all about members of open.
+func checkPriorities(p *priorities, open *seqset.Set) error {
+	for _, set := range [...]*seqset.Set{&p.high, &p.low} {
+		for first, end := range set.All() {
+			if uint64(open.Count(first, end)) != end-first {
+				return fmt.Errorf("%w: a priority for finished messages from %d", ErrMalformed, first)
+			}
+		}
+	}
+	return nil
 }
 
 // checkRecords checks that src is records, all about members of open.

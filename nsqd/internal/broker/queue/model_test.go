@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // A message is all that the model knows of one.
@@ -27,6 +29,8 @@ type model struct {
 	rules   Rules
 	cursor  uint64
 	msgs    map[uint64]*message
+	rank    ranking
+	ranked  bool // some messages have a priority
 
 	frames [][]byte        // the journal
 	saved  map[uint64]Item // what it must load to
@@ -43,6 +47,10 @@ func TestAgainstModel(t *testing.T) {
 			m := &model{
 				T: t, rng: rand.New(rand.NewPCG(seed, 1)), q: New(start),
 				now: 1, cursor: start, msgs: map[uint64]*message{},
+				ranked: seed%3 > 0, rank: ranking{levelOf: map[uint64]level{}},
+			}
+			if seed%4 == 3 {
+				m.rules.keyBytes = 2 * laneBytes
 			}
 			m.snapshot()
 			m.setRules()
@@ -129,8 +137,15 @@ func (m *model) addTo(q *Queue, old map[uint64]*message) {
 	case 3:
 		attempts = uint16(m.rng.IntN(4))
 	}
-	q.AddWith(first, m.cursor, due, attempts)
+	tags, withKeys := Tags{Due: due, Attempts: attempts}, m.rng.IntN(4) > 0
+	if m.ranked {
+		tags.Priority = protocol.Priority(m.rng.IntN(3) - 1)
+	}
+	q.AddWith(first, m.cursor, tags)
 	for seq := first; seq < m.cursor; seq++ {
+		if m.rank.levelOf[seq] = levelOf(tags.Priority); withKeys {
+			q.SetKey(seq, seq+1, modelKey(seq))
+		}
 		if msg := old[seq]; msg != nil && msg.State == Deferred {
 			m.wait(seq, attempts, msg.Until, 0)
 		} else {
@@ -171,16 +186,27 @@ func (m *model) take(h *Holder) {
 	limit, timeout := m.rng.IntN(7), 10+m.rng.Int64N(30)
 	fresh, retries := m.offered()
 	want := min(limit, len(fresh)+len(retries))
-	isolating := m.q.Suspects() > 0 || h.Isolated()
-	giveKeys(m.q, modelKey)
+	// Without all keys, or room for them, it may deliver less and out of turn, but never out of order.
+	if m.rng.IntN(8) > 0 {
+		giveKeys(m.q, modelKey)
+	}
+	free := m.q.Suspects() == 0 && !h.Isolated() && !m.q.WantsKeys()
+	full := m.q.KeysFull()
+	if !free || full {
+		m.rank.forgetTurns()
+	}
 	runs := m.q.Take(h, limit, m.now, timeout, nil)
 	var taken []*message
 	for _, r := range runs {
 		for seq := r.First; seq < r.First+uint64(r.Count); seq++ {
+			if free && !full {
+				m.checkTurn(seq, fresh, retries)
+			}
+			inLane := func(other uint64) bool { return m.laneOf(other) == m.laneOf(seq) }
 			if i := slices.Index(retries, seq); i >= 0 {
 				retries = slices.Delete(retries, i, i+1)
-			} else if len(fresh) > 0 && fresh[0] == seq {
-				fresh = fresh[1:]
+			} else if i := slices.IndexFunc(fresh, inLane); i >= 0 && fresh[i] == seq {
+				fresh = slices.Delete(fresh, i, i+1)
 			} else {
 				m.Fatalf("took %d out of turn: offered %v and retries %v", seq, fresh, retries)
 			}
@@ -200,7 +226,14 @@ func (m *model) take(h *Holder) {
 			msg.alone = h.Held() == 1
 		}
 	}
-	if len(taken) > want || len(taken) < want && !isolating {
+	least := want
+	if !free || full && m.rules.Order == ByKey {
+		least = 0
+	} else if full {
+		least = min(want, 1)
+	}
+	m.waitingLanes(slices.Concat(fresh, retries))
+	if len(taken) > want || len(taken) < least {
 		m.Fatalf("took %v, want %d messages", runs, want)
 	}
 	if m.rng.IntN(8) == 0 {
@@ -319,6 +352,7 @@ func (m *model) expire() {
 }
 
 func (m *model) drop() {
+	m.rank.passedBy = nil // a key may lose its place with its last known message
 	var got, want int
 	var doomed func(*message) bool
 	switch m.rng.IntN(3) {
@@ -350,10 +384,12 @@ func (m *model) drop() {
 
 func (m *model) setRules() {
 	m.rules = Rules{
-		Order:       []Order{Unordered, Strict, ByKey, ByKey}[m.rng.IntN(4)],
+		Order: []Order{Unordered, Unordered, Strict, ByKey, ByKey}[m.rng.IntN(5)],
+		Fair:  m.rng.IntN(2) == 0, keyBytes: m.rules.keyBytes,
 		MaxAttempts: m.rng.IntN(4), Backoff: 3 * m.rng.Int64N(2), MaxBackoff: 10, AtMostOnce: m.rng.IntN(6) == 0,
 	}
 	m.q.SetRules(m.rules)
+	m.rank.forgetTurns()
 	for _, msg := range m.sorted() {
 		if msg.State == Dying && !m.rules.exhausted(msg.Attempts) {
 			m.wait(msg.Seq, msg.Attempts, 0, 0)
@@ -369,6 +405,7 @@ func (m *model) reset() {
 		m.addTo(next, old)
 	}
 	m.q.Reset(next)
+	m.rank.forgetTurns()
 }
 
 func (m *model) snapshot() {
@@ -389,6 +426,8 @@ func (m *model) durable(it Item) Item {
 // runs after each frame, it covers every prefix of the journal.
 func (m *model) checkJournal() {
 	loaded := load(m.T, m.frames)
+	m.checkLevels(loaded)
+	m.rank.saved = maps.Clone(m.rank.levelOf)
 	got := map[uint64]Item{}
 	for _, it := range everything(loaded) {
 		got[it.Seq] = m.durable(it)
@@ -408,7 +447,7 @@ func (m *model) checkJournal() {
 func (m *model) restart() {
 	old := m.q
 	m.q, m.holders = load(m.T, m.frames), [3]Holder{}
-	m.cursor = m.q.Cursor()
+	m.cursor, m.rank = m.q.Cursor(), ranking{levelOf: maps.Clone(m.rank.saved), saved: m.rank.saved}
 	for seq, msg := range m.msgs {
 		// Only an at-most-once Take whose Return was not saved may be missing.
 		_, found := m.q.Lookup(seq)
@@ -428,9 +467,12 @@ func (m *model) restart() {
 }
 
 func (m *model) check() {
+	m.checkLevels(m.q)
+	m.checkIndex()
+	m.waitingLanes(slices.Concat(m.offered()))
 	var counts [4]int
 	var want []Item
-	wake := m.q.turns.recheck
+	wake := m.q.isolation.recheck
 	held := map[*Holder]int{}
 	floor, open := m.cursor, 0
 	for _, msg := range m.sorted() {

@@ -16,7 +16,7 @@ func TestOldestPassesOverDelays(t *testing.T) {
 			case 0:
 				q.Add(q.Cursor(), q.Cursor()+1)
 			case 1:
-				q.AddWith(q.Cursor(), q.Cursor()+1, now+1+r.Int64N(200), 0)
+				q.AddWith(q.Cursor(), q.Cursor()+1, Tags{Due: now + 1 + r.Int64N(200)})
 			case 2:
 				q.Take(h, 2, now, 50, nil)
 			case 3:

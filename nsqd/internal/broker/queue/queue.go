@@ -17,7 +17,10 @@
 // instead a bit in a lease.
 package queue
 
-import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
+import (
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+	"github.com/millrace/millrace/pkg/protocol"
+)
 
 // A Queue is the state of one channel.
 type Queue struct {
@@ -32,46 +35,13 @@ type Queue struct {
 	notes  noteTable
 	leases leaseTable
 
-	turns turns
-	keys  *keyOrder // nil unless the order is ByKey
+	priorities priorities
+	shares     shares
+	turns      [levels]turns
+	isolation  isolation
+	keys       *keyIndex // nil unless the rules need keys
 
 	unsaved changes
-}
-
-// readySets holds messages that can be delivered, order permitting.
-type readySets struct {
-	fresh   seqset.Set // not yet delivered
-	retry   seqset.Set
-	suspect seqset.Set // retries that must go alone; see suspect.go
-}
-
-// of returns the set for ready messages in a role, or nil if it has none.
-func (r *readySets) of(role role) *seqset.Set {
-	switch role {
-	case roleFresh:
-		return &r.fresh
-	case roleRetry:
-		return &r.retry
-	case roleSuspect:
-		return &r.suspect
-	}
-	return nil
-}
-
-func (r *readySets) removeRetries(first, end uint64) {
-	r.retry.Remove(first, end)
-	r.suspect.Remove(first, end)
-}
-
-// oldestRetry returns the oldest retry, suspect or not, and its set or nil.
-func (r *readySets) oldestRetry() (uint64, *seqset.Set) {
-	seq, ok := r.retry.Min()
-	if suspect, found := r.suspect.Min(); found && (!ok || suspect < seq) {
-		return suspect, &r.suspect
-	} else if ok {
-		return seq, &r.retry
-	}
-	return 0, nil
 }
 
 // New returns an empty queue that takes in the log from cursor.
@@ -108,20 +78,27 @@ func (q *Queue) Skip(end uint64) { q.cursor = max(q.cursor, end) }
 
 // Add adds [first, end) as ready and moves the cursor forward to end. Sequences
 // below the cursor are ignored.
-func (q *Queue) Add(first, end uint64) { q.AddWith(first, end, 0, 0) }
+func (q *Queue) Add(first, end uint64) { q.AddWith(first, end, Tags{}) }
 
-// AddWith is Add for messages that are due later (0 means now), or that have
-// had deliveries elsewhere.
-func (q *Queue) AddWith(first, end uint64, due int64, attempts uint16) {
+// Tags are what a queue must be told of a message as it is added.
+type Tags struct {
+	Due      int64  // 0 means now
+	Attempts uint16 // deliveries that it has had elsewhere
+	Priority protocol.Priority
+}
+
+// AddWith is Add for messages that have tags.
+func (q *Queue) AddWith(first, end uint64, tags Tags) {
 	first = max(first, q.cursor)
 	q.Skip(end)
 	if first >= end {
 		return
 	}
-	n := note{due: due, attempts: min(attempts, AttemptsLimit)}
+	n, lv := note{due: tags.Due, attempts: min(tags.Attempts, AttemptsLimit)}, levelOf(tags.Priority)
 	q.open.Add(first, end)
+	q.priorities.add(first, end, lv)
 	if n == (note{}) {
-		q.ready.fresh.Add(first, end)
+		q.ready.fresh[lv].Add(first, end)
 		if q.keys != nil {
 			q.keys.ahead.Add(first, end)
 		}
@@ -150,12 +127,16 @@ func (q *Queue) park(seq uint64, n note) {
 
 // makeReady is the last step in making a message ready; its note is in order.
 func (q *Queue) makeReady(seq uint64, r role) {
-	q.ready.of(r).Add(seq, seq+1)
+	lv := q.priorities.of(seq)
+	q.ready.of(r, lv).Add(seq, seq+1)
 	q.keys.move(seq, r)
-	if r != roleFresh && q.ready.fresh.Len() > 0 && q.rules.Order != Strict {
-		q.turns.recent.Add(seq, seq+1)
+	if r != roleFresh && q.ready.fresh[lv].Len() > 0 && q.plain() {
+		q.turns[lv].recent.Add(seq, seq+1)
 	}
 }
+
+// plain reports whether neither an order nor keys say which message goes next.
+func (q *Queue) plain() bool { return q.keys == nil && q.rules.Order != Strict }
 
 // Drop finishes every message in [first, end), whatever its state, and returns
 // how many there were. Holders get their slots back.
@@ -170,16 +151,24 @@ func (q *Queue) Drop(first, end uint64) int {
 		}
 		q.leases.release(l, mask)
 	}
-	q.keys.forget(first, end)
 	n := q.open.Count(first, end)
 	if n > 0 {
-		q.ready.fresh.Remove(first, end)
-		q.ready.removeRetries(first, end)
+		q.ready.remove(first, end)
 		q.dying.Remove(first, end)
 		q.notes.remove(first, end)
 		q.close(first, end)
 	}
+	if n > keyBatch && q.Counts() == (Counts{}) {
+		q.resetKeys() // sooner than lane by lane
+	}
+	q.forget(first, end)
 	return n + spent
+}
+
+// forget lets go of the keys and priorities of a range that can't come back.
+func (q *Queue) forget(first, end uint64) {
+	q.keys.forget(first, end)
+	q.priorities.remove(first, end)
 }
 
 // close finishes a range in the journal's eyes.
@@ -201,17 +190,6 @@ func (q *Queue) DropOldest(n int) int {
 	return dropped
 }
 
-// next returns the first run of any of the sets at or after from.
-func (r *readySets) next(from uint64) (first, end uint64, ok bool) {
-	first, end, ok = r.fresh.Next(from)
-	for _, set := range []*seqset.Set{&r.retry, &r.suspect} {
-		if f, e, found := set.Next(from); found && (!ok || f < first) {
-			first, end, ok = f, e, true
-		}
-	}
-	return first, end, ok
-}
-
 // Reset voids every message and delivery, raises the generation, and takes over
 // the cursor and messages of next. That must be a New queue that has only been
 // added to, and is not used again. A message that is in both queues, and is
@@ -222,12 +200,12 @@ func (q *Queue) Reset(next *Queue) {
 	}
 	for old := range q.deferred {
 		if seq := old.Seq; next.open.Has(seq) {
-			next.ready.fresh.Remove(seq, seq+1)
-			next.ready.retry.Remove(seq, seq+1)
+			next.ready.remove(seq, seq+1)
 			next.notes.put(seq, note{due: old.Until, attempts: next.notes.get(seq).attempts})
 		}
 	}
 	next.generation, next.paused, next.unsaved.dirty = q.generation+1, q.paused, true
-	next.SetRules(q.rules)
+	rules := q.rules
 	*q = *next
+	q.SetRules(rules)
 }

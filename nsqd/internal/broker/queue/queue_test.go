@@ -100,7 +100,7 @@ func TestBackoff(t *testing.T) {
 
 func TestAttemptsSaturate(t *testing.T) {
 	q, h := New(1), new(Holder)
-	q.AddWith(1, 2, 0, math.MaxUint16)
+	q.AddWith(1, 2, Tags{Attempts: math.MaxUint16})
 	for range 2 {
 		if got := q.Take(h, 1, 1, 100, nil); len(got) != 1 || got[0].Attempts != 32767 {
 			t.Fatalf("took %v", got)
@@ -150,7 +150,7 @@ func TestRetryNeverPassesTheNextMessage(t *testing.T) {
 func TestStrictAndDelays(t *testing.T) {
 	q, h := New(1), new(Holder)
 	q.SetRules(Rules{Order: Strict})
-	q.AddWith(1, 2, 20, 0)
+	q.AddWith(1, 2, Tags{Due: 20})
 	q.Add(2, 4)
 	wantTake(t, q, h, 9, 2) // a message published with a delay blocks nothing
 	q.Requeue(h, 2, 1, 30)
@@ -166,35 +166,20 @@ func TestStrictAndDelays(t *testing.T) {
 // giveKeys tells q all the keys that it wants, and returns how many that was.
 func giveKeys(q *Queue, keyOf func(seq uint64) Key) (given int) {
 	for q.WantsKeys() {
-		for _, run := range q.WantedKeys() {
-			for seq := run.First; seq < run.First+uint64(run.Count); seq++ {
-				q.SetKey(seq, seq+1, keyOf(seq))
-				given++
-			}
-		}
+		given += giveBatch(q, keyOf)
 	}
 	return given
 }
 
-func TestLookAheadIsCapped(t *testing.T) {
-	const other = MaxLookAhead + 2 // behind one in flight and a full look-ahead
-	keyOf := func(seq uint64) Key { return Key{Keyed: seq != other} }
-	q, h := filled(1<<40, Rules{Order: ByKey}), new(Holder)
-	reads := giveKeys(q, keyOf)
-	wantTake(t, q, h, 9, 1)
-	reads += giveKeys(q, keyOf)
-	wantTake(t, q, h, 9)
-	if reads != MaxLookAhead+1 {
-		t.Fatalf("read %d keys, want %d", reads, MaxLookAhead+1)
+// giveBatch is giveKeys for the keys that q wants next.
+func giveBatch(q *Queue, keyOf func(seq uint64) Key) (given int) {
+	for _, run := range q.WantedKeys() {
+		for seq := run.First; seq < run.First+uint64(run.Count); seq++ {
+			q.SetKey(seq, seq+1, keyOf(seq))
+			given++
+		}
 	}
-	q.Finish(h, []uint64{1}, nil)
-	giveKeys(q, keyOf)
-	wantTake(t, q, h, 9, 2, other)
-
-	q.Drop(0, math.MaxUint64)
-	if k := q.keys; len(k.lanes)+len(k.members)+k.fresh != 0 {
-		t.Errorf("%d lanes and %d members are left", len(k.lanes), len(k.members))
-	}
+	return given
 }
 
 func TestUnknownKeyStopsTake(t *testing.T) {
@@ -209,9 +194,9 @@ func TestUnknownKeyStopsTake(t *testing.T) {
 	give(2)
 	wantTake(t, q, h, 9) // 1 is in flight, and any other message may share its key
 	give(1, 4)
-	wantTake(t, q, h, 9, 2)
+	wantTake(t, q, h, 9) // the rest of the backlog may have keys that are due a turn
 	give(3, 4, 5, 6, 7, 8)
-	wantTake(t, q, h, 9, 3, 4)
+	wantTake(t, q, h, 9, 2, 3, 4)
 }
 
 func TestResetKeepsTheDueTimesOfWhatItTakesOver(t *testing.T) {

@@ -19,16 +19,21 @@ const (
 	Unordered Order = iota
 	// Strict has one message outstanding, and retries first. A retry that is
 	// deferred or dying blocks the channel. A message published with a delay
-	// blocks nothing before it is due.
+	// blocks nothing before it is due. Priorities change nothing.
 	Strict
-	// ByKey is Strict for each key. Messages without a key are unordered. The
-	// queue must be told the keys; see [Queue.WantedKeys].
+	// ByKey is Strict for each key, and the keys that are free take turns, each
+	// at the priority of its next message. Messages without a key are unordered.
+	// The queue must be told the keys; see [Queue.WantedKeys].
 	ByKey
 )
 
 // Rules are a channel's settings. The zero value is NSQ's behaviour.
 type Rules struct {
 	Order Order
+
+	// Fair has all keys take turns within each priority, retries included. The
+	// queue must be told the keys. Under Strict it changes nothing.
+	Fair bool
 
 	// MaxAttempts is the delivery whose failure leaves a message Dying, or 0.
 	// If the failure may not have been the message's own, that delivery is
@@ -42,6 +47,8 @@ type Rules struct {
 	// AtMostOnce makes Take finish a message. It still holds its slot until
 	// Finish, Requeue, Release or its timeout, none of which brings it back.
 	AtMostOnce bool
+
+	keyBytes int // stands in for maxKeyBytes in tests
 }
 
 // lastAttempt returns the highest number that a delivery gets.
@@ -103,10 +110,8 @@ func (q *Queue) SetRules(r Rules) {
 	if r.MaxAttempts != old.MaxAttempts {
 		q.reviewAttempts()
 	}
-	if r.Order != ByKey {
-		q.keys = nil
-	} else if q.keys == nil {
-		q.keys = newKeyOrder(q)
+	if r.Order != old.Order || r.Fair != old.Fair {
+		q.resetKeys()
 	}
 }
 
@@ -120,7 +125,7 @@ func (q *Queue) reviewAttempts() {
 	}
 	for seq := range members(wrong.All()) {
 		q.dying.Remove(seq, seq+1)
-		q.ready.removeRetries(seq, seq+1)
+		q.ready.remove(seq, seq+1)
 		q.park(seq, q.notes.get(seq))
 	}
 }

@@ -12,8 +12,9 @@ const (
 	kindState = 1 // replaces the state of some ranges
 	kindNotes = 2 // more notes, in a snapshot
 
-	flagReset  = 1 << 0 // forget every earlier frame
-	flagPaused = 1 << 1
+	flagReset      = 1 << 0 // forget every earlier frame
+	flagPaused     = 1 << 1
+	flagPriorities = 1 << 2 // two more sets follow the unfinished
 
 	// recordSpan is the most messages that one record of notes describes. It
 	// bounds the memory that a byte of the journal can ask for.
@@ -55,13 +56,12 @@ func (q *Queue) Dirty() bool { return q.unsaved.dirty }
 func (q *Queue) AppendDelta(dst []byte) []byte {
 	changed := &q.unsaved.below
 	changed.Add(q.unsaved.from, q.cursor)
-	var open seqset.Set
-	for from, to := range changed.All() {
-		for first, end := range q.open.Ranges(from, to) {
-			open.Add(first, end)
-		}
+	s := q.newState(q.unsaved.reset)
+	s.changed, s.open = *changed, intersect(&q.open, changed)
+	if !q.priorities.empty() {
+		s.high, s.low = intersect(&q.priorities.high, &s.open), intersect(&q.priorities.low, &s.open)
 	}
-	w := noteWriter{buf: q.appendState(dst, q.unsaved.reset, changed, &open)}
+	w := noteWriter{buf: s.append(dst)}
 	for from, to := range changed.All() {
 		for seq, n := range q.notes.between(from, to) {
 			w.add(seq, seq+1, n)
@@ -76,17 +76,22 @@ func (q *Queue) AppendDelta(dst []byte) []byte {
 // Dirty. They may be read later, while the queue is in use by another
 // goroutine. Each is valid until the next is asked for.
 //
-// It does not copy the deferred messages, so it is quick however many there are.
+// It copies only bitmaps, and no deferred message, so it is quick however many
+// messages there are.
 func (q *Queue) Snapshot() iter.Seq[[]byte] {
-	var all seqset.Set
-	all.Add(0, q.cursor)
-	w := noteWriter{buf: q.appendState(nil, true, &all, &q.open)}
+	s := q.newState(true)
+	s.changed.Add(0, q.cursor)
+	s.open, s.high, s.low = *q.open.Clone(), *q.priorities.high.Clone(), *q.priorities.low.Clone()
+	for first, end := range q.leases.spent.All() {
+		s.priorities.remove(first, end)
+	}
+	var w noteWriter
 	w.addLeases(q.leases.between(0, q.cursor))
-	state, leaves := w.finish(), q.notes.freeze()
+	inFlight, leaves := w.finish(), q.notes.freeze()
 	q.unsaved.saved(q.cursor)
 
 	return func(yield func([]byte) bool) {
-		if !yield(state) {
+		if !yield(append(s.append(nil), inFlight...)) {
 			return
 		}
 		var buf []byte
@@ -105,19 +110,49 @@ func (q *Queue) Snapshot() iter.Seq[[]byte] {
 	}
 }
 
-// appendState appends a state frame up to its notes.
-func (q *Queue) appendState(dst []byte, reset bool, changed, open *seqset.Set) []byte {
-	var flags byte
+// A state is a state frame up to its notes.
+type state struct {
+	flags, generation, cursor uint64
+	changed, open             seqset.Set
+	priorities
+}
+
+// newState returns the queue's state, with empty sets.
+func (q *Queue) newState(reset bool) state {
+	s := state{generation: q.generation, cursor: q.cursor}
 	if reset {
-		flags |= flagReset
+		s.flags |= flagReset
 	}
 	if q.paused {
-		flags |= flagPaused
+		s.flags |= flagPaused
 	}
-	dst = append(dst, kindState, flags)
-	dst = binary.AppendUvarint(dst, q.generation)
-	dst = binary.AppendUvarint(dst, q.cursor)
-	return open.Append(changed.Append(dst))
+	return s
+}
+
+func (s *state) append(dst []byte) []byte {
+	flags := s.flags
+	if !s.priorities.empty() {
+		flags |= flagPriorities
+	}
+	dst = append(dst, kindState, byte(flags))
+	dst = binary.AppendUvarint(dst, s.generation)
+	dst = binary.AppendUvarint(dst, s.cursor)
+	dst = s.open.Append(s.changed.Append(dst))
+	if flags&flagPriorities != 0 {
+		dst = s.low.Append(s.high.Append(dst))
+	}
+	return dst
+}
+
+// intersect returns the members of set that are in within. Its work follows the
+// runs of within, and not all of set.
+func intersect(set, within *seqset.Set) (both seqset.Set) {
+	for from, to := range within.All() {
+		for first, end := range set.Ranges(from, to) {
+			both.Add(first, end)
+		}
+	}
+	return both
 }
 
 // A record gives the same attempts and due time to a range of messages.

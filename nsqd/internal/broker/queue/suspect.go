@@ -1,6 +1,10 @@
 package queue
 
-import "math"
+import (
+	"math"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+)
 
 // A delivery that ends without an answer says little about its message: another
 // message may have killed the consumer, or kept it busy. So such a failure ends
@@ -11,6 +15,13 @@ import "math"
 // patience is how many timeouts a holder must be silent for, before the answers
 // that it owes are taken never to come.
 const patience = 15
+
+// An isolation is how a queue stands in finding holders for its suspects.
+type isolation struct {
+	suspectsNext bool    // suspects and other messages get a Take in turn
+	draining     *Holder // gets nothing, so that it can be given a suspect
+	recheck      int64   // when a holder that got nothing may be due something, or 0
+}
 
 // A conduct is what a holder's answers tell of its failures.
 type conduct struct {
@@ -92,26 +103,26 @@ func (h *Holder) blames(l *lease, cause Cause) bool {
 
 // takeSuspect takes one of the suspects in from if the holder is fit for it. If
 // not, it may lower o.left, so that the holder becomes so.
-func (o *handout) takeSuspect(from *readySets) {
+func (o *handout) takeSuspect(from *seqset.Set) {
 	h := o.terms.holder
-	seq, _ := from.suspect.Min()
-	if o.rules.Order != Strict && h.owed.count > 0 && !h.owed.mixed && from.suspect.Has(h.owed.seq) {
+	seq, _ := from.Min()
+	if o.rules.Order != Strict && h.owed.count > 0 && !h.owed.mixed && from.Has(h.owed.seq) {
 		seq = h.owed.seq
 	}
-	switch {
+	switch lv := o.priorities.of(seq); {
 	case h.held > 0:
 		// One busy holder at a time runs dry, and the others work on.
-		if d := o.turns.draining; d == nil || d.held == 0 || d.left {
-			o.turns.draining = h
+		if d := o.isolation.draining; d == nil || d.held == 0 || d.left {
+			o.isolation.draining = h
 		}
-		if o.turns.draining == h || h.owed.count > 0 {
+		if o.isolation.draining == h || h.owed.count > 0 {
 			o.left = 0
 		}
 	case h.owesBeside(seq) && !o.waitOut(&h.owed):
-	case o.rules.Order != Strict && o.turns.recent.Has(seq) && o.takeNext(from, 1):
+	case o.plain() && o.turns[lv].recent.Has(seq) && o.takeNext(lv, 1):
 	default:
 		h.isolated, o.left = true, 1
-		o.turns.suspectsNext, o.turns.draining = false, nil
+		o.isolation.suspectsNext, o.isolation.draining = false, nil
 		o.takeRetry(seq)
 	}
 }
@@ -134,8 +145,8 @@ func (o *handout) waitOut(d *debt) bool {
 	if probe := after(d.quiet, int64(min(d.probes, patience))*timeout); now < probe {
 		o.left, end = 0, probe
 	}
-	if o.turns.recheck == 0 || end < o.turns.recheck {
-		o.turns.recheck = end
+	if o.isolation.recheck == 0 || end < o.isolation.recheck {
+		o.isolation.recheck = end
 	}
 	return false
 }

@@ -96,6 +96,7 @@ type Channel struct {
 	Cursor      uint64        `json:"cursor"`
 	OldestAge   time.Duration `json:"oldest_age"`
 	PinnedBytes int64         `json:"pinned_bytes"`
+	KeysFull    bool          `json:"keys_full,omitempty"`
 	Dead        uint64        `json:"dead_count"`
 	Dropped     uint64        `json:"dropped_count"`
 	Damaged     uint64        `json:"damaged_count"`

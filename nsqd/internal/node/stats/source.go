@@ -149,6 +149,7 @@ func (s *Source) channel(c *broker.ChannelStats, f Filter) Channel {
 		Cursor:       c.Cursor,
 		OldestAge:    c.OldestAge,
 		PinnedBytes:  c.PinnedBytes,
+		KeysFull:     c.KeysFull,
 		Dead:         c.Dead,
 		Dropped:      c.Dropped,
 		Damaged:      c.Damaged,

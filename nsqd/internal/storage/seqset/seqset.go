@@ -12,6 +12,7 @@ import (
 	"iter"
 	"math"
 	"slices"
+	"unsafe"
 )
 
 const (
@@ -31,6 +32,7 @@ const (
 type Set struct {
 	spans []span
 	n     uint64
+	pages int
 }
 
 // A span is a run of members or, with a page, an aligned range of pageSize
@@ -51,6 +53,11 @@ func (sp span) count(first, end uint64) uint64 {
 
 // Len returns the number of members, or math.MaxInt if there are more.
 func (s *Set) Len() int { return int(min(s.n, math.MaxInt)) }
+
+// Bytes returns about how much memory the members take.
+func (s *Set) Bytes() int {
+	return cap(s.spans)*int(unsafe.Sizeof(span{})) + s.pages*int(unsafe.Sizeof(page{}))
+}
 
 // Has reports whether seq is a member.
 func (s *Set) Has(seq uint64) bool {
@@ -185,7 +192,7 @@ func (s *Set) Pieces(runs int) iter.Seq[*Set] {
 
 // Clone returns a copy that shares nothing with s.
 func (s *Set) Clone() *Set {
-	c := &Set{spans: slices.Clone(s.spans), n: s.n}
+	c := &Set{spans: slices.Clone(s.spans), n: s.n, pages: s.pages}
 	for i, sp := range c.spans {
 		if sp.page != nil {
 			p := *sp.page
@@ -233,9 +240,11 @@ func (s *Set) assignPage(i int, first, end uint64, member bool) uint64 {
 	switch sp.page.n {
 	case 0:
 		s.replace(i, i+1)
+		s.pages--
 		sp.page.free()
 	case pageSize:
 		s.putRun(i, i+1, sp.first, sp.end)
+		s.pages--
 		sp.page.free()
 	}
 	return end
@@ -250,6 +259,8 @@ func (s *Set) assignRuns(i int, first, end uint64, member bool) uint64 {
 		if sp.page != nil && sp.end > end {
 			end = sp.first
 			break
+		} else if sp.page != nil {
+			s.pages--
 		}
 		s.n -= sp.count(first, end)
 	}
@@ -303,6 +314,7 @@ func (s *Set) pack(base uint64) {
 		j++
 	}
 	p := newPage()
+	s.pages++
 	for _, sp := range s.spans[i:j] {
 		p.assign(max(sp.first, base)-base, min(sp.end, end)-base, true)
 	}

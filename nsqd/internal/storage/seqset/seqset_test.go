@@ -19,9 +19,12 @@ func runs(s *Set, from, to uint64) (all [][2]uint64) {
 func checkInvariant(t *testing.T, s *Set) {
 	t.Helper()
 	var n uint64
+	pages := 0
 	for i, sp := range s.spans {
 		members := sp.count(sp.first, sp.end)
-		n += members
+		if n += members; sp.page != nil {
+			pages++
+		}
 		if members == 0 || sp.page != nil && members == pageSize {
 			t.Fatalf("span %d has %d members", i, members)
 		}
@@ -32,8 +35,8 @@ func checkInvariant(t *testing.T, s *Set) {
 			}
 		}
 	}
-	if n != s.n {
-		t.Fatalf("counted %d members, spans hold %d", s.n, n)
+	if n != s.n || pages != s.pages {
+		t.Fatalf("counted %d members and %d pages, spans hold %d and %d", s.n, s.pages, n, pages)
 	}
 }
 

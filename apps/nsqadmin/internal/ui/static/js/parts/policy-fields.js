@@ -27,6 +27,7 @@ export const policyFields = {
     rate: text('Caps deliveries per second on each node', '100'),
     max_depth: text('Drops the oldest beyond this depth', '1000000'),
     order: choice('One message at a time, or one for each key', 'none', 'strict', 'key'),
+    fair: flag('Keys take turns, so that a flood of one delays no other'),
     delivery: choice('Whether a message may come again', 'at_least_once', 'at_most_once'),
     bind: text('Takes only messages with a matching key', 'eu.*, *.paid'),
     start: text('Where a new channel starts', 'oldest'),
