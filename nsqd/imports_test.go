@@ -20,7 +20,7 @@ var layers = []struct{ name, imports string }{
 
 	{"edge/tcp", "auth broker node node/pubopt"},
 	{"edge/httpd", "auth broker node node/pubopt node/stats replica storage/vfs"},
-	{"edge/drain", "broker fill job node op replica storage/disk storage/store storage/vfs"},
+	{"edge/drain", "broker fill framing job node op replica storage/disk storage/store storage/vfs"},
 	{"edge/legacy", "broker node replica storage/vfs"},
 	{"edge/registry", "replica storage/vfs"},
 	{"edge/statsd", "node/stats"},
@@ -31,7 +31,7 @@ var layers = []struct{ name, imports string }{
 	{"node/stats", "broker broker/latency node"},
 	{"node", "broker broker/delivery broker/move broker/read broker/topic job relay replica storage/disk storage/diskqueue storage/ledger storage/store storage/vfs volume"},
 
-	{"relay", "broker fill storage/diskqueue"},
+	{"relay", "broker framing storage/diskqueue"},
 	{"broker/topic", "broker broker/delivery broker/move broker/read broker/retention job op storage/disk storage/diskqueue storage/ledger storage/meta storage/seqset storage/store storage/vfs volume"},
 	{"broker/move", "broker broker/delivery broker/queue broker/read job storage/meta"},
 	{"broker/delivery", "broker broker/latency broker/queue broker/read job op storage/diskqueue storage/journal storage/meta storage/seqset volume"},
@@ -42,8 +42,9 @@ var layers = []struct{ name, imports string }{
 	{"broker/queue", "storage/seqset"},
 
 	{"replica/simnet", "replica"},
-	{"replica", "fill job op storage/disk storage/diskqueue storage/journal storage/ledger storage/seqset storage/store storage/vfs volume"},
-	{"fill", "op storage/seqset storage/store"},
+	{"replica", "fill framing job op storage/disk storage/diskqueue storage/journal storage/ledger storage/seqset storage/store storage/vfs volume"},
+	{"fill", "framing op storage/seqset storage/store"},
+	{"framing", ""},
 	{"volume", "job op storage/disk storage/diskqueue storage/store storage/vfs"},
 	{"storage/store", "job op storage/diskqueue storage/journal storage/ledger storage/meta storage/seqset storage/vfs"},
 	{"op", "storage/diskqueue storage/seqset"},

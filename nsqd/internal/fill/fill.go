@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
@@ -32,26 +33,26 @@ type holding struct {
 	Channels []string `json:"channels,omitempty"`
 }
 
-func sendHoldings(s *Stream, from *store.Store) error {
+func sendHoldings(s *framing.Stream, from *store.Store) error {
 	for _, t := range from.Topics() {
 		h := t.Holding()
-		if err := PutJSON(s, frameHolding, holding{t.Name(), h.Log, h.Seqs.Append(nil), h.Channels}); err != nil {
+		if err := framing.PutJSON(s, frameHolding, holding{t.Name(), h.Log, h.Seqs.Append(nil), h.Channels}); err != nil {
 			return err
 		}
 	}
-	return SendJSON(s, frameHolding, holding{})
+	return framing.SendJSON(s, frameHolding, holding{})
 }
 
-func receiveHoldings(s *Stream) (map[string]store.Holding, error) {
+func receiveHoldings(s *framing.Stream) (map[string]store.Holding, error) {
 	all := make(map[string]store.Holding)
 	for {
-		h, err := ReceiveJSON[holding](s, frameHolding)
+		h, err := framing.ReceiveJSON[holding](s, frameHolding)
 		if err != nil || h.Topic == "" {
 			return all, err
 		}
 		seqs := new(seqset.Set)
 		if _, err := seqs.Decode(h.Seqs); err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+			return nil, fmt.Errorf("%w: %w", framing.ErrMalformed, err)
 		}
 		all[h.Topic] = store.Holding{Log: h.Log, Seqs: seqs, Channels: h.Channels}
 	}
@@ -68,7 +69,7 @@ type Target struct {
 
 // Receive fills a store, and returns the value that the source gave to [End].
 // What it applied last has yet to be synced.
-func Receive[T any](s *Stream, into Target) (end T, err error) {
+func Receive[T any](s *framing.Stream, into Target) (end T, err error) {
 	err = sendHoldings(s, into.Store)
 	for unsynced := 0; err == nil; {
 		var (
@@ -82,14 +83,14 @@ func Receive[T any](s *Stream, into Target) (end T, err error) {
 			if unsynced += len(payload); err == nil && unsynced >= syncBytes {
 				unsynced, err = 0, into.Sync()
 			}
-		case kind == frameEnd && len(payload) <= maxJSONBytes && json.Unmarshal(payload, &end) == nil:
+		case kind == frameEnd && len(payload) <= framing.MaxJSONBytes && json.Unmarshal(payload, &end) == nil:
 			return end, nil
 		default:
-			err = fmt.Errorf("%w: a frame of kind %q in a fill", ErrMalformed, kind)
+			err = fmt.Errorf("%w: a frame of kind %q in a fill", framing.ErrMalformed, kind)
 		}
 	}
 	return end, err
 }
 
 // End follows all that a [Source] has sent, and makes [Receive] return a value.
-func End[T any](s *Stream, value T) error { return SendJSON(s, frameEnd, value) }
+func End[T any](s *framing.Stream, value T) error { return framing.SendJSON(s, frameEnd, value) }

@@ -3,6 +3,7 @@ package fill
 import (
 	"errors"
 
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 )
@@ -27,7 +28,7 @@ type Origin struct {
 // A Source sends a peer what its store lacks. It leaves out ephemeral topics.
 type Source struct {
 	Origin
-	stream *Stream
+	stream *framing.Stream
 	theirs map[string]store.Holding
 
 	frame []byte
@@ -35,7 +36,7 @@ type Source struct {
 }
 
 // NewSource reads what the peer holds, which [Receive] begins by telling.
-func NewSource(s *Stream, from Origin) (*Source, error) {
+func NewSource(s *framing.Stream, from Origin) (*Source, error) {
 	theirs, err := receiveHoldings(s)
 	return &Source{Origin: from, stream: s, theirs: theirs}, err
 }

@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -48,7 +48,7 @@ func (d *decoder) require(ok bool) {
 
 func (d *decoder) err() error {
 	if d.bad {
-		return fill.ErrMalformed
+		return framing.ErrMalformed
 	}
 	return nil
 }

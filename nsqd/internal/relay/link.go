@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 )
 
 const (
@@ -48,7 +48,7 @@ var errUnanswered = errors.New("the home's leader has not answered")
 // A link is a stream of frames that many goroutines send on. What they send at
 // about the same time shares a write.
 type link struct {
-	stream *fill.Stream
+	stream *framing.Stream
 	// ended is closed by close.
 	ended chan struct{}
 
@@ -61,7 +61,7 @@ type link struct {
 }
 
 func newLink(conn net.Conn) *link {
-	return &link{stream: fill.NewStream(context.Background(), conn, linkTimeout), ended: make(chan struct{}), calls: make(map[uint64]chan []byte)}
+	return &link{stream: framing.NewStream(context.Background(), conn, linkTimeout), ended: make(chan struct{}), calls: make(map[uint64]chan []byte)}
 }
 
 // dialLink returns a door's end of a new stream. Its caller must call receive.
@@ -219,5 +219,5 @@ func (l *link) each(visit func(kind byte, d *decoder) error) {
 }
 
 func unexpected(kind byte, _ *decoder) error {
-	return fmt.Errorf("%w: a frame of kind %q", fill.ErrMalformed, kind)
+	return fmt.Errorf("%w: a frame of kind %q", framing.ErrMalformed, kind)
 }

@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 )
 
@@ -240,7 +240,7 @@ func (c *volumeCopy) handingOver() (busy bool) {
 
 // Accept serves one stream from a node, and closes it.
 func (h *Host) Accept(conn net.Conn, node string) {
-	s := fill.NewStream(h.ctx, conn, silence)
+	s := framing.NewStream(h.ctx, conn, silence)
 	defer s.Close()
 	served := make(chan struct{})
 	if h.started.Load() && h.workers.start(func() {
@@ -251,8 +251,8 @@ func (h *Host) Accept(conn net.Conn, node string) {
 	}
 }
 
-func (h *Host) serve(s *fill.Stream, node string) {
-	hi, err := fill.ReceiveJSON[hello](s, frameHello)
+func (h *Host) serve(s *framing.Stream, node string) {
+	hi, err := framing.ReceiveJSON[hello](s, frameHello)
 	if err != nil || !hi.Volume.Valid() && hi.Purpose != forNode {
 		return
 	}
@@ -261,7 +261,7 @@ func (h *Host) serve(s *fill.Stream, node string) {
 		h.serveGuest(s, hi)
 		return
 	case forJoin:
-		_ = fill.SendJSON(s, frameReply, reply{Answer: h.join(hi, node)}) // the sender gives this member up
+		_ = framing.SendJSON(s, frameReply, reply{Answer: h.join(hi, node)}) // the sender gives this member up
 		return
 	}
 	var (
@@ -276,7 +276,7 @@ func (h *Host) serve(s *fill.Stream, node string) {
 	r.Membership = saved.Membership
 	answer := func(a answer) error {
 		r.Answer = a
-		return fill.SendJSON(s, frameReply, r)
+		return framing.SendJSON(s, frameReply, r)
 	}
 	switch {
 	case saved.Self == 0 || saved.Lost || hi.Purpose != forNews && hi.To != saved.Self:
@@ -294,7 +294,7 @@ func (h *Host) serve(s *fill.Stream, node string) {
 }
 
 // serveStream runs serve as one of the copy's workers, and closes s if the copy stops first.
-func (c *volumeCopy) serveStream(s *fill.Stream, serve func()) {
+func (c *volumeCopy) serveStream(s *framing.Stream, serve func()) {
 	defer context.AfterFunc(c.ctx, s.Close)()
 	served := make(chan struct{})
 	if c.workers.start(func() {

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/disk"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
@@ -180,7 +180,7 @@ func (l *Lead) AwaitRoom(n int64) error {
 func (l *Lead) commit(topic string, o op.Op) error {
 	applied := make(chan struct{})
 	encoded := op.Encode(nil, topic, o) // a snapshot is too large to make under the lock
-	if len(encoded) > fill.MaxFrameBytes/2 {
+	if len(encoded) > framing.MaxFrameBytes/2 {
 		return fmt.Errorf("topic %s: a change of %d bytes is too large to replicate", topic, len(encoded))
 	}
 	if l.add(batchItem{applied: applied}, func(dst []byte) []byte { return append(dst, encoded...) }) == nil {

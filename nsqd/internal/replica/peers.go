@@ -14,7 +14,7 @@ import (
 	"go.etcd.io/raft/v3/tracker"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 )
 
 const (
@@ -58,7 +58,7 @@ type peer struct {
 	redial signal
 
 	outbox   *mailbox[outgoing] // nil while there is no stream to it
-	incoming *fill.Stream       // nil while there is none from it
+	incoming *framing.Stream    // nil while there is none from it
 	tried    bool               // a first dial has ended
 	absent   bool               // its node says that it has no such member
 	report   report
@@ -214,7 +214,7 @@ func (ps *peers) keepStream(ctx context.Context, p *peer) {
 
 // transmit sends from an outbox until the stream fails. The other end sends a
 // byte now and then, to show that it reads.
-func transmit(ctx context.Context, s *fill.Stream, outbox *mailbox[outgoing]) error {
+func transmit(ctx context.Context, s *framing.Stream, outbox *mailbox[outgoing]) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	reading := make(chan struct{})
 	go func() {
@@ -236,7 +236,7 @@ func transmit(ctx context.Context, s *fill.Stream, outbox *mailbox[outgoing]) er
 		var err error
 		for i := 0; i < len(items) && err == nil; i++ {
 			if items[i].message == nil {
-				err = fill.PutJSON(s, frameReport, items[i].report)
+				err = framing.PutJSON(s, frameReport, items[i].report)
 			} else if buf, err = (proto.MarshalOptions{}).MarshalAppend(buf[:0], items[i].message); err == nil {
 				err = s.Put(frameRaft, buf)
 			}
@@ -251,7 +251,7 @@ func transmit(ctx context.Context, s *fill.Stream, outbox *mailbox[outgoing]) er
 }
 
 // admitLocked answers the hello of a peer's stream from a node.
-func (ps *peers) admitLocked(hi hello, node string, s *fill.Stream) (*peer, answer) {
+func (ps *peers) admitLocked(hi hello, node string, s *framing.Stream) (*peer, answer) {
 	m := ps.group.members
 	x, known := m.find(hi.From)
 	if p := ps.byID[hi.From]; p != nil {
@@ -280,7 +280,7 @@ func (ps *peers) admitLocked(hi hello, node string, s *fill.Stream) (*peer, answ
 }
 
 // receive serves a peer's stream.
-func (ps *peers) receive(s *fill.Stream, hi hello, node string, answer func(answer) error) {
+func (ps *peers) receive(s *framing.Stream, hi hello, node string, answer func(answer) error) {
 	g, c := ps.group, ps.group.copy
 	var p *peer
 	verdict := down
@@ -316,7 +316,7 @@ func (ps *peers) receive(s *fill.Stream, hi hello, node string, answer func(answ
 	})
 }
 
-func (ps *peers) take(p *peer, s *fill.Stream, kind byte, payload []byte) error {
+func (ps *peers) take(p *peer, s *framing.Stream, kind byte, payload []byte) error {
 	g := ps.group
 	if kind == frameRaft {
 		m, err := parseMessage(payload, p.id, g.copy.self)

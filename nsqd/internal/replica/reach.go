@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/volume"
 )
 
@@ -95,7 +95,7 @@ type guest struct {
 	close func()
 }
 
-func newGuest(s *fill.Stream, onClose func()) guest {
+func newGuest(s *framing.Stream, onClose func()) guest {
 	return guest{s.Conn(), sync.OnceFunc(func() {
 		s.Close()
 		onClose()
@@ -181,7 +181,7 @@ func (l *lookout) run(ctx context.Context) {
 type sighting struct {
 	node  string
 	term  uint64
-	beats *fill.Stream
+	beats *framing.Stream
 }
 
 // find asks the nodes that have a copy, each at its own pace, until one leads.
@@ -232,7 +232,7 @@ func (c *volumeCopy) servedLead() (lead *Lead) {
 }
 
 // serveGuest serves a stream of Reach, ReachNode or a lookout.
-func (h *Host) serveGuest(s *fill.Stream, hi hello) {
+func (h *Host) serveGuest(s *framing.Stream, hi hello) {
 	var lead *Lead
 	if seat := h.seat(hi.Volume); seat != nil {
 		if c, _ := seat.running(); c != nil {
@@ -246,7 +246,7 @@ func (h *Host) serveGuest(s *fill.Stream, hi hello) {
 	if hi.Purpose != forNode && lead == nil || hi.Purpose == forLeader && hi.Term != r.Term || h.cfg.OnStream == nil {
 		r.Answer = down
 	}
-	if fill.SendJSON(s, frameReply, r) != nil || r.Answer != welcome {
+	if framing.SendJSON(s, frameReply, r) != nil || r.Answer != welcome {
 		return
 	}
 	if hi.Purpose != forWatch {

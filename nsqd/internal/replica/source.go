@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 )
 
 // A fillEnd says what the receiver's store now has: the effects of all entries
@@ -22,14 +23,14 @@ func (e fillEnd) fits(hi hello, self uint64) bool {
 // A source sends a peer what its store lacks, while this one goes on changing.
 type source struct {
 	copy    *volumeCopy
-	stream  *fill.Stream
+	stream  *framing.Stream
 	salvage bool
 	// damages is this copy's count when the fill began.
 	damages uint64
 }
 
 // serveFill serves the stream of a peer's mender.
-func (c *volumeCopy) serveFill(s *fill.Stream, hi hello, node string, answer func(answer) error) {
+func (c *volumeCopy) serveFill(s *framing.Stream, hi hello, node string, answer func(answer) error) {
 	src := source{copy: c, stream: s, salvage: hi.Salvage, damages: c.damages.Load()}
 	if verdict := src.admit(hi, node); answer(verdict) != nil || verdict != welcome {
 		return

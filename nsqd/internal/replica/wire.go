@@ -8,7 +8,7 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/pkg/protocol"
 )
@@ -78,17 +78,17 @@ type reply struct {
 }
 
 // greet opens a stream, which the caller must close if the answer is welcome.
-func (h *Host) greet(ctx context.Context, node string, hi hello) (*fill.Stream, reply, error) {
+func (h *Host) greet(ctx context.Context, node string, hi hello) (*framing.Stream, reply, error) {
 	dialing, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
 	conn, err := h.cfg.Cluster.Dial(dialing, node)
 	if err != nil {
 		return nil, reply{}, err
 	}
-	s := fill.NewStream(ctx, conn, silence)
+	s := framing.NewStream(ctx, conn, silence)
 	var r reply
-	if err = fill.SendJSON(s, frameHello, hi); err == nil {
-		r, err = fill.ReceiveJSON[reply](s, frameReply)
+	if err = framing.SendJSON(s, frameHello, hi); err == nil {
+		r, err = framing.ReceiveJSON[reply](s, frameReply)
 	}
 	if !r.Membership.valid() {
 		r.Membership, r.Leads = membership{}, false
@@ -109,7 +109,7 @@ func (h *Host) ask(ctx context.Context, node string, hi hello) (reply, error) {
 	return r, err
 }
 
-var errMalformed = fill.ErrMalformed
+var errMalformed = framing.ErrMalformed
 
 // parseMessage accepts only what Raft itself could have sent from one member to
 // another, so that nothing else reaches a log.

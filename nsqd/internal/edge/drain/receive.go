@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/op"
@@ -48,9 +49,9 @@ type arrival struct {
 func (r *receiver) accept(conn net.Conn, from cluster.MemberID) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	s := fill.NewStream(ctx, conn, streamTimeout)
+	s := framing.NewStream(ctx, conn, streamTimeout)
 	defer s.Close()
-	o, err := fill.ReceiveJSON[offer](s, frameOffer)
+	o, err := framing.ReceiveJSON[offer](s, frameOffer)
 	if err != nil {
 		return
 	}
@@ -70,7 +71,7 @@ func (r *receiver) accept(conn net.Conn, from cluster.MemberID) {
 	if err != nil {
 		last = answer{Refusal: err.Error()}
 	}
-	_ = fill.SendJSON(s, frameAnswer, last) // the sender inquires if it must know
+	_ = framing.SendJSON(s, frameAnswer, last) // the sender inquires if it must know
 }
 
 // takeOver ends the earlier stream for a volume, so that no commit is still to come.
@@ -124,7 +125,7 @@ func (r *receiver) replace(id string, old, next *arrival) bool {
 }
 
 // receive returns nil once the volume has been adopted.
-func (r *receiver) receive(s *fill.Stream, o offer) error {
+func (r *receiver) receive(s *framing.Stream, o offer) error {
 	adopted := r.node.Adopted()
 	if err := r.checkWilling(); err != nil {
 		return err
@@ -147,10 +148,10 @@ func (r *receiver) receive(s *fill.Stream, o offer) error {
 	} else if err != nil {
 		return err
 	}
-	if err := fill.SendJSON(s, frameAnswer, answer{}); err != nil {
+	if err := framing.SendJSON(s, frameAnswer, answer{}); err != nil {
 		return err
 	}
-	if _, err := fill.ReceiveJSON[struct{}](s, frameCommit); err != nil {
+	if _, err := framing.ReceiveJSON[struct{}](s, frameCommit); err != nil {
 		return err
 	}
 	if err := r.checkWilling(); err != nil {
@@ -188,7 +189,7 @@ func (f *filling) checkRoom(bytes int64) error {
 }
 
 // receive takes both fills, each after the answer to the step before it.
-func (f *filling) receive(s *fill.Stream) error {
+func (f *filling) receive(s *framing.Stream) error {
 	note := func(err error) error {
 		f.failure = err
 		return err
@@ -199,7 +200,7 @@ func (f *filling) receive(s *fill.Stream) error {
 		Sync:  func() error { return note(f.store.Checkpoint()) },
 	}
 	for range 2 {
-		err := fill.SendJSON(s, frameAnswer, answer{})
+		err := framing.SendJSON(s, frameAnswer, answer{})
 		if err == nil {
 			_, err = fill.Receive[struct{}](s, target)
 		}
@@ -221,7 +222,7 @@ func (f *filling) apply(encoded []byte) error {
 	ops := make(map[string][]op.Op)
 	if err := op.Each(encoded, func(topic string, o op.Op) error {
 		if !protocol.ValidName(topic) || protocol.IsEphemeral(topic) {
-			return fmt.Errorf("%w: an op for topic %.80q", fill.ErrMalformed, topic)
+			return fmt.Errorf("%w: an op for topic %.80q", framing.ErrMalformed, topic)
 		}
 		ops[topic] = append(ops[topic], o)
 		return nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/cluster"
@@ -163,12 +164,12 @@ func (s *sender) moveLocked(ctx context.Context, v *node.Movable) error {
 	return s.settleLocked(ctx)
 }
 
-func (s *sender) dial(ctx context.Context, peer cluster.MemberID, timeout time.Duration) (*fill.Stream, error) {
+func (s *sender) dial(ctx context.Context, peer cluster.MemberID, timeout time.Duration) (*framing.Stream, error) {
 	conn, err := s.Cluster.Dial(ctx, peer, service)
 	if err != nil {
 		return nil, err
 	}
-	return fill.NewStream(ctx, conn, timeout), nil
+	return framing.NewStream(ctx, conn, timeout), nil
 }
 
 // sendLocked copies a volume and commits it. Unless that leaves a commit open,
@@ -213,7 +214,7 @@ func (s *sender) sendLocked(ctx context.Context, v *node.Movable, peer cluster.H
 }
 
 // sendRestLocked freezes a volume, and returns once the peer has all of it on disk.
-func (s *sender) sendRestLocked(ctx context.Context, v *node.Movable, stream *fill.Stream, source *fill.Source) error {
+func (s *sender) sendRestLocked(ctx context.Context, v *node.Movable, stream *framing.Stream, source *fill.Source) error {
 	v.StopGranting()
 	has := v.Contents()
 	for deadline := time.Now().Add(finishGrace); has.InFlight > 0 && time.Now().Before(deadline); has = v.Contents() {

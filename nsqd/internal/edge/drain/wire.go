@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/fill"
+	"github.com/millrace/millrace/nsqd/internal/framing"
 )
 
 // A handover's stream goes like this, with an answer after each step:
@@ -48,8 +49,8 @@ type refusal string
 
 func (r refusal) Error() string { return "it has refused: " + string(r) }
 
-func receiveAnswer(s *fill.Stream) (adopted bool, err error) {
-	a, err := fill.ReceiveJSON[answer](s, frameAnswer)
+func receiveAnswer(s *framing.Stream) (adopted bool, err error) {
+	a, err := framing.ReceiveJSON[answer](s, frameAnswer)
 	if err == nil && a.Refusal != "" {
 		return false, refusal(a.Refusal)
 	}
@@ -57,15 +58,15 @@ func receiveAnswer(s *fill.Stream) (adopted bool, err error) {
 }
 
 // ask sends a frame, and returns its answer.
-func ask[T any](s *fill.Stream, kind byte, value T) (adopted bool, err error) {
-	if err := fill.SendJSON(s, kind, value); err != nil {
+func ask[T any](s *framing.Stream, kind byte, value T) (adopted bool, err error) {
+	if err := framing.SendJSON(s, kind, value); err != nil {
 		return false, err
 	}
 	return receiveAnswer(s)
 }
 
 // sendFill runs one fill, and waits until the receiver has it on disk.
-func sendFill(s *fill.Stream, send func() error) error {
+func sendFill(s *framing.Stream, send func() error) error {
 	err := send()
 	if err == nil {
 		if err = fill.End(s, struct{}{}); err == nil {

@@ -1,4 +1,5 @@
-package fill
+// Package framing divides a stream between two members into frames.
+package framing
 
 import (
 	"bufio"
@@ -15,9 +16,9 @@ import (
 // A frame is a kind, a big-endian uint32 size and that many bytes.
 const (
 	frameHeadLen = 5
-	// MaxFrameBytes caps any frame, and maxJSONBytes one that must have a value.
+	// MaxFrameBytes caps any frame, and MaxJSONBytes one that must have a value.
 	MaxFrameBytes = 1 << 30
-	maxJSONBytes  = 64 << 20
+	MaxJSONBytes  = 64 << 20
 	// A frame gets memory as its bytes arrive, in steps of at least readStep.
 	readStep = 2 << 20
 	// A stream's timeout is for each writeStep.
@@ -137,7 +138,7 @@ func (s *Stream) nextWithin(buf []byte, limit int) (kind byte, payload []byte, e
 
 // ReceiveJSON reads a frame that must be of one kind, and have a value.
 func ReceiveJSON[T any](s *Stream, kind byte) (value T, err error) {
-	got, payload, err := s.nextWithin(nil, maxJSONBytes)
+	got, payload, err := s.nextWithin(nil, MaxJSONBytes)
 	if err == nil && got != kind {
 		err = fmt.Errorf("%w: a frame of kind %q", ErrMalformed, got)
 	}
