@@ -163,30 +163,32 @@ func (s *Subscription) Finish(ids []protocol.ID, failed []int) []int {
 	if len(list) == 1 {
 		return list[0].Finish(ids, failed)
 	}
-	for start, end := 0, 0; start < len(ids); start = end {
-		k := owner(list, ids[start])
-		for end++; end < len(ids) && owner(list, ids[end]) == k; {
-			end++
-		}
+	eachRun(list, len(ids), func(i int) protocol.ID { return ids[i] }, func(k *Consumer, start, end int) {
 		before := len(failed)
 		failed = k.Finish(ids[start:end], failed)
 		for i := before; i < len(failed); i++ {
 			failed[i] += start
 		}
-	}
+	})
 	return failed
+}
+
+// eachRun divides n ids into runs that have one owner each.
+func eachRun(list []*Consumer, n int, id func(int) protocol.ID, visit func(k *Consumer, start, end int)) {
+	for start, end := 0, 0; start < n; start = end {
+		k := owner(list, id(start))
+		for end++; end < n && owner(list, id(end)) == k; {
+			end++
+		}
+		visit(k, start, end)
+	}
 }
 
 // GiveBack is [Consumer.GiveBack].
 func (s *Subscription) GiveBack(messages []broker.Message) {
-	list := s.consumers()
-	for start, end := 0, 0; start < len(messages); start = end {
-		k := owner(list, messages[start].ID)
-		for end++; end < len(messages) && owner(list, messages[end].ID) == k; {
-			end++
-		}
+	eachRun(s.consumers(), len(messages), func(i int) protocol.ID { return messages[i].ID }, func(k *Consumer, start, end int) {
 		k.GiveBack(messages[start:end])
-	}
+	})
 }
 
 // Requeue is [Consumer.Requeue].
