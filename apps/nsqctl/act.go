@@ -41,7 +41,6 @@ func (s *session) roster(ctx context.Context, only string) (action.Roster, error
 // carryOut plans a request, asks if it is risky, and makes the change. It asks again
 // whenever the cluster has changed meanwhile.
 func (s *session) carryOut(ctx context.Context, request action.Request) (action.Plan, action.Result, error) {
-	request.Arrivals = s.yes // nobody will look at the counts
 	cluster := s.actions()
 	plan, err := cluster.Plan(ctx, request)
 	if errors.Is(err, action.ErrNeedsNode) {
@@ -51,7 +50,7 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 		if err = plan.Obstacle(); err != nil {
 			break
 		}
-		asks := plan.Risky && !s.yes && slices.ContainsFunc(plan.Steps, func(s action.Step) bool { return s.Status == action.Ready })
+		asks := plan.Risky && !s.yes
 		if asks {
 			s.showPlan(plan)
 		}
@@ -68,6 +67,7 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 		if asks {
 			result, err = cluster.Apply(ctx, plan)
 		} else {
+			plan.Arrivals = true // nobody has looked at the counts
 			result = cluster.Run(ctx, plan)
 		}
 		stop()

@@ -224,6 +224,13 @@ func TestCtlCountsReplicatedMessagesOnce(t *testing.T) {
 	}
 }
 
+func TestCtlAsksAboutAPolicyThoughNoNodeAnswers(t *testing.T) {
+	t.Parallel()
+	nsqctl := ctl{t, rig.Millrace.Lookupd(t).HTTP}
+	nsqctl.run("policy set orders max_age=1h", 1, "can drop messages", "nothing was changed")
+	nsqctl.run("policy set orders max_age=1h --yes", 0, "is now: max_age=1h")
+}
+
 // Stock NSQ and the release can't keep to a bound, so the tool looks for arrivals.
 func TestCtlActionsOnOlderNodes(t *testing.T) {
 	t.Parallel()

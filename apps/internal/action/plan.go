@@ -184,6 +184,7 @@ func (c Cluster) plan(ctx context.Context, r Request, earlier []Step) (Plan, err
 		return Plan{}, err
 	}
 	p.warnOfNodes()
+	p.Risky = p.Risky && (len(p.Edits) > 0 || slices.ContainsFunc(p.Steps, Step.ready))
 	return p.Plan, nil
 }
 

@@ -34,8 +34,8 @@ func (s *Server) run(w http.ResponseWriter, r *httpapi.Request, request action.R
 		results = append(results, fleet.Result[*action.Effect]{Node: fleet.Node{Name: o.Node}, Value: o.Effect, Err: o.Err})
 	}
 	rep, err := newReport(fleet.Cluster{}, results)
-	switch nowhere := !plan.Found && len(results.OK()) == 0; {
-	case request.Verb == action.Delete && nowhere && len(result.Failures()) == 0 && len(s.lookupds()) > 0: // as in NSQ, it is done
+	switch nowhere := !plan.Found && len(results.OK())+len(result.Failures()) == 0; {
+	case nowhere && request.Verb == action.Delete && len(s.lookupds()) > 0: // as in NSQ, it is done
 	case nowhere && !request.Verb.OnPolicy() && request.Verb != action.Create:
 		return upstreamError("no node has the topic " + request.Topic)
 	case err != nil:
