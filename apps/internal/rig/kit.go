@@ -129,3 +129,16 @@ func File(t testing.TB, name, content string) string {
 	Must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
+
+// Blocks returns the fenced blocks of one language in a page of the manual, with
+// continued lines joined. It is for tests in the folders of apps/e2e.
+func Blocks(t testing.TB, page, language string) (blocks []string) {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("..", "..", "..", "docs", page))
+	Must(t, err)
+	for _, rest := range strings.Split(string(text), "```"+language+"\n")[1:] {
+		block, _, _ := strings.Cut(rest, "```")
+		blocks = append(blocks, strings.ReplaceAll(block, "\\\n", ""))
+	}
+	return blocks
+}
