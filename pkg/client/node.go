@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/nsqio/go-nsq"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 const (
@@ -73,19 +75,29 @@ func (n Node) Request(ctx context.Context, topic string, o Options, body []byte)
 // After an error the message may or may not be finished, and go-nsq still
 // counts it as unanswered. Finish is safe to repeat.
 func (n Node) Finish(ctx context.Context, topic, channel string, m *nsq.Message) error {
-	return n.finish(ctx, url.Values{"topic": {topic}, "channel": {channel}}, m, nil)
+	return n.finish(ctx, "/channel/fin", url.Values{"topic": {topic}, "channel": {channel}}, m, nil)
 }
 
 // Reply answers a request that came from this node, and then finishes it as
 // [Node.Finish] does. The body may not be empty. A repeat after success sends
 // no second answer.
 func (n Node) Reply(ctx context.Context, topic, channel string, m *nsq.Message, body []byte) error {
-	return n.finish(ctx, url.Values{"topic": {topic}, "channel": {channel}, "reply": {"1"}}, m, body)
+	return n.finish(ctx, "/channel/fin", url.Values{"topic": {topic}, "channel": {channel}, "reply": {"1"}}, m, body)
 }
 
-func (n Node) finish(ctx context.Context, query url.Values, m *nsq.Message, body []byte) error {
+// Reject makes a dead letter of a message that came from this node, at once, and
+// then finishes it as [Node.Finish] does. The reason, which may be "", becomes its
+// header millrace-reason: as valid UTF-8, and cut to 1,024 bytes. A repeat after
+// success makes no second letter.
+func (n Node) Reject(ctx context.Context, topic, channel string, m *nsq.Message, reason string) error {
+	reason = strings.ToValidUTF8(reason, "\uFFFD")
+	reason = strings.ToValidUTF8(reason[:min(len(reason), protocol.MaxReasonLength)], "") // without half a character
+	return n.finish(ctx, "/channel/req", url.Values{"topic": {topic}, "channel": {channel}, "dead": {"true"}, "reason": {reason}}, m, nil)
+}
+
+func (n Node) finish(ctx context.Context, path string, query url.Values, m *nsq.Message, body []byte) error {
 	query.Set("id", string(m.ID[:]))
-	if _, err := n.call(ctx, http.MethodPost, "/channel/fin", query, body, maxAnswer); err != nil {
+	if _, err := n.call(ctx, http.MethodPost, path, query, body, maxAnswer); err != nil {
 		return err
 	}
 	m.Finish() // go-nsq keeps its own count of what is in flight

@@ -12,6 +12,9 @@ import (
 	"strings"
 )
 
+// MaxReasonLength bounds, in bytes, the header millrace-reason of a rejected message.
+const MaxReasonLength = 1024
+
 // Metadata is what a consumer that asked for it gets in front of each body:
 //
 //	ff 4d 52   magic (no UTF-8 text starts with 0xff)

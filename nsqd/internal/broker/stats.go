@@ -86,7 +86,7 @@ type ChannelStats struct {
 	PinnedBytes int64
 	// KeysFull says that it has no memory left to sort more of its backlog by key.
 	KeysFull bool
-	// DeadTopic is empty unless the channel has max_attempts or forward_to.
+	// DeadTopic is empty unless the channel has max_attempts or forward_to, or that topic exists.
 	DeadTopic   string
 	ClientCount int
 	Clients     []ClientStats

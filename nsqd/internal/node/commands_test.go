@@ -102,7 +102,7 @@ var commands = map[string]command{
 	"close":   quiet(func(s *script, a []string) { s.clients[a[0]].Close() }),
 	"evicted": func(s *script, a []string) string { return result(nil, s.clients[a[0]].evicted.Load()) },
 	"recv":    func(s *script, a []string) string { return list(s.recv(s.clients[a[0]])) },
-	"fin":     func(s *script, a []string) string { return held(s.clients[a[0]].Finish(s.idsOf(a[1:]), nil) == nil) },
+	"fin":     func(s *script, a []string) string { return held(len(s.clients[a[0]].Finish(s.idsOf(a[1:]), nil)) == 0) },
 	"req": func(s *script, a []string) string {
 		return held(s.clients[a[0]].Requeue(s.ids[a[1]], s.duration(a[2])))
 	},
@@ -129,6 +129,9 @@ var commands = map[string]command{
 	}),
 	"nack": onChannel(func(s *script, c *node.Channel, a []string) string { // BODY DELAY
 		return result(c.Requeue(s.receiptsOf(a[:1]), s.duration(a[1])))
+	}),
+	"reject": onChannel(func(s *script, c *node.Channel, a []string) string { // REASON BODY...
+		return counted(c.Reject(broker.FinishOptions{IDs: s.idsOf(a[1:])}, strings.Trim(a[0], "-")))
 	}),
 	"renew": onChannel(func(s *script, c *node.Channel, a []string) string { return result(c.Touch(s.receiptsOf(a))) }),
 }

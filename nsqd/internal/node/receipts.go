@@ -102,6 +102,27 @@ func (c *Channel) Finish(o broker.FinishOptions) (finished int, err error) {
 	return finished, err
 }
 
+// Reject makes dead letters of the messages that o names by receipt or id, with a
+// reason that may be "". It returns how many, once that is as durable as a Finish.
+func (c *Channel) Reject(o broker.FinishOptions, reason string) (rejected int, err error) {
+	shares, err := c.split(o)
+	if err == nil && len(shares) > 1 {
+		err = each(func(s share) error { return s.part.Receipts().CheckFinish(s.FinishOptions) })(shares)
+	}
+	if err != nil {
+		return 0, err
+	}
+	err = each(func(s share) error {
+		n, err := s.part.Reject(s.FinishOptions, reason)
+		rejected += n
+		return err
+	})(shares)
+	if rejected > 0 && err != nil {
+		err = fmt.Errorf("%d became dead letters, and then: %w", rejected, err)
+	}
+	return rejected, err
+}
+
 // reply answers a request, unless an earlier call has finished it.
 func (c *Channel) reply(part *topic.Channel, o broker.FinishOptions) error {
 	seqs, err := part.Receipts().Outstanding(o)

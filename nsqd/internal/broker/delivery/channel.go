@@ -57,6 +57,8 @@ type Source struct {
 	// Sweep is asked for within SweepDelay of any progress.
 	Sweep      *job.Job
 	SweepDelay time.Duration
+	// Expiry says which messages have outlived max_age.
+	Expiry func() (read.Expiry, error)
 
 	rank atomic.Int32
 }
@@ -65,6 +67,7 @@ type Source struct {
 type Channel struct {
 	Intake  Intake
 	Journal Journal
+	Aging   Aging
 
 	source    *Source
 	name      string
@@ -116,6 +119,7 @@ func New(source *Source, name string, start uint64, filter Filter) *Channel {
 	}
 	c.Intake.init(c, filter)
 	c.Journal.init(c)
+	c.Aging.channel = c
 	c.keys.init(c)
 	c.wakeJob.Init(source.Jobs, c.wake)
 	return c

@@ -51,11 +51,14 @@ type Intake struct {
 	// walking is held by whoever reads the log, or changes the filter.
 	walking job.Mutex
 	filter  atomic.Pointer[Filter] // replaced under the channel's mu
-	stopped bool                   // offers are refused; guarded by the channel's mu
+	// born is the release mark when the channel was made or opened. It has not
+	// missed the expired messages below that.
+	born    uint64
+	stopped bool // offers are refused; guarded by the channel's mu
 }
 
 func (in *Intake) init(c *Channel, filter Filter) {
-	in.channel = c
+	in.channel, in.born = c, c.source.Lane.Topic().Mark()
 	in.filter.Store(&filter)
 	in.job.Init(c.source.Jobs, func() error { return in.CatchUp(Arrivals) })
 }
@@ -179,7 +182,15 @@ func (in *Intake) catchUpLocked(why Reason) error {
 // walk adds [from, to) to q, and locks the channel only for one record at a time.
 func (in *Intake) walk(q *queue.Queue, from, to uint64, why Reason) error {
 	c := in.channel
-	err := c.source.Log.Walk(from, to, func(first, end uint64, m *meta.Meta) {
+	expiry, err := c.source.Expiry()
+	if err != nil {
+		return err
+	}
+	err = c.source.Log.Walk(from, to, func(first, end uint64, m *meta.Meta) {
+		// After a restart it is for Aging to drop and count them, as it would have.
+		if first < expiry.Young && why != Restart && expiry.Reprieve(m) == 0 {
+			first = in.skipExpired(q, first, min(end, expiry.Young), why == Arrivals && in.Wants(m))
+		}
 		if m != nil && why == replay {
 			m.Attempts = 0
 		}
@@ -198,6 +209,19 @@ func (in *Intake) walk(q *queue.Queue, from, to uint64, why Reason) error {
 		q.Skip(to)
 	}
 	return err
+}
+
+// skipExpired moves q's cursor over [first, end), which with count are drops, and returns end.
+func (in *Intake) skipExpired(q *queue.Queue, first, end uint64, count bool) uint64 {
+	c := in.channel
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if first = max(first, q.Cursor(), in.born); count && first < end {
+		c.countDropsLocked(int(end-first), c.now())
+	}
+	q.Skip(end)
+	c.Journal.stale = true
+	return end
 }
 
 // whileStopped runs f while nothing else is taken in. The caller must then catch up.

@@ -51,6 +51,25 @@ func (l Lender) Dying() (*Loan, error) {
 	return loan, loan.fetch(items)
 }
 
+// Named lends the unfinished messages among seqs, which rise, whatever their state.
+func (l Lender) Named(seqs []uint64) (*Loan, error) {
+	c := l.channel
+	seqs = seqs[:min(len(seqs), MaxLoan)]
+	loan := &Loan{channel: c, Next: seqs[len(seqs)-1] + 1}
+	var items []queue.Item
+	if err := c.update(func(int64) {
+		loan.generation = c.queue.Generation()
+		for _, seq := range seqs {
+			if item, unfinished := c.queue.Lookup(seq); unfinished {
+				items = append(items, item)
+			}
+		}
+	}); err != nil {
+		return loan, err
+	}
+	return loan, loan.fetch(items)
+}
+
 // Waiting lends the ready and deferred messages in [from, to). Until the loan
 // ends the channel delivers nothing, or a consumer could be sent what is being moved.
 func (l Lender) Waiting(from, to uint64) (*Loan, error) {
@@ -122,7 +141,7 @@ func (l *Loan) End(copied []Lent) error {
 			return
 		}
 		for _, m := range copied {
-			c.queue.Drop(m.Seq, m.Seq+1)
+			c.confirmLocked(m.Seq)
 		}
 	})
 }

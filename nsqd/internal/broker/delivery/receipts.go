@@ -130,10 +130,7 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 	if err := rs.ifFinishable(o, func(named []uint64, end uint64) {
 		seqs = named
 		for _, seq := range seqs {
-			if item, _ := c.queue.Lookup(seq); item.Holder != nil && c.consumers.byID[item.Holder.ID] != nil {
-				c.consumers.byID[item.Holder.ID].countConfirmedLocked(seq)
-			}
-			finished += c.queue.Drop(seq, seq+1)
+			finished += c.confirmLocked(seq)
 		}
 		if finished += c.queue.Drop(0, end); finished > 0 {
 			c.counts.finishedAt = c.now()
@@ -147,6 +144,15 @@ func (rs Receipts) Finish(o broker.FinishOptions) (finished int, err error) {
 	}
 	c.measure(seqs, nil)
 	return finished, nil
+}
+
+// confirmLocked finishes a message, so that a FIN from its holder is no error.
+// It returns 1, or 0 if it was finished before.
+func (c *Channel) confirmLocked(seq uint64) int {
+	if item, _ := c.queue.Lookup(seq); item.Holder != nil && c.consumers.byID[item.Holder.ID] != nil {
+		c.consumers.byID[item.Holder.ID].countConfirmedLocked(seq)
+	}
+	return c.queue.Drop(seq, seq+1)
 }
 
 // CheckFinish returns the error that Finish would, and changes nothing.

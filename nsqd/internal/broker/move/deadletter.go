@@ -21,11 +21,12 @@ const (
 	headerOriginID      = "millrace-origin-id"
 	headerAttempts      = "millrace-attempts"
 	headerCause         = "millrace-cause"
+	headerReason        = "millrace-reason"
 	headerDeadAt        = "millrace-dead-at"
 )
 
 var deadHeaders = []string{
-	headerOriginTopic, headerOriginChannel, headerOriginID, headerAttempts, headerCause, headerDeadAt,
+	headerOriginTopic, headerOriginChannel, headerOriginID, headerAttempts, headerCause, headerReason, headerDeadAt,
 }
 
 var causes = map[queue.Cause]string{
@@ -34,8 +35,9 @@ var causes = map[queue.Cause]string{
 	queue.Disconnected: "disconnected",
 }
 
-// The causes of messages that could not be forwarded.
+// The causes of messages that were rejected, or could not be forwarded.
 const (
+	causeRejected = "rejected"
 	causeHops     = "too_many_hops"
 	causeTooLarge = "too_large"
 )
@@ -69,6 +71,7 @@ func (m *Mover) deadLetter(message *broker.Message, cause string) broker.Publish
 	tags.Headers[headerOriginID] = []string{message.ID.String()}
 	tags.Headers[headerAttempts] = []string{strconv.Itoa(int(message.Attempts))}
 	tags.Headers[headerCause] = []string{cause}
+	delete(tags.Headers, headerReason) // that of an earlier death
 	tags.Headers[headerDeadAt] = []string{time.Unix(0, m.source.Jobs.Wall()).UTC().Format(time.RFC3339)}
 	return broker.Publish{Count: 1, Body: message.Body, Moved: tags}
 }

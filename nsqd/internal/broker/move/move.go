@@ -58,7 +58,7 @@ type Mover struct {
 	channel *delivery.Channel
 	job     job.Job
 
-	// passing lets one pass over the channel's waiting messages run at a time.
+	// passing lets one pass over the channel's waiting messages, or one Reject, run at a time.
 	passing job.Mutex
 
 	mu        sync.Mutex

@@ -80,8 +80,20 @@ func (c *Channel) Finish(o broker.FinishOptions) (finished int, err error) {
 	if finished, err = c.Receipts().Finish(o); err != nil {
 		return 0, err
 	}
-	if c.topic.policies.current().durable {
-		return finished, c.Journal.Sync()
+	return finished, c.keepProgress()
+}
+
+// Reject is Finish that first makes dead letters of the messages.
+func (c *Channel) Reject(o broker.FinishOptions, reason string) (rejected int, err error) {
+	if rejected, err = c.Mover.Reject(o, reason); err != nil {
+		return rejected, err
 	}
-	return finished, c.Journal.Save()
+	return rejected, c.keepProgress()
+}
+
+func (c *Channel) keepProgress() error {
+	if c.topic.policies.current().durable {
+		return c.Journal.Sync()
+	}
+	return c.Journal.Save()
 }

@@ -182,8 +182,7 @@ func (ps *policies) applyTo(c *Channel) (err error) {
 	if waiting {
 		// MaxAttempts stays, so that a message which has none left is not delivered.
 		p.MaxDepth, p.ForwardTo = 0, ""
-		floor, _ := c.Span()
-		held = p.Delivery == policy.AtMostOnce || t.log.Count(floor, t.sweeper.overdueBelow) > 0
+		held = p.Delivery == policy.AtMostOnce || c.Aging.Overdue(t.sweeper.expiry.Young)
 	}
 	return errors.Join(err, c.SetPolicy(p, held), c.Mover.SetPolicy(p, waiting))
 }

@@ -33,10 +33,24 @@ func (w *Whole) Stats(filter broker.StatsFilter) (s broker.TopicStats, ok bool) 
 	segmentsOf := func(source *delivery.Source) []diskqueue.Segment { return segments[source] }
 	for _, c := range channels {
 		if stats, ok := c.Stats(segmentsOf, filter.Clients); ok {
+			if stats.DeadTopic == "" {
+				stats.DeadTopic = c.existingDeadTopic()
+			}
 			s.Channels = append(s.Channels, stats)
 		}
 	}
 	return s, len(m.parts) > 0
+}
+
+// existingDeadTopic returns the channel's dead topic if the node has it, as it does
+// once a consumer has rejected a message, and else "".
+func (c *WholeChannel) existingDeadTopic() string {
+	for _, t := range c.whole.list() {
+		if part := t.channels.get(c.name); part != nil && c.whole.index.get(part.Mover.DeadTopic()) != nil {
+			return part.Mover.DeadTopic()
+		}
+	}
+	return ""
 }
 
 func (t *Topic) counters() broker.TopicStats {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/broker/read"
 	"github.com/millrace/millrace/nsqd/internal/broker/retention"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/op"
@@ -37,11 +38,12 @@ type sweeper struct {
 	eraseJob job.Job
 	planner  retention.Planner
 	savings  map[uint64]*diskqueue.Savings // by segment, once space has been short
-	// While the node is waiting, the messages below overdueBelow have outlived
-	// max_age, and uncounted is the size of the finished ones that max_bytes
-	// would have freed. Both stay.
-	overdueBelow uint64
-	uncounted    atomic.Int64
+	// expiry is that of the stated max_age, at the last sweep.
+	expiry       read.Expiry
+	thinnedBelow uint64 // see thinBacklog
+	// uncounted is, while the node is waiting, the size of the finished messages
+	// that max_bytes would have freed.
+	uncounted atomic.Int64
 }
 
 func (s *sweeper) init(t *Topic) {
@@ -63,7 +65,7 @@ func (s *sweeper) run() error {
 		if !t.Ephemeral() && t.store.Bytes() > 0 {
 			t.thinner.passWithin(thinAfter)
 		}
-		return errors.Join(t.policies.update(nil), s.repairJournals(), s.expireMessages(), s.expireLedger(), s.sweepSegments())
+		return errors.Join(t.policies.update(nil), s.repairJournals(), s.expireMessages(), s.expireLedger(), s.sweepSegments(), s.thinBacklog())
 	}); err != nil {
 		return fmt.Errorf("topic %s: %w", t.name, err)
 	}
@@ -110,40 +112,6 @@ func (s *sweeper) expireLedger() (err error) {
 		s.job.Within(max(time.Duration(next-wall), sweepDelay))
 	}
 	return err
-}
-
-// expireMessages drops those that have outlived max_age, or while the node is
-// waiting holds back the channels that have any.
-func (s *sweeper) expireMessages() error {
-	t, p := s.topic, s.topic.policies.current()
-	if s.overdueBelow = 0; p.statedMaxAge == 0 {
-		return nil
-	}
-	young, err := t.log.FirstYounger(p.statedMaxAge)
-	if err != nil {
-		return err
-	}
-	if young < t.store.End() {
-		_, stored, _ := t.log.Meta(young) // if it can't be read, look again soon
-		s.job.Within(max(time.Duration(job.Later(stored, p.statedMaxAge)-t.jobs.Wall()), sweepDelay))
-	}
-	if p.waiting {
-		s.overdueBelow = young
-		return t.policies.applyToChannels()
-	}
-	_, err = s.dropBefore(young, "max_age")
-	return err
-}
-
-// firstUnexpired returns the first sequence from seq on that has not outlived
-// max_age. Retention may keep older ones, for reading only.
-func (s *sweeper) firstUnexpired(seq uint64) (uint64, error) {
-	maxAge := s.topic.policies.current().MaxAge
-	if maxAge == 0 {
-		return seq, nil
-	}
-	young, err := s.topic.log.FirstYounger(maxAge)
-	return max(seq, young), err
 }
 
 // dropBefore drops every unfinished message below end, from the topic's own

@@ -75,7 +75,7 @@ func newTopic(s *Set, lane volume.Lane) *Topic {
 	t.thinner.init(t)
 	t.channels.init(t, &delivery.Source{
 		Lane: lane, Log: t.log, Limits: s.cfg.Limits, Jobs: t.jobs, Logger: t.logger,
-		FirstNew: stored.End(), Sweep: &t.sweeper.job, SweepDelay: sweepDelay,
+		FirstNew: stored.End(), Sweep: &t.sweeper.job, SweepDelay: sweepDelay, Expiry: t.sweeper.expired,
 	}, move.Source{Topic: t.name, Topics: s, Gate: move.NewGate(), Jobs: t.jobs, Logger: t.logger})
 	t.policies.init(t)
 	t.policies.adoptJob.InitDisk(s.refreshes, t.refresh)

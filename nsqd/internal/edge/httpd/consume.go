@@ -3,14 +3,17 @@ package httpd
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"unicode/utf8"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // pullOptions checks a pull, and reads its body.
@@ -108,18 +111,50 @@ func (s *server) finish(w http.ResponseWriter, r *httpapi.Request, c *node.Chann
 			return errEmptyMessage
 		}
 	}
-	n, err := c.Finish(o)
-	if errors.Is(err, broker.ErrUndelivered) {
-		if denied := r.Require(httpapi.Admin); denied != nil {
-			return httpapi.Errorf(http.StatusForbidden, "FORBIDDEN", "%v, which needs a token that has the admin scope", err)
-		}
-		o.Undelivered = true
-		n, err = c.Finish(o)
-	}
+	n, err := evenUndelivered(r, o, c.Finish)
 	return answer(w, map[string]int{"finished": n}, err)
 }
 
+// evenUndelivered calls finish, and if that covers a message which no consumer has
+// had, calls it again for an admin.
+func evenUndelivered(r *httpapi.Request, o broker.FinishOptions, finish func(broker.FinishOptions) (int, error)) (int, error) {
+	n, err := finish(o)
+	if !errors.Is(err, broker.ErrUndelivered) {
+		return n, err
+	}
+	if denied := r.Require(httpapi.Admin); denied != nil {
+		return 0, httpapi.Errorf(http.StatusForbidden, "FORBIDDEN", "%v, which needs a token that has the admin scope", err)
+	}
+	o.Undelivered = true
+	return finish(o)
+}
+
+// reject serves a requeue with dead=true.
+func reject(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) (err error) {
+	o, reason := broker.FinishOptions{Receipts: r.Query["receipt"]}, r.Query.Get("reason")
+	switch o.IDs, err = messageIDs(r); {
+	case err != nil:
+		return err
+	case len(o.Receipts)+len(o.IDs) == 0:
+		return missing("RECEIPT", "receipt or id is required")
+	case r.Query.Has("delay"):
+		return r.Invalid("delay", "it does not combine with dead=true")
+	case len(reason) > protocol.MaxReasonLength || !utf8.ValidString(reason):
+		return r.Invalid("reason", fmt.Sprintf("want up to %d bytes of UTF-8", protocol.MaxReasonLength))
+	}
+	n, err := evenUndelivered(r, o, func(o broker.FinishOptions) (int, error) { return c.Reject(o, reason) })
+	return answer(w, map[string]int{"dead": n}, err)
+}
+
 func (s *server) requeue(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) error {
+	switch dead, err := r.Bool("dead", false); {
+	case err != nil:
+		return err
+	case dead:
+		return reject(w, r, c)
+	case r.Query.Has("reason"):
+		return r.Invalid("reason", "it needs dead=true")
+	}
 	held, err := receipts(r)
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -197,4 +198,35 @@ func TestKick(t *testing.T) {
 		t.Error("the connection was left open")
 	}
 	n.messages(pullC, "a")
+}
+
+func TestReject(t *testing.T) {
+	n := withChannel(t, "by receipt", "by id", "undelivered")
+	pulled := n.messages("POST /channel/pull"+onC+"&max=2", "by receipt", "by id")
+	const reject, reason = "POST /channel/req" + onC + "&dead=true", "no such <sku>\r\n\"é\""
+	first := "&receipt=" + pulled[0].Receipt
+	for query, code := range map[string]string{
+		"": "MISSING_ARG_RECEIPT", "&id=7": "INVALID_ARG_ID", first + "&id=0123456789abcdef": "OUT_OF_RANGE",
+		first + "&delay=1s": "INVALID_ARG_DELAY", first + "&reason=%ff": "INVALID_ARG_REASON",
+		first + "&reason=" + strings.Repeat("x", 1025): "INVALID_ARG_REASON",
+	} {
+		n.want(reject+query, "", 400, code)
+	}
+	n.want("POST /channel/req"+onC+first+"&reason=x", "", 400, "dead=true")
+	n.want("POST /channel/req"+onC+first+"&dead=yes", "", 400, "INVALID_ARG_DEAD")
+	if reply := n.want("GET /stats?format=json&topic=t", "", 200); strings.Contains(reply, "dead_topic") {
+		t.Errorf("a channel that has had no dead letter names a dead topic: %s", reply)
+	}
+
+	n.want(reject+first+"&reason="+url.QueryEscape(reason), "", 200, `{"dead":1}`)
+	n.want(reject+first+"&id="+pulled[1].ID, "", 200, `{"dead":1}`)
+	letters := n.messages("GET /channel/peek?topic=t.c.dead&channel=held", "by receipt", "by id")
+	if h := url.Values(letters[0].Headers); h.Get("millrace-reason") != reason || h.Get("millrace-cause") != "rejected" || h.Get("millrace-attempts") != "1" {
+		t.Errorf("the letter has the headers %v", h)
+	}
+	if h := url.Values(letters[1].Headers); h.Has("millrace-reason") || h.Get("millrace-origin-id") != pulled[1].ID {
+		t.Errorf("the letter with no reason has the headers %v", h)
+	}
+	n.messages("GET /channel/peek"+onC, "undelivered")
+	n.want("GET /stats?format=json&topic=t", "", 200, `"in_flight_count":0`, `"dead_count":2`, `"dead_topic":"t.c.dead"`)
 }

@@ -139,7 +139,7 @@ func (h *heldReply) send(w http.ResponseWriter) error {
 }
 
 // counts are the keys of replies that add up over a topic's parts.
-var counts = []string{"finished", "requeued", "touched", "redriven", "discarded", "dropped", "freed_bytes", "cancelled", "dead_letters"}
+var counts = []string{"finished", "requeued", "dead", "touched", "redriven", "discarded", "dropped", "freed_bytes", "cancelled", "dead_letters"}
 
 // fields returns the reply's keys, of which an empty one has none.
 func (h *heldReply) fields() (fields map[string]json.RawMessage) {

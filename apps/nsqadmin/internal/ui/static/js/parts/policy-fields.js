@@ -11,7 +11,7 @@ export const policyFields = {
     sync: choice('Whether OK waits for fsync. With none, each node’s --sync-every decides', 'none', 'fsync', 'write'),
     max_bytes: text('Caps its disk use on each node', '10GiB'),
     on_full: choice('What happens at that cap', 'reject', 'drop_oldest'),
-    max_age: text('Drops even unfinished messages this old', '72h'),
+    max_age: text('Drops even unfinished messages this old', '7d'),
     segment_age: text('Starts a new segment at least this often', '2h'),
     dedup_window: text('How long dedup ids are kept', '2m'),
     prepare_ttl: text('How long staged messages are kept', '168h'),
