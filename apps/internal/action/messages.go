@@ -68,8 +68,10 @@ func lookEmpty(ctx context.Context, p *planner, s *site) (Step, error) {
 			step.Detail = fmt.Sprintf("Its channels keep %s.", count(counted.Unfinished, "message"))
 		}
 	}
-	if step.Loses == 0 {
+	if c := s.channel; step.Loses == 0 {
 		step.Status = Unchanged
+	} else if c.InFlight+c.Deferred > 0 {
+		step.Detail = fmt.Sprintf("Of those, %d in flight and %d deferred.", c.InFlight, c.Deferred)
 	}
 	return step, err
 }

@@ -122,7 +122,7 @@ export const statuses = {
 export function outcomes(reply, describe = () => '', lacks = []) {
   const unasked = lacks.filter(node => !reply.results.some(r => r.node === node));
   const rows = [...reply.results, ...unasked.map(node => ({ node, status: 'missing' }))];
-  const details = r => [r.detail, r.error].filter(Boolean).join(' ') || (r.status === 'done' ? describe(r.result ?? {}) : '');
+  const details = r => (r.detail && r.error ? `${r.detail} (${r.error})` : r.detail ?? r.error) ?? (r.status === 'done' ? describe(r.result ?? {}) : '');
   return table({
     label: 'Result on each node', rows, key: r => r.node, otherwise: 'There was no node to ask.',
     columns: [['Node', r => r.node], ['Result', r => badge(...statuses[r.status])], rows.some(details) && ['Details', details, 'prose']],

@@ -9,11 +9,11 @@ import { written } from './policy-fields.js';
 
 const states = { ...statuses, ready: ['Ready'], missing: ['Missing', 'warning'], failed: ['Refuses', 'critical'] };
 const warnings = list => list?.map(text => banner('warning', '', text));
-const value = v => (v === undefined ? h('span.muted', 'Not set') : h('code', written(v)));
+const value = side => c => (side in c ? h('code', written(c.field, c[side])) : h('span.muted', 'Not set'));
 
-const changes = edit => card({ title: `${edit.deletes ? 'Deletes' : 'Sets'} the policy ${targetName(edit)}` }, table({
+const changes = edit => card({}, table({
   label: 'Changes', rows: edit.changes, key: c => c.field, otherwise: 'It has no fields.',
-  columns: [['Field', c => h('code', c.field)], ['Now', c => value(c.old), 'prose'], ['Afterwards', c => value(c.new), 'prose']],
+  columns: [['Field', c => h('code', c.field)], ['Now', value('old'), 'prose'], ['Afterwards', value('new'), 'prose']],
 }));
 
 function describe(plan) {

@@ -37,8 +37,9 @@ export const policyFields = {
   },
 };
 
-// written returns a value as it is typed. A list that commas would misspell stays JSON.
-export function written(value) {
+// written returns a field's value as it is typed. What would be read otherwise stays JSON.
+export function written(name, value) {
+  if (value === 'none' && ['bind', 'dead_topic', 'forward_to'].includes(name)) return '"none"';
   if (value === '' || value?.length === 0) return 'none';
   if (!Array.isArray(value)) return String(value ?? '');
   return value.some(item => /^none$|^["[\s]|,|\s$/.test(item)) ? JSON.stringify(value) : value.join(', ');

@@ -11,7 +11,7 @@ import { policyFields, written } from './policy-fields.js';
 // that were changed are sent, so those that others set meanwhile are kept.
 export function editPolicy(rule, kind = targetKind(rule)) {
   const fields = Object.entries(policyFields[kind]);
-  const before = name => written(rule.fields?.[name]);
+  const before = name => written(name, rule.fields?.[name]);
   const pattern = (name, label) => field(label, h('input', { name, required: true, autocapitalize: 'off' }), 'A name, or a pattern with *');
   const control = (name, { options, example }) => (options
     ? select({ name, value: before(name) }, [['', 'Not set'], ...options.map(option => [option])])
@@ -72,7 +72,7 @@ export class Effective {
         label: 'Effective policy', rows, key: v => v.name,
         columns: [
           ['Field', v => h('code', v.name)],
-          ['Value', v => h(v.source === 'default' ? 'span.muted' : 'strong', written(v.value) || none), 'prose'],
+          ['Value', v => h(v.source === 'default' ? 'span.muted' : 'strong', written(v.name, v.value) || none), 'prose'],
           ['Comes from', origin, 'prose'],
           ['Meaning', v => h('span.muted', known[v.name]?.hint), 'minor'],
         ],
