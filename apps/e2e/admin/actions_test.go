@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -199,4 +200,30 @@ func (o *operator) slowSave(t *testing.T) {
 	o.do(t, chromedp.KeyEvent(kb.Escape))
 	rig.Must(t, o.b.Process.Thaw())
 	o.see(t, "dialog[open] .result", o.a.HTTP+"Done")
+}
+
+func TestPlansKeepToTheCallersAccess(t *testing.T) {
+	t.Parallel()
+	node := startNode(t)
+	admin := startAdmin(t, node) // the node stands in for a lookupd
+	remote := admin.WithHeader("X-Forwarded-For", "192.0.2.7")
+	const target = `{"topic":"orders","channel":"billing","position":"newest"}`
+
+	// Who may not write policies still has NSQ's pause, and is told what that lacks.
+	plan := remote.Post(t, "/api/plan/pause", target).JSON().Object("plan")
+	if warnings := plan.Strings("warnings"); len(warnings) != 1 || !strings.Contains(warnings[0], "will not hold") {
+		t.Errorf("the warnings are %q", warnings)
+	}
+	remote.Post(t, "/api/apply/pause", plan.String()).JSON().Expect(t, rig.Object{"results": []rig.Object{{"status": "done"}}, "edits": rig.Absent})
+
+	seek := admin.Post(t, "/api/plan/seek", target).JSON().Object("plan").String()
+	remote.Post(t, "/api/apply/seek", seek).Fails(403, "FORBIDDEN")
+	remote.Post(t, "/api/apply/pause", seek).Fails(400, "INVALID_ACTION")
+
+	// It is no lookupd, whose delete would take no bound.
+	plan = remote.Post(t, "/api/plan/delete", target).JSON().Object("plan")
+	plan.Expect(t, rig.Object{"steps": []rig.Object{{"loses": 1, "lookupd": rig.Absent}}})
+	node.Publish(t, "orders", "later")
+	remote.Post(t, "/api/apply/delete", plan.String()).JSON().Expect(t, rig.Object{"outdated": rig.Set{name(t, node) + " has got more messages."}})
+	node.Channel(t, "orders", "billing").Expect(t, rig.Object{"paused": true, "depth": 2})
 }
