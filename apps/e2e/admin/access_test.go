@@ -66,6 +66,25 @@ func TestTokensArePassedOn(t *testing.T) {
 	node.AwaitLog(t, "token=ops")
 }
 
+// The node has no tokens, so only nsqadmin can keep this one to its topics.
+func TestLimitedTokenKeepsToItsTopics(t *testing.T) {
+	t.Parallel()
+	shop := startAdmin(t, startNode(t), "--token-file="+rig.File(t, "tokens", "shop admin "+adminToken+" topics=orders\n")).WithToken(adminToken)
+	shop.Get(t, bodies).OK()
+	shop.Post(t, "/api/plan/empty", `{"topic":"orders","channel":"billing"}`).OK()
+	for _, refused := range []rig.Reply{
+		shop.Get(t, "/api/messages?topic=payroll"),
+		shop.Get(t, "/api/find?topic=payroll&key=k"),
+		shop.Post(t, "/api/plan/empty", `{"topic":"payroll"}`),
+		shop.Post(t, "/api/apply/delete", `{"action":"delete","topic":"payroll"}`),
+		shop.Post(t, "/api/kick", `{"topic":"payroll","channel":"c","node":"n","client":"c"}`),
+		shop.Post(t, "/api/plan/set_policy", `{"topic":"orders","channel":"billing","fields":{"forward_to":"payroll"}}`),
+	} {
+		refused.Fails(403, "FORBIDDEN")
+	}
+	shop.Get(t, "/api/access?topic=orders").JSON().Expect(t, rig.Object{"token": "shop", "refused": rig.Object{"admin": rig.Absent, "policy": rig.AnyString}})
+}
+
 func TestAdminUsersAndOtherSites(t *testing.T) {
 	t.Parallel()
 	node := startNode(t)

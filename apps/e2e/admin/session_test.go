@@ -73,10 +73,11 @@ func (s *workday) failedSession(t *testing.T) {
 
 func (s *workday) tokens(t *testing.T) {
 	const limitedToken = "limited-0123456789abcdef"
-	others := "reader consume " + readerToken + "\nother admin " + limitedToken + "\n"
+	others := "reader consume " + readerToken + "\nshop admin " + limitedToken + " topics=orders*\n"
 	file := rig.File(t, "tokens", "ops admin "+adminToken+"\n"+others)
 	node := startNode(t, "--token-file="+file)
-	admin := patientAdmin(t, "--nsqd-http-address="+node.HTTP)
+	admin := patientAdmin(t, "--nsqd-http-address="+node.HTTP, "--token-file="+file)
+	node.WithToken(adminToken).Create(t, "payroll")
 	defer s.load(t, s.url) // this nsqadmin ends with the step
 	use := func(token string) {
 		s.click(t, ".tools button", "Token")
@@ -99,6 +100,17 @@ func (s *workday) tokens(t *testing.T) {
 	use(readerToken)
 	s.see(t, ".tools", "Token ✓")
 	refusedFor("lacks the admin scope")
+
+	use(limitedToken)
+	s.click(t, ".heading button", "Empty")
+	s.see(t, "dialog [aria-label=Preview]", "Ready")
+	s.click(t, "dialog button", "Cancel")
+	s.open(t, admin.URL+"/topics/orders?tab=search&contains=private")
+	s.see(t, "[aria-label=Matches] pre", "private")
+	s.lack(t, ".banner", "")
+	s.open(t, admin.URL+"/topics/payroll")
+	refusedFor("limited to the topics orders*")
+
 	use(adminToken)
 	s.see(t, ".heading button", "Empty")
 

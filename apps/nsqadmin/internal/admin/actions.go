@@ -65,6 +65,15 @@ func (s *Server) missing(ctx context.Context, cluster fleet.Cluster) (missing fl
 	return missing
 }
 
+// confine keeps a limited token to its topics. It may change no policy, whose
+// fields can send messages to other topics.
+func confine(r *httpapi.Request, request action.Request) error {
+	if request.Verb.OnPolicy() {
+		return r.Token.Confine("")
+	}
+	return r.Token.Confine(request.Topic)
+}
+
 // plan says what an action would do.
 func (s *Server) plan(verb action.Verb) httpapi.Handler {
 	return func(w http.ResponseWriter, r *httpapi.Request) error {
@@ -82,6 +91,9 @@ func (s *Server) plan(verb action.Verb) httpapi.Handler {
 			if body.Fields[name] = nil; text != "" {
 				body.Fields[name] = action.FieldValue(name, text)
 			}
+		}
+		if err := confine(r, body.Request); err != nil {
+			return err
 		}
 		plan, err := s.actions(r).Plan(r.Context(), body.Request)
 		if err != nil {
@@ -118,6 +130,9 @@ func (s *Server) apply(verb action.Verb) httpapi.Handler {
 			return err
 		} else if shown.Verb != verb {
 			return badRequest("INVALID_ACTION", "the body is not a plan for %s", verb)
+		}
+		if err := confine(r, shown.Request); err != nil {
+			return err
 		}
 		result, err := s.actions(r).Apply(r.Context(), shown)
 		if outdated, ok := errors.AsType[*action.Outdated](err); ok {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -162,7 +163,7 @@ func (s *Server) kick(w http.ResponseWriter, r *httpapi.Request) error {
 		Node, Client string
 	}](r)
 	if err == nil {
-		err = checkChannel(body.Target)
+		err = cmp.Or(checkChannel(body.Target), r.Token.Confine(body.Topic))
 	}
 	if err != nil {
 		return err

@@ -3,9 +3,11 @@ package admin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"net/http"
 
+	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
@@ -15,6 +17,9 @@ func (s *Server) getRights(w http.ResponseWriter, r *httpapi.Request) error {
 	own, err := s.guard.Rights(r.Request)
 	if err != nil {
 		return err
+	}
+	if refusal, limited := errors.AsType[*httpapi.Error](confine(r, action.Request{Verb: action.SetPolicy})); limited {
+		own.Refused["policy"] = refusal.Detail
 	}
 	cluster, _ := s.discover(r) // with no node to ask, nsqadmin's own rules are all that is known
 	nodes := fleet.Each(r.Context(), cluster.Nodes, func(ctx context.Context, n fleet.Node) (httpapi.Rights, error) {

@@ -123,16 +123,12 @@ func (s *Server) handler() http.Handler {
 		{http.MethodDelete, "/api/nodes/:node", httpapi.NSQAdmin, s.tombstone},
 
 		{http.MethodGet, "/api/session", httpapi.Open, s.getSession},
-		{http.MethodGet, "/api/access", httpapi.Open, s.getRights},
 		{http.MethodGet, "/api/live", httpapi.Open, s.getLive},
 		{http.MethodGet, "/api/nodes/:node/drain", httpapi.Open, s.getDrain},
 		{http.MethodPost, "/api/nodes/:node/drain", httpapi.Admin, s.startDrain},
 		{http.MethodDelete, "/api/nodes/:node/drain", httpapi.Admin, s.cancelDrain},
-		{http.MethodGet, "/api/messages", httpapi.Browse, s.getMessages},
-		{http.MethodGet, "/api/find", httpapi.Browse, s.find},
 		{http.MethodPost, "/api/seek", httpapi.Admin, s.seek},
 		{http.MethodPost, "/api/redrive", httpapi.Admin, s.redrive},
-		{http.MethodPost, "/api/kick", httpapi.Admin, s.kick},
 		{http.MethodGet, "/api/policy", httpapi.Open, s.getPolicy},
 		{http.MethodPut, "/api/policy", httpapi.Admin, s.writePolicy},
 		{http.MethodPatch, "/api/policy", httpapi.Admin, s.writePolicy},
@@ -143,9 +139,14 @@ func (s *Server) handler() http.Handler {
 		}
 		rt.Handle(route.method, base+route.path, route.access, route.handle)
 	}
+	// These also take a token that is limited to some topics.
+	rt.HandleFiltered(http.MethodGet, base+"/api/access", httpapi.Open, s.getRights)
+	rt.HandleTopic(http.MethodGet, base+"/api/messages", httpapi.Browse, s.forAdmins(s.getMessages))
+	rt.HandleTopic(http.MethodGet, base+"/api/find", httpapi.Browse, s.forAdmins(s.find))
+	rt.HandleFiltered(http.MethodPost, base+"/api/kick", httpapi.Admin, s.forAdmins(s.kick))
 	for verb, access := range verbs {
-		rt.Handle(http.MethodPost, base+"/api/plan/"+string(verb), access, s.forAdmins(s.plan(verb)))
-		rt.Handle(http.MethodPost, base+"/api/apply/"+string(verb), access, s.forAdmins(s.apply(verb)))
+		rt.HandleFiltered(http.MethodPost, base+"/api/plan/"+string(verb), access, s.forAdmins(s.plan(verb)))
+		rt.HandleFiltered(http.MethodPost, base+"/api/apply/"+string(verb), access, s.forAdmins(s.apply(verb)))
 	}
 	config := s.config()
 	rt.Handle(http.MethodGet, base+"/config/:key", httpapi.NSQAdmin, config)

@@ -19,8 +19,11 @@ export function refusal(needs) {
   return rights.tokens && !token.get() ? 'This needs a token: give one under Token, at the top' : rights.refused[needs];
 }
 
+// Figures need no token, and are refused with one that is limited to some topics.
+const takesToken = (method, path) => method !== 'GET' || /^\/(access|messages|find)\b/.test(path);
+
 export async function call(method, path, body, { secret = token.get(), signal } = {}) {
-  const headers = secret ? { 'X-Millrace-Token': secret } : {};
+  const headers = secret && takesToken(method, path) ? { 'X-Millrace-Token': secret } : {};
   if (body) headers['Content-Type'] = 'application/json';
   const response = await fetch(`${base}/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) })
     .catch(() => { throw new Error('nsqadmin does not answer.'); });

@@ -38,7 +38,7 @@ export function channelPage(topic, channel) {
   return targetScreen(target, {
     find: live => within(live.topics)[0],
     summary,
-    actions: (c, live) => !isStock(live.nodes) && action('Seek', () => seek(target, within(live.parts).map(part => part.node))),
+    actions: (c, live) => !isStock(live.nodes) && action('Seek', () => seek(target, within(live.parts).map(part => part.node)), { needs: 'admin' }),
     panels: {
       overview: { label: 'Overview', panel: new Consumers(target) },
       messages: { label: 'Messages', panel: new Unfinished(target) },

@@ -66,7 +66,7 @@ export class Effective {
     const own = reply.policies.find(p => p.topic === topic && p.channel === channel) ?? this.target;
     const known = policyFields[targetKind(this.target)];
     const rows = Object.keys({ ...known, ...reply.effective }).filter(name => reply.effective[name]).map(name => ({ name, ...reply.effective[name] }));
-    return card({ title: 'Policy', note: 'For each field, the most specific policy wins.', tools: action('Edit policy', () => editPolicy(own), { class: 'primary' }) },
+    return card({ title: 'Policy', note: 'For each field, the most specific policy wins.', tools: action('Edit policy', () => editPolicy(own), { needs: 'policy', class: 'primary' }) },
       caveats(reply),
       table({
         label: 'Effective policy', rows, key: v => v.name,
