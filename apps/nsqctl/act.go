@@ -51,7 +51,7 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 			break
 		}
 		asks := plan.Risky && !s.yes
-		if asks {
+		if asks || plan.Verb == action.ApplyPolicies {
 			s.showPlan(plan)
 		}
 		for _, warning := range plan.Warnings {

@@ -25,6 +25,8 @@ func TestCandidates(t *testing.T) {
 		"export --to ":              anyPath,
 		"status --dea":              "",
 		"peek orders/billing --dea": "--dead",
+		"policy apply --prune ":     anyPath,
+		"policy d":                  "delete diff",
 		"nonsense ":                 "",
 	} {
 		words := strings.Split(line, " ")

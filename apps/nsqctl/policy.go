@@ -17,7 +17,7 @@ import (
 )
 
 var policyCommand = command{
-	name: "policy", arguments: "[list | show | set | unset | delete] [TOPIC[/CHANNEL]] [FIELD[=VALUE]...]", maxArgs: math.MaxInt,
+	name: "policy", arguments: "[list | show | set | unset | delete] [TOPIC[/CHANNEL]] [FIELD[=VALUE]...] | export | diff FILE | apply FILE", maxArgs: math.MaxInt,
 	summary: "list, explain and change policies",
 	help: `A policy sets fields for the topics, or channels, that match a name or a glob.
 
@@ -27,6 +27,9 @@ var policyCommand = command{
   nsqctl policy set 'orders/eu' 'bind=eu.*,all' max_attempts=5
   nsqctl policy unset 'orders/eu' bind                 remove fields
   nsqctl policy delete 'orders*'                       remove the policy
+  nsqctl policy export > policies.toml                 all of them, as [[policy]] tables
+  nsqctl policy diff policies.toml                     exit with 1 if the cluster's differ
+  nsqctl policy apply policies.toml [--prune]          show the changes, ask, and make them
 
 Topic fields: sync, retention, segment_age, max_age, max_bytes, on_full,
 dedup_window, prepare_ttl, paused, replicas, scope.
@@ -36,7 +39,7 @@ fair, forward_to.
 
 It asks before it deletes a policy, before a change that can drop messages, and
 before it adds a channel to a topic that has others, since that may be a typo.`,
-	define: flagless(runPolicy),
+	define: definePolicy,
 }
 
 // fields are a policy's, or a change to them, in which null removes one.

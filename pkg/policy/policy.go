@@ -84,6 +84,14 @@ func (p Policy) Validate() error {
 	return p.check()
 }
 
+// ValidateShared is [Policy.Validate] for a policy that is to be the cluster's, and so may set a scope.
+func (p Policy) ValidateShared() error {
+	if p.Fields[homesField] != nil {
+		return errHomesChosen
+	}
+	return p.check()
+}
+
 func (p Policy) check() error {
 	const want = "bad value %.80q: want a name (" + protocol.NameRule + ") in which * matches any run of characters"
 	if !ValidPattern(p.Topic) {

@@ -13,6 +13,8 @@ import (
 // ErrNoHomes means that a policy needs a list of volumes, and that no other has one to give it.
 var ErrNoHomes = errors.New("the policy has no homes yet")
 
+var errHomesChosen = &FieldError{homesField, errors.New("the cluster chooses this list when the scope is first set, and keeps it: leave it out")}
+
 // CheckHomesKept refuses the fields of a write to p if they would change its list of
 // volumes. They may repeat it, as a policy that was read and is written back does.
 func (p Policy) CheckHomesKept(fields []byte) error {
@@ -23,7 +25,7 @@ func (p Policy) CheckHomesKept(fields []byte) error {
 	if !named || slices.Equal(h, p.Homes()) || h == nil && string(written["scope"]) == "null" {
 		return nil
 	}
-	return &FieldError{homesField, errors.New("the cluster chooses this list when the scope is first set, and keeps it: leave it out")}
+	return errHomesChosen
 }
 
 // SettleHomes returns next, which is to join the cluster's policies or replace one

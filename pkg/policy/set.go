@@ -68,8 +68,8 @@ var (
 // fields and values that it does not understand: a newer node wrote them.
 func NewSet(cluster, local []Policy) *Set {
 	ranked := slices.Concat(cluster, local)
-	slices.SortStableFunc(ranked[:len(cluster)], byPrecedence)
-	slices.SortStableFunc(ranked[len(cluster):], byPrecedence)
+	slices.SortStableFunc(ranked[:len(cluster)], ByPrecedence)
+	slices.SortStableFunc(ranked[len(cluster):], ByPrecedence)
 	var topics []rule[Topic]
 	var channels []rule[Channel]
 	for i, p := range ranked {
@@ -120,7 +120,8 @@ func indexRules[T any](list []rule[T]) rules[T] {
 	return newIndex(byTopic)
 }
 
-func byPrecedence(a, b Policy) int {
+// ByPrecedence orders policies of one source: where both set a field, the first wins.
+func ByPrecedence(a, b Policy) int {
 	return cmp.Or(
 		cmp.Compare(specificity(b.Topic), specificity(a.Topic)),
 		cmp.Compare(specificity(b.Channel), specificity(a.Channel)),

@@ -113,6 +113,8 @@ func procedureOf(v Verb) procedure {
 		return procedure{lookRedrive, describeRedrive, doRedrive}
 	case SetPolicy, DeletePolicy:
 		return procedure{look: lookPolicy, describe: describePolicy}
+	case ApplyPolicies:
+		return procedure{look: lookApply, describe: describeApply}
 	}
 	return procedure{}
 }
@@ -288,7 +290,7 @@ func (p *planner) warnOfNodes() {
 
 // Obstacle says why no daemon would do anything, or have it done already. It is nil if one would.
 func (p Plan) Obstacle() error {
-	if len(p.Edits)+len(p.repeat) > 0 && p.Verb != Create || slices.ContainsFunc(p.Steps, Step.present) {
+	if p.Verb == ApplyPolicies || len(p.Edits)+len(p.repeat) > 0 && p.Verb != Create || slices.ContainsFunc(p.Steps, Step.present) {
 		if loses, moves := p.totals(); len(p.IDs) > 0 && loses+moves == 0 && len(p.nodes(Step.missing)) == 0 {
 			return refusef(http.StatusNotFound, "MESSAGE_NOT_FOUND", "found 0 of the %s named", count(len(p.IDs), "dead letter"))
 		}

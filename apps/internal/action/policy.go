@@ -74,9 +74,8 @@ func lookPolicy(_ context.Context, p *planner, s *site) (Step, error) {
 	return Step{Status: Ready}, err
 }
 
-func describePolicy(ctx context.Context, p *planner) error {
-	p.findKeepers()
-	var candidates []fleet.Policies
+// candidates returns each node's policies, or with no node those of a lookupd.
+func (p *planner) candidates(ctx context.Context) (candidates []fleet.Policies) {
 	for _, s := range p.sites {
 		if !s.stock() {
 			candidates = append(candidates, *s.policies)
@@ -89,8 +88,13 @@ func describePolicy(ctx context.Context, p *planner) error {
 			}
 		}
 	}
+	return candidates
+}
+
+func describePolicy(ctx context.Context, p *planner) error {
+	p.findKeepers()
 	p.Summary = fmt.Sprintf("This changes nothing in the policy %s.", p.Target())
-	for i, known := range candidates { // nodes that do not gossip may differ
+	for i, known := range p.candidates(ctx) { // nodes that do not gossip may differ
 		e, err := p.edit(known)
 		if err != nil {
 			return err
@@ -184,12 +188,32 @@ func (p *planner) warnOfNewChannel(e Edit) {
 	}
 }
 
-// runPolicy writes a policy. Its rows come from the receipts, as gossip reaches nodes that the caller can't.
-func (r *runner) runPolicy(ctx context.Context) {
-	var refusal error
-	for _, e := range slices.Concat(r.Edits, r.repeat) {
-		refusal = r.write(ctx, e)
+// writeAll makes the plan's edits until one is refused, as later ones may rest on it.
+// It leaves one receipt, in which a node is saved only if it has saved them all.
+func (r *runner) writeAll(ctx context.Context) error {
+	for i, e := range slices.Concat(r.Edits, r.repeat) {
+		before := r.result.Receipt
+		err := r.write(ctx, e)
+		if i == 0 && err == nil {
+			continue
+		} else if i == 0 {
+			return err
+		}
+		now := &r.result.Receipt
+		if err != nil {
+			now.Saved, now.Warnings = nil, append(now.Warnings, fmt.Sprintf("Only the first %d of %d changes were made.", i, len(r.Edits)))
+			return err
+		}
+		now.Saved = slices.DeleteFunc(now.Saved, func(node string) bool { return !slices.Contains(before.Saved, node) })
+		now.Unsaved, now.Warnings = append(now.Unsaved, before.Unsaved...), sorted(append(now.Warnings, before.Warnings...))
+		now.Leftovers += before.Leftovers
 	}
+	return nil
+}
+
+// runPolicy writes policies. Its rows come from the receipts, as gossip reaches nodes that the caller can't.
+func (r *runner) runPolicy(ctx context.Context) {
+	refusal := r.writeAll(ctx)
 	receipt, steps := r.result.Receipt, slices.Clone(r.Steps)
 	for _, node := range receipt.Saved {
 		steps = append(steps, Step{Node: node})
@@ -210,7 +234,7 @@ func (r *runner) runPolicy(ctx context.Context) {
 		switch {
 		case slices.Contains(receipt.Saved, s.Node):
 			r.record(s.Node, done(len(r.Edits) > 0 && s.Status != Unchanged, "Saved.", Effect{}), nil)
-		case s.err != nil:
+		case s.err != nil, len(r.Edits)+len(r.repeat) == 0:
 			r.record(s.Node, r.skip(s), s.err)
 		case r.unsaved[s.Node] != nil:
 			r.record(s.Node, Outcome{}, r.unsaved[s.Node])

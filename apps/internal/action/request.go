@@ -20,22 +20,23 @@ type Verb string
 
 // The verbs.
 const (
-	Create       Verb = "create"
-	Delete       Verb = "delete"
-	Tombstone    Verb = "tombstone" // hides one node's topic from consumers, and deletes it there
-	Pause        Verb = "pause"
-	Unpause      Verb = "unpause"
-	Empty        Verb = "empty"
-	Trim         Verb = "trim"
-	Seek         Verb = "seek"
-	Redrive      Verb = "redrive"
-	Discard      Verb = "discard"
-	SetPolicy    Verb = "set_policy"
-	DeletePolicy Verb = "delete_policy"
+	Create        Verb = "create"
+	Delete        Verb = "delete"
+	Tombstone     Verb = "tombstone" // hides one node's topic from consumers, and deletes it there
+	Pause         Verb = "pause"
+	Unpause       Verb = "unpause"
+	Empty         Verb = "empty"
+	Trim          Verb = "trim"
+	Seek          Verb = "seek"
+	Redrive       Verb = "redrive"
+	Discard       Verb = "discard"
+	SetPolicy     Verb = "set_policy"
+	DeletePolicy  Verb = "delete_policy"
+	ApplyPolicies Verb = "apply_policies"
 )
 
 // OnPolicy reports whether the verb acts on a policy, whose names may be globs.
-func (v Verb) OnPolicy() bool { return v == SetPolicy || v == DeletePolicy }
+func (v Verb) OnPolicy() bool { return v == SetPolicy || v == DeletePolicy || v == ApplyPolicies }
 
 func (v Verb) deletes() bool { return v == Delete || v == Tombstone }
 
@@ -69,6 +70,10 @@ type Request struct {
 	// Exists, unless nil, says whether the operator takes that policy to exist.
 	Exists *bool `json:"exists,omitempty"`
 
+	// Policies are to become the cluster's. With Prune, it keeps no others.
+	Policies []policy.Policy `json:"-"`
+	Prune    bool            `json:"-"`
+
 	// Arrivals gives up the messages that arrive before the action runs, where it can't spare them.
 	Arrivals bool `json:"arrivals,omitempty"`
 	// AsNSQ keeps to what NSQ's nsqadmin does: a pause is for the nodes that are there now,
@@ -95,6 +100,8 @@ func (r *Request) check() error {
 		return invalidf("INVALID_ACTION", "%.40q is not an action", r.Verb)
 	case r.Verb.OnPolicy() && r.Node != "":
 		return invalidf("INVALID_BODY", "a policy is for the whole cluster, not for one node")
+	case r.Verb == ApplyPolicies:
+		return nil // its edits are checked one by one
 	case r.Verb.OnPolicy():
 		return badPolicy(policy.Policy{Topic: r.Topic, Channel: r.Channel}.Validate())
 	case !protocol.ValidName(r.Topic): // stock lookupds take * for all topics

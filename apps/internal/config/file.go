@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -14,14 +13,40 @@ import (
 	"strings"
 
 	"github.com/BurntSushi/toml"
-
-	"github.com/millrace/millrace/pkg/policy"
 )
 
 // maxFileSize leaves room for thousands of policies.
 const maxFileSize = 1 << 20
 
-const policyKey = "policy"
+// A file is one in TOML, and what messages call it.
+type file struct{ kind, path string }
+
+func (f file) read(limit int) (string, error) {
+	opened, err := os.Open(f.path)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", f.kind, err)
+	}
+	defer opened.Close()
+	text, err := io.ReadAll(io.LimitReader(opened, int64(limit)+1))
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", f.kind, err)
+	}
+	if len(text) > limit {
+		return "", fmt.Errorf("%s is over the limit of %d bytes", f.place(0), limit)
+	}
+	return string(text), nil
+}
+
+func (f file) decode(text string) (doc map[string]any, lines outline, err error) {
+	if _, err := toml.Decode(text, &doc); err != nil {
+		return nil, lines, f.syntaxError(err)
+	}
+	return doc, outlineOf(text), nil
+}
+
+func (s *Set) file() file { return file{"config file", s.path} }
+
+func (s *Set) place(line int) string { return s.file().place(line) }
 
 // ReadFile applies the file that --config names, if any, to the settings that
 // the command line left alone. Call it after [Set.ParseFlags].
@@ -29,32 +54,22 @@ func (s *Set) ReadFile() error {
 	if s.path == "" {
 		return nil
 	}
-	f, err := os.Open(s.path)
+	text, err := s.file().read(maxFileSize)
 	if err != nil {
-		return fmt.Errorf("config file: %w", err)
+		return err
 	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return fmt.Errorf("config file: %w", err)
-	}
-	if len(text) > maxFileSize {
-		return fmt.Errorf("config file %s is over the limit of %d bytes", s.path, maxFileSize)
-	}
-	return s.apply(string(text))
+	return s.apply(text)
 }
 
 func (s *Set) apply(text string) error {
-	var doc map[string]any
-	if _, err := toml.Decode(text, &doc); err != nil {
-		return s.syntaxError(err)
+	doc, lines, err := s.file().decode(text)
+	if err != nil {
+		return err
 	}
 	given := make(map[string]bool)
 	s.flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 
-	lines := outlineOf(text)
-	inFileOrder := func(a, b string) int { return cmp.Or(lines.top[a]-lines.top[b], cmp.Compare(a, b)) }
-	for _, key := range slices.SortedFunc(maps.Keys(doc), inFileOrder) {
+	for _, key := range lines.inOrder(doc) {
 		switch setting, line := s.byKey(key), lines.top[key]; {
 		case key == policyKey && s.policies != nil:
 			if err := s.applyPolicies(doc[key], lines); err != nil {
@@ -72,23 +87,23 @@ func (s *Set) apply(text string) error {
 	return nil
 }
 
-func (s *Set) syntaxError(err error) error {
+func (f file) syntaxError(err error) error {
 	parseErr, ok := errors.AsType[toml.ParseError](err)
 	if !ok {
-		return fmt.Errorf("%s: %w", s.place(0), err)
+		return fmt.Errorf("%s: %w", f.place(0), err)
 	}
 	message := parseErr.Message
 	if parseErr.LastKey != "" {
 		message = parseErr.LastKey + ": " + message
 	}
-	return fmt.Errorf("%s: %s", s.place(parseErr.Position.Line), strings.Join(strings.Fields(message), " "))
+	return fmt.Errorf("%s: %s", f.place(parseErr.Position.Line), strings.Join(strings.Fields(message), " "))
 }
 
-func (s *Set) place(line int) string {
+func (f file) place(line int) string {
 	if line == 0 {
-		return "config file " + s.path
+		return f.kind + " " + f.path
 	}
-	return fmt.Sprintf("config file %s, line %d", s.path, line)
+	return fmt.Sprintf("%s %s, line %d", f.kind, f.path, line)
 }
 
 func (s *Set) byKey(key string) *Setting {
@@ -159,56 +174,4 @@ func show(value any) string {
 		return fmt.Sprintf("%.80q", fmt.Sprint(value))
 	}
 	return fmt.Sprintf("%.80s", text)
-}
-
-func (s *Set) applyPolicies(value any, lines outline) error {
-	// Policies are JSON everywhere else, so these take the same road.
-	var tables []map[string]json.RawMessage
-	encoded, err := json.Marshal(value)
-	if err != nil || json.Unmarshal(encoded, &tables) != nil {
-		return fmt.Errorf("%s: %s: want tables that each start with [[policy]], with finite numbers", s.place(lines.top[policyKey]), policyKey)
-	}
-	var policies []policy.Policy
-	seen := make(map[string]bool)
-	for i, table := range tables {
-		p, err := policyOf(table)
-		if err == nil && seen[p.String()] {
-			err = fmt.Errorf("an earlier table is also for %s", p)
-		}
-		if err != nil {
-			return s.policyError(err, lines, i)
-		}
-		seen[p.String()] = true
-		policies = append(policies, p)
-		if _, forwards := p.Fields["forward_to"]; forwards {
-			if err := policy.NewSet(nil, policies).CheckLoops(); err != nil {
-				return s.policyError(err, lines, i)
-			}
-		}
-	}
-	*s.policies = policies
-	return nil
-}
-
-func policyOf(table map[string]json.RawMessage) (policy.Policy, error) {
-	p := policy.Policy{Fields: table}
-	for key, pattern := range map[string]*string{"topic": &p.Topic, "channel": &p.Channel} {
-		if raw, ok := table[key]; ok && json.Unmarshal(raw, pattern) != nil {
-			return p, &policy.FieldError{Field: key, Err: errors.New("want a name or glob in quotes")}
-		}
-		delete(table, key)
-	}
-	return p, p.Validate()
-}
-
-func (s *Set) policyError(err error, lines outline, table int) error {
-	field := ""
-	if fieldErr, ok := errors.AsType[*policy.FieldError](err); ok {
-		field = fieldErr.Field
-	}
-	place := s.place(lines.inPolicy(table, field))
-	if s.byKey(field) != nil && field != "msg_timeout" {
-		return fmt.Errorf("%s: %s is not a policy field: move it above the first [[policy]]", place, field)
-	}
-	return fmt.Errorf("%s: policy: %w", place, err)
 }

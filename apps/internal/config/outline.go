@@ -2,7 +2,9 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -33,6 +35,11 @@ func outlineOf(text string) outline {
 		}
 	}
 	return o
+}
+
+// inOrder returns a document's keys as they stand in its file.
+func (o outline) inOrder(doc map[string]any) []string {
+	return slices.SortedFunc(maps.Keys(doc), func(a, b string) int { return cmp.Or(o.top[a]-o.top[b], cmp.Compare(a, b)) })
 }
 
 // inPolicy returns the line of a policy's field, or else the nearest known.
