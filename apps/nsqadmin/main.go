@@ -24,7 +24,7 @@ func program(o *admin.Options) *daemon.Program {
 	s.Strings(&o.Lookupds, "lookupd-http-address", "`host:port` of an nsqlookupd, or of a Millrace nsqd, that lists the nodes").Key = "nsqlookupd_http_addresses"
 	s.Strings(&o.NSQDs, "nsqd-http-address", "`host:port` of an nsqd, to show these nodes only").Key = "nsqd_http_addresses"
 	s.Duration(&o.PollInterval, "poll-interval", "time between readings of the nodes while somebody is looking")
-	s.Duration(&o.StuckAfter, "stuck-after", "age at which an unfinished message counts as a problem")
+	s.Duration(&o.StuckAfter, "stuck-after", "time after which a message that is due and unfinished is a problem")
 	s.Size(&o.LowDisk, "low-disk", "free space below which a node's disk counts as a problem")
 
 	p.AccessFlags(&o.TokenFile, &o.HTTPOpen)

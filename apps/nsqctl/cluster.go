@@ -41,11 +41,7 @@ func (s *session) discover(ctx context.Context, only string) (cluster, error) {
 			return cluster{}, fmt.Errorf("%s: %w", s.address, err)
 		}
 	}
-	for _, m := range c.members.Members {
-		if _, listed := found.Find(m.HTTPAddress()); m.Role == "nsqd" && m.State == "lost" && !listed {
-			c.lost = append(c.lost, fleet.Failure{Node: fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}, Err: fleet.ErrLost})
-		}
-	}
+	c.lost = fleet.Missing(c.nodes, c.members)
 	if only == "" {
 		return c, nil
 	}

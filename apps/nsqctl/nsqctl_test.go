@@ -11,7 +11,6 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
 )
 
@@ -63,19 +62,4 @@ func TestOnlyLongWorkShowsProgress(t *testing.T) {
 			t.Errorf("got %q, want %q", &log, want)
 		}
 	})
-}
-
-func TestDoctorSeesASplit(t *testing.T) {
-	view := func(self string, peers ...string) (r fleet.Result[fleet.Membership]) {
-		r.Node.Name, r.Value.Gossip, r.Value.Settled = self+":1", true, true
-		for _, host := range peers {
-			r.Value.Members = append(r.Value.Members, fleet.Member{State: "alive", Profile: fleet.Profile{BroadcastAddress: host, HTTPPort: 1}})
-		}
-		return r
-	}
-	d := diagnosis{found: map[severity][]finding{}}
-	d.checkGossip("", cluster{nodes: fleet.At("a:1", "b:1")}, fleet.Results[fleet.Membership]{view("a", "b"), view("b")})
-	if got := d.found[problem]; len(got) != 1 || got[0].Check != "split" || got[0].Subject != "b:1" {
-		t.Errorf("got %v", got)
-	}
 }

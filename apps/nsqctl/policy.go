@@ -13,7 +13,6 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/policy"
 )
 
 var policyCommand = command{
@@ -117,30 +116,6 @@ func (s *session) policies(ctx context.Context, t fleet.Target) (known fleet.Pol
 		return known, "", fmt.Errorf("%s: %w", addr, err)
 	}
 	return known, addr, nil
-}
-
-func showPolicy(ctx context.Context, s *session, t fleet.Target) error {
-	known, _, err := s.policies(ctx, t)
-	if err != nil {
-		return err
-	}
-	return show(s, known, func(p *page) {
-		if len(known.Effective) == 0 {
-			p.table("POLICY", "SOURCE", "FIELDS")
-			for _, rule := range known.Policies {
-				p.row(rule.String(), string(policy.FromCluster), describeFields(rule.Fields))
-			}
-			for _, rule := range known.Local {
-				p.row(rule.String(), string(policy.FromLocal), describeFields(rule.Fields))
-			}
-			return
-		}
-		p.table("FIELD", "VALUE", "SOURCE", "POLICY")
-		for _, name := range slices.Sorted(maps.Keys(known.Effective)) {
-			v := known.Effective[name]
-			p.row(name, action.FieldText(v.Value), string(v.Source), fleet.Target{Topic: v.Topic, Channel: v.Channel}.String())
-		}
-	})
 }
 
 // writePolicy merges a change into a policy, or with nil deletes the policy.

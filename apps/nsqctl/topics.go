@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"flag"
+	"fmt"
 	"slices"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
@@ -14,8 +15,8 @@ var topicsCommand = command{
 	name: "topics", arguments: "[GLOB]", maxArgs: 1,
 	summary: "list the topics and channels, summed over the nodes",
 	help: `Lists the topics that match GLOB, or all, and their channels. A topic's DEPTH is
-what has not reached its channels. OLDEST is the age of a channel's oldest
-unfinished message.
+what has not reached its channels. OLDEST is how long a channel's oldest
+unfinished message has been due.
 
   nsqctl topics 'orders*' --by-node`,
 	define: func(f *flag.FlagSet) body {
@@ -57,10 +58,18 @@ func drawTopics(p *page, title string, topics []fleet.Topic) {
 	p.table(title, "DEPTH", "IN FLIGHT", "DEFERRED", "OLDEST", "CONSUMERS", "MESSAGES", "DISK", "STATE")
 	for _, t := range topics {
 		p.row(t.Name, number(t.Depth), "", "", "", "", number(t.Messages), when(t.DiskBytes > 0, size(t.DiskBytes)),
-			cmp.Or(when(t.Paused, "paused"), when(t.Dead, "dead letters")))
+			cmp.Or(pauseText(t.Paused, t.Spread), when(t.Dead, "dead letters")))
 		for _, c := range t.Channels {
 			p.row(t.Name+"/"+c.Name, number(c.Depth), number(c.InFlight), number(c.Deferred),
-				when(c.OldestAge > 0, span(c.OldestAge)), number(c.ClientCount), number(c.Messages), "", when(c.Paused, "paused"))
+				when(c.OldestAge > 0, span(c.OldestAge)), number(c.ClientCount), number(c.Messages), "",
+				cmp.Or(pauseText(c.Paused, c.Spread), when(t.Paused, "topic paused")))
 		}
 	}
+}
+
+func pauseText(paused bool, s fleet.Spread) string {
+	if s.PartlyPaused() {
+		return fmt.Sprintf("paused on %d of %d nodes", s.PausedNodes, s.NodeCount)
+	}
+	return when(paused, "paused")
 }

@@ -7,10 +7,9 @@ import (
 	"flag"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/millrace/millrace/apps/internal/action"
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/internal/tool"
 	"github.com/millrace/millrace/pkg/replication"
@@ -51,16 +50,6 @@ is the home of the same topics. It asks first.
 	},
 }
 
-var forgetCommand = command{
-	name: "forget", arguments: "NODE", minArgs: 1, maxArgs: 1,
-	summary: "stop waiting for a node that is gone for good",
-	help: `Tells the cluster that a node will not come back. Commands no longer count it as
-missing, and its copies are replaced now rather than after --replace-after. It asks
-first. NODE is an address or an identity, as 'nsqctl status' and 'nsqctl volume
-list' show them. To remove a live node, drain it.`,
-	define: flagless(forget),
-}
-
 // A census is what the nodes say of their volumes.
 type census struct {
 	// reports leaves out the nodes that know nothing of volumes, and those that
@@ -69,30 +58,12 @@ type census struct {
 	volumes []replication.Volume
 }
 
-func (s *session) censusOf(ctx context.Context, c cluster) census {
+func (s *session) takeCensus(ctx context.Context) (census, error) {
+	c, err := s.discover(ctx, "")
 	reports := slices.DeleteFunc(fleet.Each(ctx, c.nodes, func(ctx context.Context, n fleet.Node) (replication.Report, error) {
 		return s.client.Volumes(ctx, n.Address)
 	}), func(r fleet.Result[replication.Report]) bool { return errors.Is(r.Err, fleet.ErrUnsupported) })
-	return census{reports, fleet.SumVolumes(reports)}
-}
-
-func (s *session) takeCensus(ctx context.Context) (census, error) {
-	c, err := s.discover(ctx, "")
-	return s.censusOf(ctx, c), err
-}
-
-// trouble says why a volume is not whole.
-func trouble(v replication.Volume) string {
-	causes := []string{fmt.Sprintf("%d of %d copies are in step", v.InStep(), replication.Copies)}
-	if v.Leader == "" {
-		causes[0] = "it has no leader"
-	}
-	for _, m := range v.Members {
-		if !m.InStep() {
-			causes = append(causes, m.Address+" is "+strings.ReplaceAll(m.State, "_", " ")+when(m.Lag > 0, ", "+number(m.Lag)+" behind"))
-		}
-	}
-	return strings.Join(causes, "; ") + when(v.Problem != "", "; "+v.Problem)
+	return census{reports, fleet.SumVolumes(reports)}, err
 }
 
 func (s *session) listVolumes(ctx context.Context) error {
@@ -128,7 +99,7 @@ func (found census) show(s *session) error {
 			if v.Whole {
 				whole++
 			} else {
-				p.sayf("%s: %s.", v.ID, trouble(v))
+				p.sayf("%s: %s.", v.ID, diagnosis.VolumeTrouble(v))
 			}
 		}
 		p.sayf("%d of %s whole.", whole, count(len(found.volumes), "volume"))
@@ -139,7 +110,7 @@ func (found census) show(s *session) error {
 func (found census) obstacle() error {
 	for _, v := range found.volumes {
 		if !v.Whole {
-			return fmt.Errorf("volume %s: %s", v.ID, trouble(v))
+			return fmt.Errorf("volume %s: %s", v.ID, diagnosis.VolumeTrouble(v))
 		}
 	}
 	// A leader may not have noticed yet that this node has stopped.
@@ -208,87 +179,4 @@ func (s *session) recoverVolume(ctx context.Context, id string) error {
 			p.sayf("The copy was damaged, so earlier ones may be lost too; see that node's log.")
 		}
 	})
-}
-
-func forget(ctx context.Context, s *session, args []string) error {
-	c, err := s.discover(ctx, "")
-	if err != nil {
-		return err
-	}
-	found := s.censusOf(ctx, c)
-	var nodes []fleet.Node
-	for _, r := range found.reports {
-		identity, _, _ := strings.Cut(r.Node.Member, "-")
-		if args[0] != identity && args[0] != r.Node.Name {
-			nodes = append(nodes, r.Node)
-		} else if r.Err == nil {
-			return fmt.Errorf("%s is running; stop it first, or see 'nsqctl help drain'", r.Node.Name)
-		}
-	}
-	copies := 0
-	for _, v := range found.volumes {
-		if slices.ContainsFunc(v.Members, func(m replication.Member) bool { return m.Node == args[0] || m.Address == args[0] }) {
-			copies++
-		}
-	}
-	departed := slices.ContainsFunc(action.Departed(c.members, nil), func(f fleet.Failure) bool { return f.Node.Name == args[0] }) ||
-		slices.ContainsFunc(c.members.Absent, func(a fleet.Absence) bool { return a.ID == args[0] })
-	if copies == 0 && !departed {
-		return fmt.Errorf("no volume has a member %q, and the cluster misses no such node; see 'nsqctl status'", args[0])
-	}
-	if err := s.confirm(ctx, "This gives up %s, and the messages that only it has.%s", args[0], when(copies > 0,
-		fmt.Sprintf(" It is taken out of %s, and other nodes are filled in its place. If it comes back, it deletes its copies.", count(copies, "volume")))); err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(nodes, func(n fleet.Node) bool { return n.Address == s.address }) {
-		_ = s.client.Forget(ctx, s.address, args[0]) // a lookupd that refuses hears it from the nodes
-	}
-	results := fleet.Each(ctx, nodes, func(ctx context.Context, n fleet.Node) (struct{}, error) {
-		return struct{}{}, s.client.Forget(ctx, n.Address, args[0])
-	})
-	return conclude(s, results, func(p *page) {
-		p.sayf("Told %s.%s", count(len(results.OK()), "node"), when(copies > 0, " 'nsqctl volume wait' returns when the copies are replaced."))
-	})
-}
-
-// checkVolumes is doctor's look at replication.
-func (d *diagnosis) checkVolumes(seed string, c cluster, found census) {
-	for _, v := range found.volumes {
-		switch {
-		case v.Leader == "":
-			d.add(problem, "no_leader", v.ID, "%s; its messages wait until two of its nodes are back, or see 'nsqctl help volume'", trouble(v))
-		case !v.Whole:
-			d.add(problem, "copies", v.ID, "%s", trouble(v))
-		case v.Problem != "":
-			d.add(note, "volume", v.ID, "%s", v.Problem)
-		}
-	}
-	answers := found.reports.OK()
-	i := slices.IndexFunc(answers, func(r fleet.Result[replication.Report]) bool { return r.Value.Replicating })
-	if i < 0 && len(found.volumes) == 0 {
-		return
-	}
-	if i >= 0 {
-		for _, name := range answers[i].Value.Incapable {
-			d.add(problem, "no_replicas", name, "it ignores the policy field replicas, and answers OK with one copy; upgrade it, and give it --join")
-		}
-		for _, id := range answers[i].Value.Homes {
-			if !slices.ContainsFunc(found.volumes, func(v replication.Volume) bool { return v.ID == id }) {
-				d.add(problem, "no_home", id, "a policy keeps topics in this volume, and no live node has a copy; start one that has, "+
-					"or if all are gone for good, unset the policy's scope and set it again")
-			}
-		}
-		if n := answers[i].Value.Holders; n < replication.Copies {
-			d.add(problem, "few_holders", seed, "a policy asks for %d copies, and only %s can hold one", replication.Copies, count(n, "live node"))
-		}
-	}
-	for _, m := range c.members.Members {
-		if m.Role == "nsqlookupd" && m.State == "alive" && !slices.Contains(m.Capabilities, replication.Capability) {
-			d.add(note, "slow_failover", m.HTTPAddress(), "this nsqlookupd answers lookups during a failover, so consumers may wait for their next poll; upgrade it")
-		}
-	}
-	if c.members.Gossip && !c.members.Encrypted {
-		d.add(note, "no_gossip_key", seed, "replicated messages cross the network in the clear, and whoever reaches a gossip port is a member; "+
-			"give every daemon a --gossip-key-file")
-	}
 }

@@ -30,6 +30,8 @@ type Report struct {
 	WaitsFor Wait `json:"waits_for"`
 	// Refusal is the error behind [Forward] and [DeadTopic].
 	Refusal string `json:"refusal,omitempty"`
+	// WaitingAge is how long the first ready message has been due.
+	WaitingAge time.Duration `json:"waiting_age"`
 	// FinishAge is the time since a consumer last finished a message, or else
 	// since the node opened the channel.
 	FinishAge time.Duration `json:"finish_age"`

@@ -68,7 +68,7 @@ func (s *scene) stock(t *testing.T) {
 	admin := patientAdmin(t, "--nsqd-http-address="+node.HTTP)
 	defer s.do(t, chromedp.Navigate("about:blank")) // this nsqadmin ends with the step
 	s.load(t, admin.URL)
-	s.click(t, ".problems a", "Nobody is taking its 1 message")
+	s.click(t, ".problems a", "it holds 1 message, and no consumer")
 	s.click(t, ".tabs a", "Messages")
 	s.see(t, ".banner", "stock NSQ lacks it")
 	s.click(t, ".tabs a", "Nodes")

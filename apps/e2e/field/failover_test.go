@@ -106,7 +106,7 @@ func TestForgetReplacesACopy(t *testing.T) {
 		return strings.Contains(c.Nodes[0].Get(t, "/volumes").OK(), `"state":"away"`)
 	})
 	expectIn(t, nsqctl(t, c, 1, "volume", "wait", "--max-wait=1ms"), "2 of 3 copies are in step", gone.HTTP+" is away")
-	expectIn(t, nsqctl(t, c, 1, "doctor"), "copies", "few_holders")
+	rig.NewOperator(t, c.Lookupds[0]).Await(t, "problem copies", "problem few_holders")
 	expectIn(t, c.Nodes[0].Get(t, "/metrics").OK(), "nsq_volume_copies_in_step", `nsq_volume_lag_entries{member="`+gone.HTTP)
 
 	added := c.AddNode(t, launch.Config{})

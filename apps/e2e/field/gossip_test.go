@@ -1,13 +1,10 @@
 package field
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -44,7 +41,7 @@ func TestMissingClusterStateWaitsForAnOperator(t *testing.T) {
 	rig.Must(t, os.Remove(filepath.Join(node.DataPath, "cluster.state")))
 	node.Restart(t)
 	node.AwaitLog(t, "POST /policy/confirm")
-	awaitFinding(t, node, "waiting")
+	rig.NewOperator(t, node).Await(t, "problem waiting "+node.HTTP)
 	node.Await(t, "/stats?format=json", rig.Object{"awaiting_policies": true})
 	if metrics := node.Get(t, "/metrics").OK(); !strings.Contains(metrics, "\nnsq_awaiting_policies 1\n") {
 		t.Errorf("/metrics does not show the wait:\n%s", metrics)
@@ -82,7 +79,7 @@ func TestOnlyTCPIsOpenBetweenMembers(t *testing.T) {
 	a.Publish(t, "new", "m")
 	b.AwaitProducers(t, "new", a)
 	b.AwaitLog(t, "UDP is blocked")
-	awaitFinding(t, b, "udp_blocked")
+	rig.NewOperator(t, b).Await(t, "problem udp_blocked "+b.HTTP)
 }
 
 // behindTCPOnly starts an nsqd whose advertised gossip address passes
@@ -114,15 +111,4 @@ func behindTCPOnly(t *testing.T, flags ...string) *rig.Daemon {
 		}
 	}()
 	return d
-}
-
-func awaitFinding(t *testing.T, node *rig.Daemon, check string) {
-	t.Helper()
-	rig.Eventually(t, func() error {
-		out, _ := exec.Command(rig.Millrace.Path(t, "nsqctl"), "doctor", "--address="+node.HTTP).Output() // it exits with 1
-		if !regexp.MustCompile(`(?m)^problem +` + check + ` `).Match(out) {
-			return fmt.Errorf("doctor does not report %s:\n%s", check, out)
-		}
-		return nil
-	})
 }

@@ -198,7 +198,7 @@ func TestCtlRedrive(t *testing.T) {
 		conn.Close()
 		node.AwaitChannel(t, "orders", "billing", rig.Object{"client_count": 0, "dead_count": 2})
 	}
-	nsqctl.run("doctor", 0, "note dead_letters orders.billing.dead it holds 4 dead letters")
+	nsqctl.run("doctor", 0, "note dead_letters orders/billing orders.billing.dead holds 4 dead letters")
 
 	nsqctl.run("peek orders/billing --dead --limit=1", 0, "has more")
 	dead := nsqctl.json("peek orders/billing --dead", 0).Find("nodes", "node", c.Nodes[0].HTTP).Object("result")
@@ -247,7 +247,7 @@ func TestCtlOnAMixedCluster(t *testing.T) {
 	c, nsqctl := twoNodes(t, "a")
 	lookupd := c.Lookupds[0]
 	nsqctl.run("doctor", 0, "note no_consumer orders/billing", "0 problems")
-	nsqctl.run("doctor --stuck-after=1ns", 1, "problem stuck orders/billing", "no consumer is connected")
+	nsqctl.run("doctor --stuck-after=1ns", 1, "problem no_consumer orders/billing", "no consumer is connected")
 
 	stock, gone := stockNode(t, lookupd), stoppedDaemon(t).HTTP
 	nsqctl.run("policy set orders retention=1h", 3, stock+" failed STOCK: stock NSQ has no policies")
@@ -261,7 +261,7 @@ func TestCtlOnAMixedCluster(t *testing.T) {
 	awaitListed(t, lookupd, unjoined.HTTP)
 	nsqctl.run("status", 3, gone+" unreachable", stock+" ok NSQ 1.3.0 no", "1 of 5 nodes failed")
 	nsqctl.run("topics", 3, "orders/billing 2", gone)
-	nsqctl.run("doctor", 1, "problem stock "+stock, "problem unreachable "+gone, "problem unjoined "+unjoined.HTTP)
+	nsqctl.run("doctor", 1, "note stock "+stock, "problem unreachable "+gone, "problem unjoined "+unjoined.HTTP)
 }
 
 func TestCtlCountsALostNode(t *testing.T) {
@@ -271,6 +271,9 @@ func TestCtlCountsALostNode(t *testing.T) {
 	c.Lookupds[0].AwaitNodes(t, c.Nodes[0])
 	nsqctl.run("redrive orders/billing", 3, c.Nodes[1].HTTP+": it stopped answering")
 	nsqctl.run("doctor", 1, "problem lost "+c.Nodes[1].HTTP)
+
+	nsqctl.run("forget --yes "+c.Nodes[1].HTTP, 0, "Told 1 node")
+	rig.Until(t, "the lookupd has forgotten it too", func() bool { return nsqctl.answer("", "status").Code == 0 })
 }
 
 func TestCtlTokensAndTLS(t *testing.T) {

@@ -39,16 +39,19 @@ type Membership struct {
 	WaitingFor  string    `json:"waiting_for"` // empty if its policies are current
 	UDPBlocked  []string  `json:"udp_blocked"` // gossip addresses that answer over TCP only
 	Members     []Member  `json:"members"`
-	Absent      []Absence `json:"absent"`
+	Absent      []Absence `json:"absent"` // nil from an older daemon
 }
 
 // An Absence is an nsqd whose data directory the cluster has had, and lacks.
 type Absence struct {
 	ID         string `json:"id"`
 	Address    string `json:"address"`
-	Unfinished int64  `json:"unfinished"` // if it was stopped, and could say
-	Replaced   bool   `json:"replaced"`   // a node with another directory has its address
+	Unfinished int64  `json:"unfinished"` // the messages that it had, if it was stopped
+	Replaced   bool   `json:"replaced"`   // a node with another data directory has its address
 }
+
+// NoTokens is the [Member.Tokens] of a daemon that has no token file.
+const NoTokens = "none"
 
 // A Member is a daemon as another sees it.
 type Member struct {
@@ -59,6 +62,7 @@ type Member struct {
 	GossipAddress string    `json:"gossip_address"`
 	Self          bool      `json:"self"`
 	Capabilities  []string  `json:"capabilities"`
+	Tokens        string    `json:"tokens"` // a label for its set of them; empty if it does not say
 	Profile
 }
 

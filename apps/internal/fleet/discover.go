@@ -57,6 +57,8 @@ func At(addresses ...string) []Node {
 type Seeds struct {
 	Lookupds []string // daemons that list the nodes; a Millrace nsqd does too
 	NSQDs    []string // the nodes themselves
+	// Known stands in for the lookupds' list while none of them answers.
+	Known []Node
 }
 
 // A Cluster is what discovery found.
@@ -93,8 +95,8 @@ func (c *Client) Probe(ctx context.Context, addr string) (Seeds, error) {
 	return Seeds{Lookupds: []string{addr}}, err
 }
 
-// Discover lists the nodes. It fails only if no seed answers, and even then
-// the cluster holds the failures.
+// Discover lists the nodes. It fails only if no seed answers and none is known,
+// and even then the cluster holds the failures.
 func (c *Client) Discover(ctx context.Context, seeds Seeds) (Cluster, error) {
 	ask, addresses := c.listed, seeds.Lookupds
 	if len(addresses) == 0 {
@@ -108,6 +110,10 @@ func (c *Client) Discover(ctx context.Context, seeds Seeds) (Cluster, error) {
 	})
 	cluster := Cluster{Failures: answers.Failures()}
 	if len(cluster.Failures) == len(answers) {
+		if len(seeds.Lookupds) > 0 && len(seeds.Known) > 0 {
+			cluster.Nodes = slices.Clone(seeds.Known)
+			return cluster, nil
+		}
 		return cluster, cluster.Failures.Err()
 	}
 	byName := make(map[string]Node)

@@ -20,10 +20,6 @@ var (
 	ErrDenied = errors.New("access denied")
 )
 
-// ErrLost is the failure of a node that gossip no longer lists. Its messages are
-// still on its disk, so a result without it is not whole.
-var ErrLost = errors.New("it stopped answering the cluster's gossip")
-
 // An Error is a daemon's refusal.
 type Error struct {
 	Status    int    `json:"-"`

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -98,6 +99,9 @@ func (c *Client) DeadLetters(ctx context.Context, addr string, t Target, limit i
 		if len(own) == len(page.Messages) {
 			break
 		}
+	}
+	for i := range own { // those in the channel that it died in, not in the dead topic
+		own[i].Attempts, _ = strconv.Atoi(url.Values(own[i].Headers).Get("millrace-attempts")) // a node has written it
 	}
 	return Page{Messages: own[:min(limit, len(own))]}, nil
 }

@@ -3,6 +3,8 @@ package fleet
 import (
 	"context"
 	"time"
+
+	"github.com/millrace/millrace/pkg/progress"
 )
 
 // Stats is a node's /stats. The fields that stock NSQ lacks are then zero.
@@ -16,6 +18,10 @@ type Stats struct {
 	MillraceVersion string `json:"millrace_version"`
 	Draining        bool   `json:"draining"`
 	FreeBytes       int64  `json:"free_bytes"` // -1 if unknown, as on stock NSQ
+
+	ConfigPolicies string   `json:"config_policies,omitempty"` // a digest; empty from an older node
+	FullTables     []string `json:"full_tables,omitempty"`
+	HTTPSkipsAuth  bool     `json:"http_skips_auth,omitempty"`
 }
 
 // A Topic is one node's figures for a topic, or a sum of them.
@@ -37,6 +43,10 @@ type Topic struct {
 	Dropped   int64  `json:"dropped_count"`
 	Damaged   int64  `json:"damaged_count"`
 	Dead      bool   `json:"dead,omitempty"` // it holds dead letters
+
+	Unrouted    int64         `json:"unrouted_count,omitempty"`
+	UnroutedAge time.Duration `json:"unrouted_age,omitempty"` // since the last of them
+	Spread
 
 	Parts []Part `json:"parts,omitempty"` // only if some of it is in a replicated volume
 }
@@ -72,6 +82,11 @@ type Channel struct {
 	Dropped     int64         `json:"dropped_count"`
 	Damaged     int64         `json:"damaged_count"`
 	DeadTopic   string        `json:"dead_topic,omitempty"`
+
+	KeysFull bool             `json:"keys_full,omitempty"`
+	Progress *progress.Report `json:"progress,omitempty"` // nil in a sum, and from an older node
+	Spread
+	TopicPaused bool `json:"topic_paused,omitempty"` // only from [Sum]
 }
 
 // A Consumer is a TCP connection. Those in [Stats.Producers] have the same keys.
@@ -161,6 +176,30 @@ func (s Stats) Channel(topic, name string) (Channel, bool) {
 		}
 	}
 	return Channel{}, false
+}
+
+// Unfinished counts the messages in the topics, and those that each channel has yet to finish.
+func (s Stats) Unfinished() (n int64) {
+	for _, t := range s.Topics {
+		n += t.Depth
+		for _, c := range t.Channels {
+			n += c.Unfinished()
+		}
+	}
+	return n
+}
+
+// DeadOrigins returns, by dead topic, the channels that send their dead letters there.
+func (s Stats) DeadOrigins() map[string][]Target {
+	origins := make(map[string][]Target)
+	for _, t := range s.Topics {
+		for _, c := range t.Channels {
+			if c.DeadTopic != "" {
+				origins[c.DeadTopic] = append(origins[c.DeadTopic], Target{t.Name, c.Name})
+			}
+		}
+	}
+	return origins
 }
 
 // Unfinished counts the messages that wait, are in flight or are deferred.

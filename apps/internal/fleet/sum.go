@@ -23,6 +23,7 @@ func Sum(results Results[Stats]) Stats {
 	}
 	for key, c := range channels {
 		t := topics[key.Topic]
+		c.TopicPaused = t.Paused
 		t.Channels = append(t.Channels, c)
 		topics[key.Topic] = t
 	}
@@ -31,6 +32,22 @@ func Sum(results Results[Stats]) Stats {
 		slices.SortFunc(t.Channels, func(a, b Channel) int { return cmp.Compare(a.Name, b.Name) })
 	}
 	return sum
+}
+
+// A Spread counts the nodes in a sum. On one node's figures it is zero.
+type Spread struct {
+	NodeCount   int `json:"node_count,omitempty"`
+	PausedNodes int `json:"paused_nodes,omitempty"`
+}
+
+// PartlyPaused reports whether some of the nodes are paused, and others deliver.
+func (s Spread) PartlyPaused() bool { return 0 < s.PausedNodes && s.PausedNodes < s.NodeCount }
+
+func (s Spread) withNode(paused bool) Spread {
+	if s.NodeCount++; paused {
+		s.PausedNodes++
+	}
+	return s
 }
 
 // Plus returns t with another node's counts added. It is paused if either is.
@@ -45,7 +62,9 @@ func (t Topic) Plus(o Topic) Topic {
 	t.Staged += o.Staged
 	t.Dropped += o.Dropped
 	t.Damaged += o.Damaged
-	t.Paused = t.Paused || o.Paused
+	t.Unrouted += o.Unrouted
+	t.UnroutedAge = min(cmp.Or(t.UnroutedAge, o.UnroutedAge), cmp.Or(o.UnroutedAge, t.UnroutedAge))
+	t.Paused, t.Spread = t.Paused || o.Paused, t.withNode(o.Paused)
 	t.Dead = t.Dead || o.Dead
 	t.Parts = slices.Concat(t.Parts, o.Parts)
 	return t
@@ -70,7 +89,7 @@ func (c Channel) Plus(o Channel) Channel {
 	c.Dead += o.Dead
 	c.Dropped += o.Dropped
 	c.Damaged += o.Damaged
-	c.Paused = c.Paused || o.Paused
+	c.Paused, c.Spread = c.Paused || o.Paused, c.withNode(o.Paused)
 	c.OldestAge = max(c.OldestAge, o.OldestAge)
 	c.DeadTopic = cmp.Or(c.DeadTopic, o.DeadTopic)
 	return c

@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/nsqadmin/internal/watch"
 )
 
@@ -37,11 +38,11 @@ func (s *Server) metrics() http.Handler {
 		}
 		gauge(nodes, missing[false], "up")
 		gauge(nodes, missing[true], "missing")
-		counts := make(map[watch.Severity]int64)
+		counts := make(map[diagnosis.Severity]int64)
 		for _, p := range last.Problems {
 			counts[p.Severity]++
 		}
-		for _, severity := range watch.Severities {
+		for _, severity := range diagnosis.Severities {
 			gauge(problems, counts[severity], string(severity))
 		}
 	}))

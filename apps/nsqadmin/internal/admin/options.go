@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
@@ -55,7 +56,7 @@ type Options struct {
 func DefaultOptions() Options {
 	return Options{
 		HTTPAddress: "0.0.0.0:4171", BasePath: "/",
-		PollInterval: 2 * time.Second, StuckAfter: 5 * time.Minute, LowDisk: 256 << 20,
+		PollInterval: 2 * time.Second, StuckAfter: diagnosis.DefaultLimits().StuckAfter, LowDisk: diagnosis.DefaultLimits().LowDisk,
 		ACLHeader: "X-Forwarded-User", ConfigCIDR: "127.0.0.1/8",
 		ConnectTimeout: fleet.DefaultConnectTimeout, RequestTimeout: fleet.DefaultRequestTimeout,
 		StatsdPrefix: "nsq.%s", StatsdInterval: time.Minute,

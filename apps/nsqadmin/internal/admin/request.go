@@ -67,7 +67,7 @@ func checkChannel(t fleet.Target) error {
 
 // discover lists the nodes afresh.
 func (s *Server) discover(r *httpapi.Request) (fleet.Cluster, error) {
-	cluster, err := s.client.Discover(r.Context(), *s.seeds.Load())
+	cluster, err := s.client.Discover(r.Context(), s.currentSeeds())
 	if err != nil {
 		return cluster, upstreamError(oneLine(err))
 	}

@@ -19,6 +19,7 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/apps/nsqadmin/internal/ui"
 	"github.com/millrace/millrace/apps/nsqadmin/internal/watch"
@@ -56,8 +57,7 @@ func New(o Options) (*Server, error) {
 		ConnectTimeout: o.ConnectTimeout, RequestTimeout: o.RequestTimeout, TLS: tlsConfig, UserAgent: "nsqadmin/" + version.NSQ,
 		SecureToken: fleet.AllHTTPS(slices.Concat(o.Lookupds, o.NSQDs)...),
 	})
-	s.watcher = watch.New(func(ctx context.Context) watch.Reading { return watch.Read(ctx, s.client, *s.seeds.Load()) },
-		o.PollInterval, watch.Limits{StuckAfter: o.StuckAfter, LowDisk: o.LowDisk})
+	s.watcher = watch.New(s.survey, o.PollInterval, diagnosis.Limits{StuckAfter: o.StuckAfter, LowDisk: o.LowDisk})
 
 	web := &http.Client{Timeout: o.RequestTimeout, Transport: &http.Transport{
 		DialContext: (&net.Dialer{Timeout: o.ConnectTimeout}).DialContext, TLSClientConfig: tlsConfig.Clone(),
@@ -75,6 +75,21 @@ func New(o Options) (*Server, error) {
 		return nil, fmt.Errorf("--http-address: %w", err)
 	}
 	return s, nil
+}
+
+// currentSeeds returns where to find the nodes, even if every lookupd is down.
+func (s *Server) currentSeeds() fleet.Seeds {
+	seeds := *s.seeds.Load()
+	if last := s.watcher.Last(); last != nil {
+		seeds.Known = last.Known
+	}
+	return seeds
+}
+
+func (s *Server) survey(ctx context.Context) fleet.Survey {
+	seeds := s.currentSeeds()
+	found, _ := s.client.Discover(ctx, seeds) // its failures say all that the error does
+	return s.client.Survey(ctx, seeds, found)
 }
 
 // Run serves until ctx is done.

@@ -2,6 +2,8 @@ package watch
 
 import (
 	"cmp"
+	"errors"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -21,69 +23,109 @@ type roster map[string]*record
 
 type record struct {
 	node   Node      // as of its last good answer
-	listed time.Time // when discovery last had it
+	listed time.Time // when a survey last had it
+	missed bool      // it was gossip that said so, and will go on saying so while that is true
 	disk   series    // of its own data, in bytes
 }
 
-// update takes in a reading and returns the nodes, the missing ones included.
-func (ro roster) update(r Reading) []Node {
-	members := latestMembers(r.Members)
-	nodes := make(map[string]Node)
+var errUnlisted = errors.New("it is no longer listed")
+
+// unlisted returns the nodes that a survey lacks, although they may hold messages.
+// It forgets the others that it lacks.
+func (ro roster) unlisted(r fleet.Survey, members map[string]fleet.Member) (missing fleet.Results[fleet.Stats]) {
+	present := make(map[string]bool)
 	for _, answer := range r.Stats {
-		known := ro[answer.Node.Address]
-		if known == nil {
-			known = &record{node: Node{Name: answer.Node.Name, Profile: answer.Node.Profile, topics: answer.Node.Topics}}
-			ro[answer.Node.Address] = known
-		}
-		known.listed = r.At
-		if answer.Err == nil {
-			known.observe(answer, r.At)
-			nodes[known.node.Name] = known.node
-		} else {
-			nodes[known.node.Name] = known.node.missing(answer.Err.Error())
-		}
+		present[answer.Node.Name], present[answer.Node.Address] = true, true
 	}
 	for address, known := range ro {
 		n := known.node
-		left := members[n.Name].State == "left"
-		switch _, present := nodes[n.Name]; {
-		case present:
-		case r.At.Sub(known.listed) > missedFor, left && (n.Draining || n.Backlog == 0):
+		left, why := members[n.Name].State == "left", errUnlisted
+		if left {
+			why = fleet.ErrStopped
+		}
+		// An older node does not say what it leaves behind.
+		leftNothing := left && (n.Stats.ConfigPolicies != "" || n.Draining || n.Backlog == 0)
+		switch {
+		case present[n.Name] || present[address]:
+		case r.At.Sub(known.listed) > missedFor, leftNothing, known.missed && len(r.Gossip()) > 0:
 			delete(ro, address)
-		case left:
-			nodes[n.Name] = n.missing("it was stopped while it held messages")
 		default:
-			nodes[n.Name] = n.missing("it is no longer listed")
+			missing = append(missing, fleet.Result[fleet.Stats]{Node: fleet.Node{Name: n.Name, Profile: n.Profile}, Err: unlistedError{why}})
 		}
 	}
-	for name, m := range members {
-		if _, present := nodes[name]; !present && m.State == "lost" {
-			nodes[name] = Node{Name: name, Profile: m.Profile}.missing("it stopped answering gossip")
-		}
-	}
+	slices.SortFunc(missing, func(a, b fleet.Result[fleet.Stats]) int { return cmp.Compare(a.Node.Name, b.Node.Name) })
+	return missing
+}
 
-	list := make([]Node, 0, len(nodes))
-	for name, n := range nodes {
-		n.Gossip = members[name].State
-		list = append(list, n)
+// An unlistedError is the failure of a node that only the roster remembers.
+type unlistedError struct{ error }
+
+func (e unlistedError) Unwrap() error { return e.error }
+
+// update takes in a survey. It returns the nodes, the missing ones included, and
+// those of them that have an address. In r, it gives back its name to a node that
+// was given by another address, and has failed.
+func (ro roster) update(r fleet.Survey, members map[string]fleet.Member) (nodes []Node, known []fleet.Node) {
+	nodes = make([]Node, 0, len(r.Stats))
+	for i, answer := range r.Stats {
+		address := cmp.Or(answer.Node.Address, answer.Node.Name)
+		rec := ro[address]
+		if rec == nil {
+			rec = &record{node: Node{Name: answer.Node.Name, Profile: answer.Node.Profile, topics: answer.Node.Topics}}
+			ro[address] = rec
+		}
+		if _, remembered := errors.AsType[unlistedError](answer.Err); !remembered {
+			rec.listed, rec.missed = r.At, answer.Node.Address == ""
+		}
+		if answer.Err == nil {
+			rec.observe(answer, r.At)
+		}
+		n := rec.node
+		r.Stats[i].Node.Name = n.Name
+		if answer.Node.Address != "" {
+			known = append(known, fleet.Node{Name: n.Name, Address: address, Profile: n.Profile, Member: answer.Node.Member, Topics: n.topics})
+		}
+		if answer.Err != nil {
+			n = n.missing(answer.Err.Error())
+		}
+		n.Gossip = members[n.Name].State
+		nodes = append(nodes, n)
 	}
-	slices.SortFunc(list, func(a, b Node) int {
+	slices.SortFunc(nodes, func(a, b Node) int {
 		return cmp.Or(cmp.Compare(a.Hostname, b.Hostname), cmp.Compare(a.Name, b.Name))
 	})
-	return list
+	return nodes, known
 }
 
 // latestMembers returns the nsqds by name. Of several accounts of one, from
 // different daemons or boots, a live one wins, and then the latest.
-func latestMembers(members []fleet.Member) map[string]fleet.Member {
+func latestMembers(r fleet.Survey) map[string]fleet.Member {
+	views := r.SeedViews
+	if len(views) == 0 {
+		views = r.Views
+	}
 	byName := make(map[string]fleet.Member)
-	for _, m := range members {
-		old, seen := byName[m.HTTPAddress()]
-		if m.Role == "nsqd" && (!seen || m.State == "alive" || old.State != "alive" && m.Since.After(old.Since)) {
-			byName[m.HTTPAddress()] = m
+	for _, view := range views {
+		for _, m := range view.Value.Members {
+			old, seen := byName[m.HTTPAddress()]
+			newer := !seen || m.State == "alive" || old.State != "alive" && m.Since.After(old.Since)
+			if view.Value.Gossip && m.Role == "nsqd" && newer && (m.Self || !r.Direct) {
+				byName[m.HTTPAddress()] = m
+			}
 		}
 	}
 	return byName
+}
+
+// departures returns the members that have left, and are not among the nodes.
+func departures(members map[string]fleet.Member, nodes []Node) []Departure {
+	list := []Departure{}
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		if m := members[name]; m.State == "left" && !slices.ContainsFunc(nodes, func(n Node) bool { return n.Name == name }) {
+			list = append(list, Departure{name, m.Since, m.Draining})
+		}
+	}
+	return list
 }
 
 func (rec *record) observe(answer fleet.Result[fleet.Stats], at time.Time) {
@@ -91,15 +133,13 @@ func (rec *record) observe(answer fleet.Result[fleet.Stats], at time.Time) {
 	n := Node{
 		Name: answer.Node.Name, Profile: answer.Node.Profile, Registrations: answer.Node.Registrations,
 		Health: stats.Health, StartTime: stats.StartTime, FreeBytes: stats.FreeBytes, TopicCount: len(stats.Topics),
-		Stats: stats, topics: make(map[string]bool),
+		Backlog: stats.Unfinished(), Stats: stats, topics: make(map[string]bool),
 	}
 	n.MillraceVersion, n.Draining = stats.MillraceVersion, stats.Draining
 	for _, t := range stats.Topics {
 		n.topics[t.Name] = answer.Node.Topics[t.Name]
 		n.DiskBytes += t.DiskBytes
-		n.Backlog += t.Depth
 		for _, c := range t.Channels {
-			n.Backlog += c.Unfinished()
 			n.Clients += c.ClientCount
 		}
 	}

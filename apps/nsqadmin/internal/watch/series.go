@@ -3,12 +3,15 @@ package watch
 import (
 	"math"
 	"time"
+
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 )
 
 const (
 	// A series keeps points for historySpan, at least pointSpacing apart. Past
-	// maxSeries, a topic or channel keeps only enough for its rates.
+	// maxSeries, a topic or channel keeps them for briefSpan, enough for its rates.
 	historySpan  = 10 * time.Minute
+	briefSpan    = 30 * time.Second
 	pointSpacing = 2 * time.Second
 	maxSeries    = 5000
 
@@ -34,9 +37,10 @@ func (f flow) plus(g flow) flow { return flow{f.in + g.in, f.out + g.out} }
 // A series is the history of one backlog. Points are only ever appended, so
 // snapshots can share them.
 type series struct {
-	points []Point
-	now    Point     // the latest reading, which may be too close to be kept
-	moved  time.Time // when it last had nothing due, or finished something
+	points   []Point
+	now      Point     // the latest reading, which may be too close to be kept
+	moved    time.Time // when it last had nothing due, or finished something
+	finished time.Time // when it last did that
 }
 
 // add records a reading, and forgets what is older than span.
@@ -48,6 +52,17 @@ func (s *series) add(at time.Time, backlog int64, f flow, span time.Duration) {
 	if n := len(s.points); n == 0 || s.now.At-s.points[n-1].At >= pointSpacing.Milliseconds() {
 		s.points = append(s.points, s.now)
 	}
+}
+
+// activity takes note of what a channel has done since the last reading.
+func (s *series) activity(at time.Time, due bool, f flow) diagnosis.Activity {
+	if f.out > 0 {
+		s.finished = at
+	}
+	if f.out > 0 || !due {
+		s.moved = at
+	}
+	return diagnosis.Activity{Stalled: at.Sub(s.moved), Consumed: at.Sub(s.finished) < briefSpan}
 }
 
 // rates returns messages per second since the latest point that is at least

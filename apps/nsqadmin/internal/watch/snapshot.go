@@ -3,21 +3,33 @@ package watch
 import (
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/replication"
 )
 
 // A Snapshot is the cluster at one time. Its JSON is part of the API.
 type Snapshot struct {
-	At       time.Time `json:"at"`
-	Total    Trend     `json:"total"`
-	Problems []Problem `json:"problems"` // worst first
-	Nodes    []Node    `json:"nodes"`
-	Topics   []Topic   `json:"topics"`
+	At       time.Time          `json:"at"`
+	Total    Trend              `json:"total"`
+	Problems diagnosis.Findings `json:"problems"` // worst first
+	Nodes    []Node             `json:"nodes"`
+	Topics   []Topic            `json:"topics"`
 
 	Volumes []replication.Volume `json:"volumes"` // those with copies
+	// Departed has the nodes that have left gossip within the hour, and are not missed.
+	Departed []Departure `json:"departed"`
+	// Known has the nodes that there is an address for, should every lookupd fail.
+	Known []fleet.Node `json:"-"`
 
 	history map[fleet.Target][]Point
+}
+
+// A Departure is a node that has left.
+type Departure struct {
+	Name    string    `json:"node"`
+	At      time.Time `json:"at"`
+	Drained bool      `json:"drained"`
 }
 
 // History returns the recent past of a topic, of a channel, or for the zero
@@ -44,10 +56,10 @@ type Topic struct {
 type Channel struct {
 	fleet.Channel
 	Trend
-	DeadLetters int64 `json:"dead_letters"` // waiting in its dead topic
-
-	// waited is how long its oldest message is known to have been overdue.
-	waited time.Duration
+	// DeadLetters counts those in its dead topic. If other channels have the same
+	// one, no node knows whose they are, and SharedDeadLetters does instead.
+	DeadLetters       int64 `json:"dead_letters"`
+	SharedDeadLetters int64 `json:"shared_dead_letters,omitempty"`
 }
 
 // A Node is an nsqd that is, or lately was, in the cluster.

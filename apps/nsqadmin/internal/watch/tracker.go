@@ -1,31 +1,41 @@
 package watch
 
 import (
+	"math"
+	"slices"
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
 // A tracker turns readings into snapshots. It does no I/O and reads no clock.
 type tracker struct {
-	limits Limits
+	limits diagnosis.Limits
 	roster roster
 	series map[fleet.Target]*series
 }
 
-func newTracker(limits Limits) *tracker {
+func newTracker(limits diagnosis.Limits) *tracker {
 	return &tracker{limits: limits, roster: make(roster)}
 }
 
-func (tr *tracker) add(r Reading) *Snapshot {
+func (tr *tracker) add(r fleet.Survey) *Snapshot {
 	flows := make(map[fleet.Target]flow)
 	for _, answer := range r.Stats.OK() {
 		if known := tr.roster[answer.Node.Address]; known != nil {
 			addFlows(flows, known.node.Stats, answer.Value)
 		}
 	}
-	s := &Snapshot{At: r.At, Nodes: tr.roster.update(r), Topics: []Topic{}, history: make(map[fleet.Target][]Point)}
-	s.Volumes = fleet.SumVolumes(r.Volumes)
+	s := &Snapshot{At: r.At, Topics: []Topic{}, Volumes: r.Volumes(), history: make(map[fleet.Target][]Point)}
+	members := latestMembers(r)
+	r.Stats = slices.Concat(r.Stats, tr.roster.unlisted(r, members))
+	s.Nodes, s.Known = tr.roster.update(r, members)
+	s.Departed = departures(members, s.Nodes)
+	seen := diagnosis.History{FullIn: make(map[string]time.Duration), Channels: make(map[fleet.Target]diagnosis.Activity)}
+	for _, n := range s.Nodes {
+		seen.FullIn[n.Name] = time.Duration(min(n.FullIn, math.MaxInt32)) * time.Second
+	}
 
 	kept := make(map[fleet.Target]*series)
 	record := func(t fleet.Target, backlog int64, f flow) Trend {
@@ -35,7 +45,7 @@ func (tr *tracker) add(r Reading) *Snapshot {
 		}
 		span := historySpan
 		if len(kept) >= maxSeries && t.Topic != "" {
-			span = absence
+			span = briefSpan
 		}
 		line.add(r.At, backlog, f, span)
 		kept[t], s.history[t] = line, line.points
@@ -49,7 +59,7 @@ func (tr *tracker) add(r Reading) *Snapshot {
 	}
 
 	sum := fleet.Sum(r.Stats)
-	held, dated := deadLetters(sum), datedTopics(r.Stats)
+	held, origins := deadLetters(sum), sum.DeadOrigins()
 	var total flow
 	var totalBacklog int64
 	for _, t := range sum.Topics {
@@ -58,10 +68,10 @@ func (tr *tracker) add(r Reading) *Snapshot {
 		for _, c := range t.Channels {
 			key := fleet.Target{Topic: t.Name, Channel: c.Name}
 			channel := Channel{Channel: c, Trend: record(key, c.Unfinished(), flows[key]), DeadLetters: held[c.DeadTopic]}
-			if flows[key].out > 0 || c.Depth+c.InFlight == 0 {
-				kept[key].moved = r.At
+			if len(origins[c.DeadTopic]) > 1 {
+				channel.DeadLetters, channel.SharedDeadLetters = 0, channel.DeadLetters
 			}
-			channel.waited = waited(c, dated[t.Name], r.At.Sub(kept[key].moved))
+			seen.Channels[key] = kept[key].activity(r.At, c.Depth+c.InFlight > 0, flows[key])
 			topic.Channels = append(topic.Channels, channel)
 			backlog, moved.out = backlog+c.Unfinished(), moved.out+flows[key].out
 		}
@@ -77,7 +87,7 @@ func (tr *tracker) add(r Reading) *Snapshot {
 		s.Topics[i].Drain = slowestDrain([]Topic{t})
 	}
 	tr.series = kept
-	s.Problems = diagnose(s, r.Lookupds, tr.limits)
+	s.Problems = diagnosis.Diagnose(r, seen, tr.limits)
 	return s
 }
 
@@ -107,31 +117,6 @@ func addFlows(flows map[fleet.Target]flow, before, after fleet.Stats) {
 		}
 		flows[t] = flows[t].plus(f)
 	})
-}
-
-// waited returns how long a channel has kept a message waiting. Stock nodes
-// give no ages, and a message that was published with a delay is old by design,
-// so there it is the time for which nothing has been finished.
-func waited(c fleet.Channel, dated bool, stalled time.Duration) time.Duration {
-	switch {
-	case c.Deferred > 0 && c.Requeued == 0 && c.TimedOut == 0:
-		return stalled
-	case dated:
-		return c.OldestAge
-	}
-	return max(c.OldestAge, stalled)
-}
-
-// datedTopics says of each topic whether all its nodes report ages.
-func datedTopics(stats fleet.Results[fleet.Stats]) map[string]bool {
-	dated := make(map[string]bool)
-	for _, r := range stats {
-		for _, t := range r.Value.Topics {
-			soFar, seen := dated[t.Name]
-			dated[t.Name] = (soFar || !seen) && r.Value.MillraceVersion != ""
-		}
-	}
-	return dated
 }
 
 // deadLetters counts the messages that each dead topic holds.

@@ -1,5 +1,5 @@
 // Package watch reads a cluster again and again, and works out what one reading
-// cannot show: rates, trends, missing nodes and problems.
+// cannot show: rates, trends and nodes that have dropped off the list.
 //
 // Invariants: a [Snapshot] never changes once it is made; a rate compares a
 // node only with itself, so a node that restarts or drops out makes no spike;
@@ -8,12 +8,11 @@ package watch
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
-	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -23,15 +22,9 @@ const (
 	attention    = time.Minute
 )
 
-// Limits say when a figure is a problem.
-type Limits struct {
-	StuckAfter time.Duration
-	LowDisk    int64
-}
-
 // A Watcher keeps a recent [Snapshot]. It is safe for concurrent use.
 type Watcher struct {
-	read     func(context.Context) Reading
+	read     func(context.Context) fleet.Survey
 	interval time.Duration
 	tracker  *tracker // belongs to Run
 	wake     chan struct{}
@@ -45,7 +38,7 @@ type Watcher struct {
 }
 
 // New returns a watcher that calls read every interval while it is in demand.
-func New(read func(context.Context) Reading, interval time.Duration, limits Limits) *Watcher {
+func New(read func(context.Context) fleet.Survey, interval time.Duration, limits diagnosis.Limits) *Watcher {
 	return &Watcher{
 		read: read, interval: interval, tracker: newTracker(limits),
 		wake: make(chan struct{}, 1), next: make(chan struct{}),
@@ -116,50 +109,4 @@ func (w *Watcher) Last() *Snapshot {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.latest
-}
-
-// A Reading is what the daemons said at one time.
-type Reading struct {
-	At       time.Time
-	Stats    fleet.Results[fleet.Stats] // in direct mode, seeds that failed are here too
-	Lookupds fleet.Failures
-	Members  []fleet.Member // by gossip; none in a stock cluster
-	Volumes  fleet.Results[replication.Report]
-}
-
-// Read asks the cluster once. It uses only routes that are open to all.
-func Read(ctx context.Context, client *fleet.Client, seeds fleet.Seeds) Reading {
-	cluster, _ := client.Discover(ctx, seeds) // its failures say all that the error does
-	r := Reading{At: time.Now()}
-	var views fleet.Results[fleet.Membership]
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		views = fleet.Each(ctx, fleet.At(slices.Concat(seeds.Lookupds, seeds.NSQDs)...), func(ctx context.Context, n fleet.Node) (fleet.Membership, error) {
-			return client.Members(ctx, n.Address)
-		})
-	})
-	wg.Go(func() {
-		r.Volumes = fleet.Each(ctx, cluster.Nodes, func(ctx context.Context, n fleet.Node) (replication.Report, error) {
-			return client.Volumes(ctx, n.Address)
-		})
-	})
-	r.Stats = client.Gather(ctx, cluster.Nodes, fleet.Filter{})
-	wg.Wait()
-
-	direct := len(seeds.Lookupds) == 0
-	for _, f := range cluster.Failures {
-		if direct {
-			r.Stats = append(r.Stats, fleet.Result[fleet.Stats]{Node: f.Node, Err: f.Err})
-		} else {
-			r.Lookupds = append(r.Lookupds, f)
-		}
-	}
-	for _, view := range views {
-		for _, m := range view.Value.Members {
-			if view.Value.Gossip && (!direct || m.Self) {
-				r.Members = append(r.Members, m)
-			}
-		}
-	}
-	return r
 }

@@ -9,10 +9,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/millrace/millrace/apps/internal/diagnosis"
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
-var testLimits = Limits{StuckAfter: time.Minute, LowDisk: 100}
+var testLimits = diagnosis.Limits{StuckAfter: time.Minute, LowDisk: 100}
 
 type answer = fleet.Result[fleet.Stats]
 
@@ -29,16 +30,20 @@ func node(name string, c fleet.Channel, edits ...func(*fleet.Stats)) answer {
 	return answer{Node: fleet.At(name + ":1")[0], Value: stats}
 }
 
-func at(seconds int64, answers ...answer) Reading {
-	return Reading{At: time.Unix(seconds, 0), Stats: answers}
+func at(seconds int64, answers ...answer) fleet.Survey {
+	return fleet.Survey{At: time.Unix(seconds, 0), Stats: answers}
 }
 
-func gossiped(r Reading, name, state string) Reading {
-	r.Members = append(r.Members, fleet.Member{Role: "nsqd", State: state, Profile: fleet.Profile{BroadcastAddress: name, HTTPPort: 1}})
+func gossiped(r fleet.Survey, name, state string) fleet.Survey {
+	m := fleet.Member{Role: "nsqd", State: state, Profile: fleet.Profile{BroadcastAddress: name, HTTPPort: 1}}
+	r.SeedViews = fleet.Results[fleet.Membership]{{Value: fleet.Membership{Gossip: true, Members: []fleet.Member{m}}}}
+	for _, f := range fleet.Missing(nil, r.Gossip()...) {
+		r.Stats = append(r.Stats, answer{Node: f.Node, Err: f.Err})
+	}
 	return r
 }
 
-func last(readings ...Reading) (s *Snapshot) {
+func last(readings ...fleet.Survey) (s *Snapshot) {
 	tr := newTracker(testLimits)
 	for _, r := range readings {
 		s = tr.add(r)
@@ -68,27 +73,28 @@ func TestProblems(t *testing.T) {
 	)
 	for _, tc := range []struct {
 		name     string
-		readings []Reading
+		readings []fleet.Survey
 		want     string
 	}{
-		{"nothing wrong", []Reading{at(0, node("a", backlog))}, ""},
-		{"old message", []Reading{at(0, node("a", fleet.Channel{ClientCount: 1, InFlight: 1, OldestAge: time.Hour}))}, "stuck"},
-		{"old by its delay", []Reading{at(0, node("a", fleet.Channel{ClientCount: 1, Deferred: 1, OldestAge: time.Hour}))}, ""},
-		{"stock node makes no progress", []Reading{at(0, node("a", backlog, stock)), at(60, node("a", backlog, stock))}, "stuck"},
-		{"no consumer", []Reading{at(0, node("a", fleet.Channel{Depth: 5}))}, "no_consumer"},
-		{"consumed over HTTP", []Reading{at(0, node("a", fleet.Channel{Depth: 5})), at(5, node("a", fleet.Channel{Depth: 4}))}, ""},
-		{"consumers have gone", []Reading{at(0, node("a", backlog)), at(5, node("a", fleet.Channel{Depth: 4})), at(40, node("a", fleet.Channel{Depth: 4}))}, "no_consumer"},
-		{"dead letters", []Reading{at(0, node("a", fleet.Channel{Depth: 1}, func(s *fleet.Stats) {
+		{"nothing wrong", []fleet.Survey{at(0, node("a", backlog))}, ""},
+		{"old message", []fleet.Survey{at(0, node("a", fleet.Channel{ClientCount: 1, InFlight: 1, OldestAge: time.Hour}))}, "stuck"},
+		{"old by its delay", []fleet.Survey{at(0, node("a", fleet.Channel{ClientCount: 1, Deferred: 1, OldestAge: time.Hour}))}, ""},
+		{"stock node makes no progress", []fleet.Survey{at(0, node("a", backlog, stock)), at(60, node("a", backlog, stock))}, "stuckstock"},
+		{"no consumer", []fleet.Survey{at(0, node("a", fleet.Channel{Depth: 5}))}, "no_consumer"},
+		{"consumed over HTTP", []fleet.Survey{at(0, node("a", fleet.Channel{Depth: 5})), at(5, node("a", fleet.Channel{Depth: 4}))}, ""},
+		{"consumers have gone", []fleet.Survey{at(0, node("a", backlog)), at(5, node("a", fleet.Channel{Depth: 4})), at(40, node("a", fleet.Channel{Depth: 4}))}, "no_consumer"},
+		{"dead letters", []fleet.Survey{at(0, node("a", fleet.Channel{Depth: 1}, func(s *fleet.Stats) {
 			s.Topics[0].Dead, s.Topics[0].Channels[0].Name = true, fleet.HeldChannel
 		}))}, "dead_letters"},
-		{"little space", []Reading{at(0, node("a", fine, func(s *fleet.Stats) { s.FreeBytes = 99 }))}, "disk"},
-		{"disk fills fast", []Reading{at(0, node("a", fine)), at(60, node("a", fine, func(s *fleet.Stats) { s.Topics[0].DiskBytes = 1 << 18 }))}, "disk"},
-		{"no answer", []Reading{at(0, failed)}, "node_missing"},
-		{"no longer listed", []Reading{at(0, node("a", fine)), at(5)}, "node_missing"},
-		{"long gone", []Reading{at(0, node("a", fine)), at(1000)}, ""},
-		{"lost before the first reading", []Reading{gossiped(at(0), "a", "lost")}, "node_missing"},
-		{"left empty", []Reading{at(0, node("a", fine)), gossiped(at(5), "a", "left")}, ""},
-		{"left with messages", []Reading{at(0, node("a", backlog)), gossiped(at(5), "a", "left")}, "node_missing"},
+		{"little space", []fleet.Survey{at(0, node("a", fine, func(s *fleet.Stats) { s.FreeBytes = 99 }))}, "low_disk"},
+		{"disk fills fast", []fleet.Survey{at(0, node("a", fine)), at(60, node("a", fine, func(s *fleet.Stats) { s.Topics[0].DiskBytes = 1 << 18 }))}, "low_disk"},
+		{"no answer", []fleet.Survey{at(0, failed)}, "unreachable"},
+		{"no longer listed", []fleet.Survey{at(0, node("a", fine)), at(5)}, "unreachable"},
+		{"long gone", []fleet.Survey{at(0, node("a", fine)), at(1000)}, "no_nodes"},
+		{"lost before the first reading", []fleet.Survey{gossiped(at(0), "a", "lost")}, "lost"},
+		{"lost, and then forgotten", []fleet.Survey{gossiped(at(0), "a", "lost"), gossiped(at(5, node("b", fine)), "b", "alive")}, ""},
+		{"left empty", []fleet.Survey{at(0, node("a", fine)), gossiped(at(5), "a", "left")}, "no_nodes"},
+		{"left with messages", []fleet.Survey{at(0, node("a", backlog)), gossiped(at(5), "a", "left")}, "stopped"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			got := ""
@@ -105,7 +111,7 @@ func TestProblems(t *testing.T) {
 func TestWatcherReadsOnDemand(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reads atomic.Int64
-		w := New(func(context.Context) Reading { return at(reads.Add(1)) }, time.Second, testLimits)
+		w := New(func(context.Context) fleet.Survey { return at(reads.Add(1)) }, time.Second, testLimits)
 		go w.Run(t.Context())
 		expect := func(when string, want int64) {
 			t.Helper()

@@ -103,9 +103,9 @@ type counts struct {
 	unloggedDrops uint64
 	dropsLoggedAt int64
 
-	finishedAt int64 // or when the channel was opened
-	oldest     dated // as stats last found it
-	refusal    refusal
+	finishedAt          int64 // or when the channel was opened
+	oldest, oldestReady dated // as stats last found them
+	refusal             refusal
 }
 
 // New returns a channel that starts at a sequence. It exists on disk once its

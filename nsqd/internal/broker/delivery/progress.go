@@ -48,30 +48,47 @@ func (c *Channel) addProgress(s *broker.ChannelStats) {
 	} else if s.Depth > 0 {
 		s.Progress.WaitsFor = c.waitsForLocked(now)
 	}
-	oldest, sent, ok := c.queue.Oldest()
-	known := c.counts.oldest
-	if item, unfinished := c.queue.Lookup(known.seq); !unfinished || item.State == queue.Deferred && item.Attempts == 0 {
-		known = dated{}
+	oldest, sent, due := c.queue.Oldest()
+	first, ready := c.queue.OldestReady()
+	known := &c.counts
+	if item, ok := c.queue.Lookup(known.oldest.seq); !ok || item.State == queue.Deferred && item.Attempts == 0 {
+		known.oldest = dated{}
+	}
+	if item, ok := c.queue.Lookup(known.oldestReady.seq); !ok || item.State != queue.Ready {
+		known.oldestReady = dated{}
 	}
 	c.mu.Unlock()
-	if !ok {
-		return
-	}
+
 	if s.Progress.OldestAttempts = int(oldest.Attempts); sent != 0 {
 		s.Progress.OldestHeld = time.Duration(max(now-sent, 0))
 	}
-	// A delayed message may come due after later ones, which then stay the oldest.
-	if known.since == 0 || known.seq != oldest.Seq {
-		if tags, stored, err := c.source.Log.Meta(oldest.Seq); err == nil && (known.since == 0 || max(stored, tags.Due) <= known.since) {
-			known = dated{oldest.Seq, max(stored, tags.Due)}
+	if ready {
+		s.Progress.WaitingAge = c.age(first, &known.oldestReady)
+	}
+	if due {
+		s.OldestAge = max(c.age(oldest.Seq, &known.oldest), s.Progress.WaitingAge)
+	}
+}
+
+// age returns how long a message has been due, or zero if it can't be read. The
+// channel's mu guards known, the last answer. That stands if it is the older, since
+// a delayed message may come due after later ones.
+func (c *Channel) age(seq uint64, known *dated) time.Duration {
+	c.mu.Lock()
+	d := *known
+	c.mu.Unlock()
+	if d.since == 0 || d.seq != seq {
+		if tags, stored, err := c.source.Log.Meta(seq); err == nil && (d.since == 0 || max(stored, tags.Due) <= d.since) {
+			d = dated{seq, max(stored, tags.Due)}
 			c.mu.Lock()
-			c.counts.oldest = known
+			*known = d
 			c.mu.Unlock()
 		}
 	}
-	if known.since != 0 { // else it can't be read
-		s.OldestAge = time.Duration(max(c.source.Jobs.Wall()-known.since, 0))
+	if d.since == 0 {
+		return 0
 	}
+	return time.Duration(max(c.source.Jobs.Wall()-d.since, 0))
 }
 
 // waitsForLocked says why dispatchLocked has left messages undelivered.
@@ -121,7 +138,7 @@ func joinProgress(a, b *broker.ChannelStats) progress.Report {
 		a, b = b, a
 	}
 	p := a.Progress
-	p.FinishAge = min(p.FinishAge, b.Progress.FinishAge)
+	p.FinishAge, p.WaitingAge = min(p.FinishAge, b.Progress.FinishAge), max(p.WaitingAge, b.Progress.WaitingAge)
 	if p.WaitsFor = cmp.Or(p.WaitsFor, b.Progress.WaitsFor); b.Progress.Refusal != "" {
 		p.WaitsFor, p.Refusal = b.Progress.WaitsFor, b.Progress.Refusal
 	}

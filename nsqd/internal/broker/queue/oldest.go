@@ -2,12 +2,18 @@ package queue
 
 import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
 
+// OldestReady returns the first ready message, if there is one.
+func (q *Queue) OldestReady() (seq uint64, ok bool) {
+	seq, _, ok = q.ready.next(0)
+	return seq, ok
+}
+
 // Oldest returns the first unfinished message that is not waiting out the delay
 // that it was published with, and if it is in flight, when it was sent. It passes
 // over no delayed message, so their number costs it nothing.
 func (q *Queue) Oldest() (oldest Item, sent int64, ok bool) {
 	seq := seqset.Limit
-	if first, _, found := q.ready.next(0); found {
+	if first, found := q.OldestReady(); found {
 		seq = first
 	}
 	for _, set := range []*seqset.Set{&q.dying, &q.notes.deferredRetries} {

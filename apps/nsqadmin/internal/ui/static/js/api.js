@@ -22,12 +22,17 @@ export function refusal(needs) {
 // Figures need no token, and are refused with one that is limited to some topics.
 const takesToken = (method, path) => method !== 'GET' || /^\/(access|messages|find)\b/.test(path);
 
+// link says whether nsqadmin answered the last call, whichever part of a page made it.
+export const link = { up: true };
+
 export async function call(method, path, body, { secret = token.get(), signal } = {}) {
   const headers = secret && takesToken(method, path) ? { 'X-Millrace-Token': secret } : {};
   if (body) headers['Content-Type'] = 'application/json';
-  const response = await fetch(`${base}/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) })
-    .catch(() => { throw new Error('nsqadmin does not answer.'); });
-  const reply = await response.json().catch(() => null);
+  const response = await fetch(`${base}/api${path}`, { method, headers, signal, body: body && JSON.stringify(body) }).catch(() => null);
+  const reply = await response?.json().catch(() => null);
+  const answered = Boolean(reply) || response?.status < 500; // a proxy may fail in its place
+  if (!signal?.aborted) link.up = answered;
+  if (!answered) throw new Error('nsqadmin does not answer.');
   if (response.ok && reply) return reply;
   const why = reply?.detail ?? reply?.message?.replace('UPSTREAM_ERROR: ', '') ?? `nsqadmin answered ${response.status}`;
   throw new Error(response.status === 401 ? `This needs a token: give one under Token, at the top. (${why})` : why);

@@ -43,6 +43,8 @@ export function moment(ns) {
 
 // drain says when a backlog will be gone, given how much of it is waiting.
 export function drain(trend, waiting) {
+  if (trend.topic_paused) return 'Topic paused';
+  if (trend.paused && trend.paused_nodes === trend.node_count) return 'Paused';
   if (!waiting) return 'Caught up';
   if (trend.drain_seconds) return duration(trend.drain_seconds);
   return trend.in_rate > trend.out_rate ? 'Growing' : 'Not draining';

@@ -2,7 +2,7 @@
 //
 // A page is {title, load(), view(data)}. While the tab is visible, load is
 // called again and again; if it fails, the last figures stay, marked as old.
-import { session } from './api.js';
+import { link, session } from './api.js';
 import { h, render } from './dom.js';
 import { banner } from './parts/blocks.js';
 
@@ -30,7 +30,8 @@ export async function refresh() {
   clearTimeout(timer);
   const shown = current;
   const load = ++shown.loads;
-  const outcome = await shown.page.load().then(data => ({ data, error: null }), error => ({ error }));
+  const answered = data => (link.up ? { data, error: null } : { error: new Error('nsqadmin does not answer.') });
+  const outcome = await shown.page.load().then(answered, error => ({ error }));
   if (shown !== current || load !== shown.loads) return;
   Object.assign(shown, outcome);
   if (!document.hidden) timer = setTimeout(refresh, session.poll_ms ?? 2000);

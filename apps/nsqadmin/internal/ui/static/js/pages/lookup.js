@@ -13,7 +13,7 @@ async function load() {
 }
 
 function view({ live, inactive }, filter) {
-  const down = address => live.problems.some(p => p.kind === 'lookupd_missing' && p.detail.startsWith(`${address}: `));
+  const down = address => live.problems.some(p => p.kind === 'unreachable' && p.lookupd === address);
   const listed = address => live.nodes.filter(n => n.remote_addresses?.some(r => r.startsWith(`${address}/`))).length;
   const names = Object.entries(inactive.topics ?? {}).flatMap(([topic, all]) => {
     const channels = all.map(channel => ({ topic, channel })).filter(t => filter.matches(targetName(t)));

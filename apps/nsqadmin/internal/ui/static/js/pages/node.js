@@ -31,6 +31,12 @@ const holdings = topics => card({ title: 'Topics on this node' }, table({
   ],
 }));
 
+function absence(departure) {
+  if (!departure) return banner('notice', 'The cluster lists no such node.', 'It has left, or never joined.');
+  const ago = since(Date.parse(departure.at) * 1e6);
+  return banner('good', departure.drained ? 'This node was drained, and has exited.' : 'This node was stopped.', `It left the cluster ${ago} ago.`);
+}
+
 export function nodePage(name) {
   async function load() {
     const live = await get('/live');
@@ -43,13 +49,13 @@ export function nodePage(name) {
   }
 
   function view({ live, node, details, drain }) {
-    if (!node) return [heading({ title: name, crumbs }), banner('notice', 'The cluster lists no such node.', 'It has left, or never joined.')];
+    if (!node) return [heading({ title: name, crumbs }), absence(live.departed.find(d => d.node === name))];
     const place = [node.topology_region, node.topology_zone].filter(Boolean).map(text => badge(text));
     const volumes = volumesOn(live, name);
     return [
       heading({
         title: name, crumbs, note: node.tcp_port > 0 && `${node.hostname} · TCP port ${node.tcp_port}`,
-        badges: [status(node), outdated(node, live.nodes), unlisted(node), place],
+        badges: [status(node, live.problems), outdated(node, live.nodes), unlisted(node), place],
         actions: !node.error && node.millrace_version && drainActions(name, drain),
       }),
       problemsAt(live.problems, { node: name }),

@@ -7,13 +7,13 @@ import { gossip, outdated, status, unlisted, version } from '../parts/nodes.js';
 
 const ifPresent = cell => n => (n.error ? none : cell(n));
 
-const view = ({ nodes }) => [
+const view = ({ nodes, problems }) => [
   heading({ title: 'Nodes' }),
   card({}, table({
     label: 'Nodes', rows: nodes, key: n => n.node, otherwise: 'No node has joined yet.',
     columns: [
       ['Node', n => [nodeLink(n.node), h('small', [n.hostname, n.topology_region, n.topology_zone].filter(Boolean).join(' · '))]],
-      ['Status', n => [status(n), unlisted(n)]],
+      ['Status', n => [status(n, problems), unlisted(n)]],
       ['Version', n => [h('span', version(n)), outdated(n, nodes)], 'minor'],
       ['Gossip', gossip, 'minor'],
       ['Topics', ifPresent(n => count(n.topic_count)), 'number minor'],

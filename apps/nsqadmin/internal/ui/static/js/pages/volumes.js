@@ -4,6 +4,7 @@ import { h } from '../dom.js';
 import { age, count, none } from '../format.js';
 import { base, targetPage } from '../paths.js';
 import { banner, card, heading, nodeLink, table } from '../parts/blocks.js';
+import { problemsAt } from '../parts/figures.js';
 import { copyState, health, leads, partsIn, repair, volumeTable } from '../parts/volumes.js';
 
 const load = () => get('/live');
@@ -39,9 +40,7 @@ export function volumePage(id) {
     if (!v) return [heading({ title: id, crumbs }), banner('notice', 'No live node has a copy of this volume.', 'It was deleted once empty, or its nodes are all away.')];
     return [
       heading({ title: id, crumbs, badges: health(v), note: `Term ${v.term}` }),
-      !v.leader && banner('critical', 'It takes no publish and delivers nothing.',
-        'That lasts until two of its nodes are in touch. If two disks are gone for good, see nsqctl help volume.'),
-      v.problem && banner('warning', 'Its nodes report:', v.problem),
+      problemsAt(live.problems, { volume: id }),
       copies(v),
       contents(v, live.topics),
     ];

@@ -1,7 +1,7 @@
 // Figures that several pages show in the same way.
 import { h } from '../dom.js';
 import { age, count, drain, duration, none, plural, rate } from '../format.js';
-import { base, nodePage, targetName, targetPage } from '../paths.js';
+import { base, nodePage, targetName, targetPage, volumePage } from '../paths.js';
 import { badge, banner, table } from './blocks.js';
 
 // The overview lists this many problems, the worst first.
@@ -15,7 +15,13 @@ export const lacking = ({ lacks }) => lacks && banner('warning', `These totals l
 export const total = (n, { lacks }) =>
   (lacks ? h('span.warning.toned', { title: `Without ${lacks.join(', ')}` }, `≥ ${count(n)}`) : count(n));
 
-export const marks = figures => [figures.paused && badge('Paused', 'notice'), figures.dead && badge('Dead letters')];
+const partlyPaused = ({ paused_nodes, node_count }) => paused_nodes < node_count && badge(`Paused on ${paused_nodes} of ${node_count} nodes`, 'warning');
+
+export const marks = figures => [
+  figures.paused && (partlyPaused(figures) || badge('Paused', 'notice')),
+  figures.topic_paused && badge('Topic paused', 'notice'),
+  figures.dead && badge('Dead letters'),
+];
 
 export const isStock = nodes => nodes.every(n => !n.millrace_version);
 
@@ -50,18 +56,23 @@ export const channelTable = (rows, name, otherwise) => table({
 });
 
 function pageOf(p) {
-  if (p.topic) return targetPage(p, p.kind === 'dead_letters' && 'dead');
-  return p.node ? nodePage(p.node) : `${base}/lookup`;
+  if (p.kind === 'dead_letters') return targetPage(p, p.channel === 'held' ? 'messages' : 'dead');
+  if (p.topic) return targetPage(p);
+  if (p.volume) return volumePage(p.volume);
+  return p.node ? nodePage(p.node) : `${base}/${p.lookupd ? 'lookup' : 'nodes'}`;
 }
 
+const placeOf = p => (p.topic ? targetName(p) : p.node ?? p.lookupd ?? p.volume ?? 'The cluster');
+const explain = p => [p.detail, p.advice].filter(Boolean).join(' ');
+
 export const problemList = problems => [
-  h('ul.problems', problems.slice(0, MAX_PROBLEMS).map(p => h('li', { key: [p.kind, p.topic, p.channel, p.node].join(' ') },
+  h('ul.problems', problems.slice(0, MAX_PROBLEMS).map(p => h('li', { key: [p.kind, placeOf(p), p.advice].join(' ') },
     h('a', { href: pageOf(p), class: p.severity },
-      badge(p.severity), h('strong', p.title), h('span.place', p.topic ? targetName(p) : p.node), h('span.muted', p.detail))))),
+      badge(p.severity), h('strong', p.title), h('span.place', placeOf(p)), h('span.muted', explain(p)))))),
   problems.length > MAX_PROBLEMS && h('footer', `${count(problems.length - MAX_PROBLEMS)} more are not shown.`),
 ];
 
-// problemsAt shows the problems of one topic, channel or node.
-export const problemsAt = (problems, { topic, channel, node }) => problems
-  .filter(p => p.topic === topic && p.channel === channel && p.node === node && p.kind !== 'paused')
-  .map(p => banner(p.severity, `${p.title}.`, p.detail));
+// problemsAt shows the problems of one topic, channel, node or volume.
+export const problemsAt = (problems, { topic, channel, node, volume }) => problems
+  .filter(p => p.topic === topic && p.channel === channel && p.node === node && p.volume === volume && p.kind !== 'paused')
+  .map(p => banner(p.severity, `${p.title}.`, explain(p)));

@@ -114,8 +114,8 @@ export class DeadLetters extends ChannelListing {
   }
 
   // The list is read again whenever a letter has come or gone.
-  load(_, { dead_letters, dead_count }) {
-    const counts = `${dead_letters} ${dead_count}`;
+  load(_, { dead_letters, shared_dead_letters, dead_count }) {
+    const counts = `${dead_letters} ${shared_dead_letters} ${dead_count}`;
     if (counts !== this.#counts) this.changed();
     this.#counts = counts;
     return super.load();

@@ -7,10 +7,11 @@ const GOSSIP = { alive: 'Alive', syncing: 'Syncing', left: 'Left', lost: 'Lost' 
 export const version = n => (n.millrace_version ? `Millrace ${n.millrace_version}` : n.version ? `NSQ ${n.version}` : 'Unknown');
 export const gossip = n => GOSSIP[n.gossip] ?? 'Not gossiping';
 
-export function status(n) {
+// status names a node's worst problem, if it has any.
+export function status(n, problems) {
   if (n.error) return badge('Missing', 'critical');
-  if (n.draining) return badge('Draining', 'notice');
-  return n.health === 'OK' ? badge('Healthy', 'good') : badge('Unhealthy', 'critical');
+  const worst = problems.find(p => p.node === n.node && p.severity !== 'notice');
+  return [worst && badge(worst.title, worst.severity), n.draining ? badge('Draining', 'notice') : !worst && badge('Healthy', 'good')];
 }
 
 const compare = new Intl.Collator('en', { numeric: true }).compare;
