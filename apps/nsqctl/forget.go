@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -37,7 +38,7 @@ func forget(ctx context.Context, s *session, args []string) error {
 			}
 		}
 		for _, m := range view.Members {
-			if m.State == "lost" && (m.HTTPAddress() == name || identity(m.Name) == name) {
+			if (m.State == "lost" || m.State == "left") && (m.HTTPAddress() == name || identity(m.Name) == name) {
 				gone = append(gone, identity(m.Name))
 			}
 		}
@@ -71,15 +72,22 @@ func forget(ctx context.Context, s *session, args []string) error {
 		replicates := func(r fleet.Result[replication.Report]) bool { return r.Node.Name == n.Name }
 		return slices.Contains(gone, identity(n.Member)) || slices.ContainsFunc(survey.Stats, answered) && !slices.ContainsFunc(survey.Reports, replicates)
 	})
-	if len(nodes) == 0 {
-		return fmt.Errorf("no nsqd that can be told is running; start one, and then forget %s", name)
-	}
-	results := fleet.Each(ctx, nodes, func(ctx context.Context, n fleet.Node) (_ struct{}, err error) {
+	tell := func(ctx context.Context, n fleet.Node) (_ struct{}, err error) {
 		for i := 0; i < len(gone) && err == nil; i++ {
 			err = s.client.Forget(ctx, n.Address, gone[i])
 		}
 		return struct{}{}, err
-	})
+	}
+	var lookupds []fleet.Node
+	for _, m := range c.members.Members {
+		if m.Role == "nsqlookupd" && m.State == "alive" {
+			lookupds = append(lookupds, fleet.Node{Name: m.HTTPAddress(), Address: cmp.Or(when(m.Self, s.address), m.HTTPAddress())})
+		}
+	}
+	results := fleet.Each(ctx, lookupds, tell)
+	if len(nodes) > 0 { // a lookupd that refuses hears it from them
+		results = fleet.Each(ctx, nodes, tell)
+	}
 	return conclude(s, results, func(p *page) {
 		p.sayf("Told %s.%s", count(len(results.OK()), "node"), when(copies > 0, " 'nsqctl volume wait' returns when the copies are replaced."))
 	})

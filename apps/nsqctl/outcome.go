@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/millrace/millrace/apps/internal/action"
 	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
@@ -52,7 +51,7 @@ func (s *session) judge(nodes int, failures fleet.Failures) error {
 		if errors.Is(f, fleet.ErrDenied) {
 			cause = fleet.ErrDenied
 		}
-		if errors.Is(f, fleet.ErrLost) || errors.Is(f, action.ErrStopped) {
+		if errors.Is(f, fleet.ErrLost) || errors.Is(f, fleet.ErrStopped) {
 			s.notef("if it is gone for good, run: nsqctl forget %s", f.Node.Name)
 		}
 	}

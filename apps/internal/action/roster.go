@@ -18,32 +18,18 @@ type Roster struct {
 	Entries []fleet.Node
 }
 
-// ErrStopped is the failure of a node that has said goodbye to the cluster.
-var ErrStopped = errors.New("it is stopped")
-
 var errUnlisted = errors.New("the cluster no longer lists it")
 
-// Departed returns the nodes that gossip knows of and that are not listed: those that
-// are lost, or were stopped other than by a drain that emptied them.
-func Departed(view fleet.Membership, listed []fleet.Node) (gone fleet.Failures) {
-	add := func(n fleet.Node, why error) {
-		if !slices.ContainsFunc(listed, func(other fleet.Node) bool { return other.Name == n.Name }) &&
-			!slices.ContainsFunc(gone, func(f fleet.Failure) bool { return f.Node.Name == n.Name }) {
-			gone = append(gone, fleet.Failure{Node: n, Err: why})
-		}
-	}
+// Departed returns the nodes that an action would miss: those that the cluster does,
+// and those that were stopped empty, other than by a drain.
+func Departed(view fleet.Membership, listed []fleet.Node) fleet.Failures {
+	gone := fleet.Missing(listed, view)
 	for _, m := range view.Members {
-		switch n := (fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}); {
-		case m.Role != "nsqd":
-		case m.State == "lost":
-			add(n, fleet.ErrLost)
-		case m.State == "left" && !m.Draining:
-			add(n, ErrStopped)
-		}
-	}
-	for _, a := range view.Absent {
-		if !a.Replaced {
-			add(fleet.Node{Name: a.Address, Member: a.ID}, fleet.ErrLost)
+		n := fleet.Node{Name: m.HTTPAddress(), Profile: m.Profile}
+		known := slices.ContainsFunc(listed, func(other fleet.Node) bool { return other.Name == n.Name }) ||
+			slices.ContainsFunc(gone, func(f fleet.Failure) bool { return f.Node.Name == n.Name })
+		if m.Role == "nsqd" && m.State == "left" && !m.Draining && !known {
+			gone = append(gone, fleet.Failure{Node: n, Err: fleet.ErrStopped})
 		}
 	}
 	return gone

@@ -22,7 +22,7 @@ func (e *exam) checkNodes() {
 	for _, r := range e.Stats {
 		at := Place{Node: r.Node.Name}
 		if r.Err != nil {
-			e.add(Critical, whyMissing(r.Err), at, "Totals leave it out, and what it alone has stored waits: %v.", r.Err)
+			e.add(Critical, whyMissing(r.Err), at, "Totals leave it out: %v.", r.Err)
 			continue
 		}
 		e.checkNode(at, r.Value)

@@ -15,7 +15,7 @@ import (
 // their disks, so a result without them is not whole.
 var (
 	ErrLost    = errors.New("it stopped answering the cluster's gossip")
-	ErrStopped = errors.New("it was stopped while it held messages")
+	ErrStopped = errors.New("it is stopped")
 )
 
 // Missing returns the nsqds that some view misses, but for those that are listed.
@@ -40,7 +40,7 @@ func Missing(listed []Node, views ...Membership) (missing Failures) {
 				n.Profile = view.Members[i].Profile
 			}
 			if a.Unfinished > 0 {
-				why = fmt.Errorf("%w (%d unfinished)", ErrStopped, a.Unfinished)
+				why = fmt.Errorf("%w, and its messages wait (%d unfinished)", ErrStopped, a.Unfinished)
 			}
 			if !a.Replaced {
 				add(n, why)
