@@ -45,7 +45,7 @@ type body func(ctx context.Context, s *session, args []string) error
 func flagless(b body) func(*flag.FlagSet) body { return func(*flag.FlagSet) body { return b } }
 
 var commands = []command{
-	statusCommand, topicsCommand, doctorCommand, policyCommand, peekCommand, seekCommand, redriveCommand, drainCommand,
+	statusCommand, topicsCommand, doctorCommand, policyCommand, peekCommand, findMessagesCommand, seekCommand, redriveCommand, drainCommand,
 	createCommand, deleteCommand, pauseCommand, unpauseCommand, emptyCommand, trimCommand, pubCommand,
 	volumeCommand, forgetCommand,
 	inspectCommand, verifyCommand, salvageCommand, exportCommand,

@@ -148,12 +148,19 @@ func (p *peek) draw(out *page, pages fleet.Results[peeked]) {
 	slices.SortStableFunc(messages, func(a, b located) int { return cmp.Compare(a.Timestamp, b.Timestamp) })
 	out.table("NODE", "ID", "SEQ", "AGE", "ATTEMPTS", "NOTE", "BODY")
 	for _, m := range messages {
-		notes, text := remarks(m.Message, p.full), m.Body+string(m.BodyBase64)
-		if short := fmt.Sprintf("%.*s", shortBody, text); !p.full && short != text {
-			text = fmt.Sprintf("%s... (%s)", short, size(int64(len(text))))
-		}
-		out.row(m.node, m.ID, number(m.Seq), span(time.Since(time.Unix(0, m.Timestamp))), number(m.Attempts), strings.Join(notes, "; "), text)
+		out.row(m.node, m.ID, number(m.Seq), ageOf(m.Message), number(m.Attempts), strings.Join(remarks(m.Message, p.full), "; "), bodyOf(m.Message, p.full))
 	}
+}
+
+func ageOf(m fleet.Message) string { return span(time.Since(time.Unix(0, m.Timestamp))) }
+
+func bodyOf(m fleet.Message, full bool) string { return shorten(m.Body+string(m.BodyBase64), full) }
+
+func shorten(text string, full bool) string {
+	if short := fmt.Sprintf("%.*s", shortBody, text); !full && short != text {
+		return fmt.Sprintf("%s... (%s)", short, size(int64(len(text))))
+	}
+	return text
 }
 
 func remarks(m fleet.Message, full bool) (notes []string) {
@@ -167,7 +174,11 @@ func remarks(m fleet.Message, full bool) (notes []string) {
 		notes = append(notes, m.Priority+" priority")
 	}
 	if !full {
-		return append(notes, m.Headers["millrace-cause"]...)
+		notes = append(notes, m.Headers["millrace-cause"]...)
+		for _, reason := range m.Headers["millrace-reason"] {
+			notes = append(notes, shorten(reason, full))
+		}
+		return notes
 	}
 	if len(m.Keys) > 0 {
 		notes = append(notes, "keys "+strings.Join(m.Keys, ","))

@@ -5,6 +5,7 @@ package field
 import (
 	"fmt"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -221,6 +222,17 @@ func TestADoorReachesItsLeftoversAndTheHome(t *testing.T) {
 		expectPage(t, reply, want...)
 		from = reply.JSON().Text("next")
 	}
+	from = "oldest"
+	for _, want := range [][]string{{"old-2"}, {"new-2"}} {
+		reply := a.Get(t, "/topic/find?topic=orders&contains=-2&from="+from)
+		expectPage(t, reply, want...)[0].Expect(t, rig.Object{"channels": rig.Object{"billing": rig.Object{"state": "ready"}}})
+		from = reply.JSON().Text("next")
+	}
+	if from != "" {
+		t.Errorf("a search goes on past the home, at %s", from)
+	}
+	id := expectPage(t, a.Get(t, "/topic/find?topic=orders&contains=new-1"), "new-1")[0].Text("id")
+	expectPage(t, b.Get(t, "/topic/find?topic=orders&id="+id), "new-1")
 	expectPage(t, a.Get(t, "/channel/peek"+onBilling), "old-1", "old-2", "old-3")
 	a.Post(t, "/channel/fin"+onBilling+"&upto=seq:1", "").Fails(http.StatusBadRequest, "INVALID_REQUEST")
 
@@ -282,6 +294,9 @@ func TestToolsMeetAClusterTopicOnce(t *testing.T) {
 			t.Errorf("peek %s shows:\n%s", target, out)
 		}
 	}
+	if out := nsqctl(t, c, 0, "find", "orders", "--contains=only"); strings.Count(out, "the-only-one") != 1 {
+		t.Errorf("find shows:\n%s", out)
+	}
 	rig.ParseObject(t, nsqctl(t, c, 0, "topics", "--json")).Expect(t, rig.Object{"topics": []rig.Object{{"channels": []rig.Object{{"depth": 1}}}}})
 	nsqctl(t, c, 0, "seek", "orders/billing", "oldest", "--yes")
 	nsqctl(t, c, 0, "redrive", "orders/billing")
@@ -305,4 +320,38 @@ func TestToolsMeetAClusterTopicOnce(t *testing.T) {
 		succeeds(admin.Do(t, http.MethodDelete, "/api/topics/orders/audit", ""))
 		leader.AwaitChannel(t, "orders", "audit", nil)
 	}
+}
+
+func TestFindAndRejectThroughAFailover(t *testing.T) {
+	t.Parallel()
+	rig.Millrace.Path(t, "nsqctl")
+	c := rig.StartCluster(t, 1, 3)
+	leader, doors := giveHome(t, c)
+	a, b := doors[0], doors[1]
+	due := time.Now().Add(time.Hour).Truncate(time.Second)
+	a.Post(t, "/pub?topic=orders&key=o-1", "poison").OK()
+	a.Post(t, "/pub?topic=orders&key=o-1&at="+due.UTC().Format(time.RFC3339), "later").OK()
+	pulled := expectPage(t, a.Post(t, "/channel/pull"+onBilling+"&wait=30s", ""), "poison")
+	b.Post(t, "/channel/req"+onBilling+"&dead=true&reason=bad"+receiptsOf(pulled...), "").Is(`{"dead":1}`)
+	a.Post(t, "/pub?topic=orders&key=filler", strings.Repeat(".", 1<<20)).OK()
+	for _, follower := range doors {
+		rig.Until(t, "a follower has indexed its keys", func() bool {
+			files, _ := filepath.Glob(filepath.Join(follower.DataPath, "volumes", "*", "topics", "topic-orders.d", "*.key"))
+			return len(files) > 0
+		})
+	}
+
+	leader.Kill()
+	found := expectPage(t, a.Get(t, "/topic/find?topic=orders&key=o-1"), "poison", "later")
+	found[0].Expect(t, rig.Object{"channels": rig.Object{"billing": rig.Object{"state": "finished"}}})
+	if off := time.Unix(0, found[1].Object("channels").Object("billing").Int("due")).Sub(due); off.Abs() > time.Second {
+		t.Errorf("the message is due %v off its time", off)
+	}
+	expectIn(t, nsqctl(t, c, 3, "find", "orders", "--key=o-1"), "held in orders.billing.dead", "rejected; bad", leader.HTTP)
+
+	b.Kill()
+	rig.Until(t, "find says what it can't search", func() bool {
+		r := rig.Millrace.Run(t, "nsqctl", "--address", c.Lookupds[0].HTTP, "find", "orders", "--key=o-1")
+		return r.Code == 1 && strings.Contains(r.Stderr, "so it was not searched")
+	})
 }

@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -122,7 +125,37 @@ func (c *Client) Find(ctx context.Context, nodes []Node, s Search) Found {
 		letters = append(letters, s.forDeadLetters(deadTopic, found.Matches)...)
 	}
 	found.DeadLetters = c.searchAll(ctx, asked, letters, &found)
+	c.addLeaderless(ctx, asked, &found)
 	return found
+}
+
+// addLeaderless fails one holder of each volume that has no leader, since no node
+// has searched that.
+func (c *Client) addLeaderless(ctx context.Context, nodes []Node, found *Found) {
+	reports := Each(ctx, found.answering(nodes), func(ctx context.Context, n Node) (replication.Report, error) {
+		return c.Volumes(ctx, n.Address) // an older node has no such route, and no volume
+	})
+	leaderless := slices.DeleteFunc(SumVolumes(reports), func(v replication.Volume) bool { return v.Leader != "" })
+	for _, r := range reports.OK() {
+		var ids []string
+		leaderless = slices.DeleteFunc(leaderless, func(v replication.Volume) bool {
+			holds := slices.ContainsFunc(r.Value.Copies, func(c replication.Copy) bool { return c.Volume == v.ID })
+			if holds {
+				ids = append(ids, v.ID)
+			}
+			return holds
+		})
+		if len(ids) > 0 {
+			found.Failures = append(found.Failures, Failure{r.Node, fmt.Errorf("no node leads volume %s, so it was not searched", strings.Join(ids, " or "))})
+		}
+	}
+}
+
+// answering returns the nodes that have not failed.
+func (f *Found) answering(nodes []Node) []Node {
+	return slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool {
+		return slices.ContainsFunc(f.Failures, func(f Failure) bool { return f.Node.Name == n.Name })
+	})
 }
 
 // forDeadLetters returns the searches for what has come to a dead topic from
@@ -155,10 +188,7 @@ func (s Search) forDeadLetters(deadTopic string, matches []Match) (searches []Se
 // searchAll makes the searches on each node that has not failed, and adds what
 // they leave out to found.
 func (c *Client) searchAll(ctx context.Context, nodes []Node, searches []Search, found *Found) []Match {
-	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n Node) bool {
-		return slices.ContainsFunc(found.Failures, func(f Failure) bool { return f.Node.Name == n.Name })
-	})
-	results := Each(ctx, nodes, func(ctx context.Context, n Node) (own Found, err error) {
+	results := Each(ctx, found.answering(nodes), func(ctx context.Context, n Node) (own Found, err error) {
 		for i := 0; i < len(searches) && err == nil; i++ {
 			err = c.search(ctx, n, searches[i], &own)
 		}

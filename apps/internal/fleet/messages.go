@@ -42,6 +42,9 @@ func (m Message) Origin() Target {
 	return Target{headers.Get(headerOriginTopic), headers.Get(headerOriginChannel)}
 }
 
+// OriginID returns the id that a dead letter had before it died, or "".
+func (m Message) OriginID() string { return url.Values(m.Headers).Get(headerOriginID) }
+
 // A Page is some of one node's messages.
 type Page struct {
 	Messages []Message `json:"messages"`
