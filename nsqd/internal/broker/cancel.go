@@ -9,7 +9,15 @@ type Cancellation struct {
 	ID  protocol.ID
 	// Erase takes the finished ones too, and leaves their bytes in no file.
 	Erase bool
+	// Within spares the messages past it, and their dead letters.
+	Within Bound
+	// Preview only counts.
+	Preview bool
 }
 
 // Cancelled counts what a [Cancellation] has taken.
-type Cancelled struct{ Messages, DeadLetters int }
+type Cancelled struct {
+	Messages, DeadLetters int
+	// Bound covers the messages that it has looked at. It is nil if it met only dead letters.
+	Bound Bound
+}

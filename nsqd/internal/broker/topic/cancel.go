@@ -50,8 +50,11 @@ type share struct {
 }
 
 func (c *cancellation) run() error {
+	if c.count.Bound = nil; c.Preview {
+		c.count = broker.Cancelled{} // an earlier try has taken nothing
+	}
 	taken, err := c.take()
-	for i := 0; c.Erase && i < len(taken); i++ {
+	for i := 0; c.Erase && !c.Preview && i < len(taken); i++ {
 		t := taken[i].part
 		if eraseErr := t.erase(); eraseErr != nil {
 			t.sweeper.eraseJob.Within(job.RetryDelay)
@@ -65,6 +68,11 @@ func (c *cancellation) run() error {
 func (c *cancellation) take() ([]share, error) {
 	parts, open := c.holdMoves()
 	defer open()
+	for _, id := range c.Within {
+		if !slices.ContainsFunc(parts, func(t *Topic) bool { return t.name == c.topic && t.log.Has(id) }) {
+			return nil, broker.ErrPartGone
+		}
+	}
 	var originals, letters []share
 	for _, t := range parts {
 		if t.name == c.topic {
@@ -89,9 +97,12 @@ func (c *cancellation) take() ([]share, error) {
 		return nil, broker.ErrTopicNotFound
 	}
 	for i, s := range all {
-		if err := s.part.cancel(s.seqs, c.Erase); err != nil {
-			return all[:i+1], err
-		} else if i < len(letters) {
+		if !c.Preview {
+			if err := s.part.cancel(s.seqs, c.Erase); err != nil {
+				return all[:i+1], err
+			}
+		}
+		if i < len(letters) {
 			c.count.DeadLetters += s.seqs.Len()
 		} else {
 			c.count.Messages += s.seqs.Len()
@@ -152,7 +163,8 @@ func (c *cancellation) pickOriginals(t *Topic) (seqs *seqset.Set, err error) {
 			return nil, err
 		}
 	}
-	offered := t.publisher.flush()
+	end := min(t.publisher.flush(), t.log.EndOf(c.Within))
+	c.count.Bound = t.log.Extend(c.count.Bound, end)
 	if c.Key != "" {
 		if seqs, err = t.log.Keyed(c.Key); err != nil {
 			return nil, err
@@ -163,7 +175,7 @@ func (c *cancellation) pickOriginals(t *Topic) (seqs *seqset.Set, err error) {
 			seqs.Add(first, end)
 		}
 	}
-	seqs.Remove(offered, seqset.Limit) // they are later than this call
+	seqs.Remove(end, seqset.Limit) // they are later than this call, or than its preview
 	return c.narrow(t, seqs)
 }
 
@@ -178,6 +190,10 @@ func (c *cancellation) abortPrepared(t *Topic) error {
 	var aborts []*Pending
 	for _, token := range tokens {
 		staged := ledger.StagedUnder(token, t.jobs.Wall())
+		if c.Preview {
+			c.count.Messages += staged
+			continue
+		}
 		pending, abortErr := t.Transact(&broker.Publish{Options: &broker.PublishOptions{Abort: token}})
 		if abortErr == nil {
 			aborts, c.count.Messages = append(aborts, pending), c.count.Messages+staged
@@ -204,7 +220,8 @@ func (c *cancellation) pickLetters(t *Topic, originals []share) (*seqset.Set, er
 	}
 	descends := func(id protocol.ID) bool {
 		if c.Erase {
-			return c.Key != "" || id == c.ID
+			later := func(s share) bool { return s.part.log.Has(id) && s.part.log.Seq(id) >= s.part.log.EndOf(c.Within) }
+			return (c.Key != "" || id == c.ID) && !slices.ContainsFunc(originals, later)
 		}
 		return slices.ContainsFunc(originals, func(s share) bool { return s.part.log.Has(id) && s.seqs.Has(s.part.log.Seq(id)) })
 	}

@@ -44,7 +44,7 @@ var routeClasses = [classCount]string{
 		"GET /debug/pprof/allocs, GET /debug/pprof/block, GET /debug/pprof/goroutine, GET /debug/pprof/heap, " +
 		"GET /debug/pprof/mutex, GET /debug/pprof/threadcreate",
 	requestClass: "POST /request",
-	consumeClass: "POST /channel/pull, POST /channel/fin, POST /channel/req, POST /channel/touch, GET /channel/peek, POST /topic/cancel",
+	consumeClass: "POST /channel/pull, POST /channel/fin, POST /channel/req, POST /channel/touch, GET /channel/peek, POST /topic/cancel, GET /topic/cancel",
 	readClass:    "GET /topic/messages, GET /topic/find",
 	adminClass:   "POST /channel/seek, POST /channel/redrive, POST /channel/kick, POST /topic/trim, POST /drain, DELETE /drain, POST /volume/recover, POST /volume/forget",
 }

@@ -12,6 +12,7 @@ import (
 
 const cancelPath = "/topic/cancel"
 
+// cancel serves a GET too, which only counts, and only on this node.
 func (s *server) cancel(w http.ResponseWriter, r *httpapi.Request) error {
 	topic, err := r.Name("topic", "INVALID_ARG_TOPIC")
 	if err != nil {
@@ -28,12 +29,17 @@ func (s *server) cancel(w http.ResponseWriter, r *httpapi.Request) error {
 	} else if noTopic && len(volumes.Covered)+len(volumes.Elsewhere) > 0 {
 		err = nil // the caller is asking all nodes, and needs to hear of these
 	}
+	var bound string
+	if o.Preview {
+		bound = count.Bound.String()
+	}
 	return answer(w, struct {
-		Cancelled   int  `json:"cancelled"`
-		DeadLetters int  `json:"dead_letters,omitempty"`
-		NoTopic     bool `json:"no_topic,omitempty"`
+		Bound       string `json:"bound,omitempty"`
+		Cancelled   int    `json:"cancelled"`
+		DeadLetters int    `json:"dead_letters,omitempty"`
+		NoTopic     bool   `json:"no_topic,omitempty"`
 		replication.Coverage
-	}{count.Messages, count.DeadLetters, noTopic, volumes}, err)
+	}{bound, count.Messages, count.DeadLetters, noTopic, volumes}, err)
 }
 
 // parseCancellation refuses whatever a caller may take for a filter, and is none.
@@ -41,6 +47,10 @@ func parseCancellation(r *httpapi.Request) (o broker.Cancellation, err error) {
 	if o.Erase, err = r.Bool("erase", false); err != nil {
 		return o, err
 	}
+	if o.Within, err = boundOf(r); err != nil {
+		return o, err
+	}
+	o.Preview = r.Method == http.MethodGet
 	for name, values := range r.Query {
 		switch {
 		case name == "channel":

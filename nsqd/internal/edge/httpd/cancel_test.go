@@ -38,6 +38,48 @@ func TestCancel(t *testing.T) {
 	n.messages(findInT + "key=k")
 }
 
+func TestCancelKeepsToItsPreview(t *testing.T) {
+	type counted struct {
+		Bound       string
+		Cancelled   int
+		DeadLetters int `json:"dead_letters"`
+	}
+	n := withChannel(t)
+	kill := func(body string) {
+		t.Helper()
+		n.want("POST /pub?topic=t&key=k", body, 200)
+		pulled := decode[struct{ Messages []struct{ Receipt string } }](t, n.want("POST /channel/pull"+onC, "", 200))
+		n.want("POST /channel/req"+onC+"&dead=true&receipt="+pulled.Messages[0].Receipt, "", 200)
+	}
+	look := func(query string, messages, letters int) (bound string) {
+		t.Helper()
+		got := decode[counted](t, n.want("GET /topic/cancel?topic=t&key=k"+query, "", 200))
+		if got.Cancelled != messages || got.DeadLetters != letters {
+			t.Fatalf("%s: got %+v, want %d messages and %d dead letters", query, got, messages, letters)
+		}
+		return "&bound=" + got.Bound
+	}
+	kill("shown")
+	bound := look("&erase=true", 1, 1)
+	kill("later")
+	look("&erase=true", 2, 2)
+	n.want(cancelInT+"key=k&erase=true"+bound, "", 200, `{"cancelled":1,"dead_letters":1}`)
+	n.messages(findInT+"key=k", "later")
+	look("&erase=true", 1, 1)
+
+	n.want("POST /pub?topic=t&key=k", "shown", 200)
+	n.want("POST /pub?topic=t&key=k&prepare=p", "prepared", 200)
+	look("", 2, 0)
+	bound = look("", 2, 0)
+	n.want("POST /pub?topic=t&key=k", "later", 200)
+	n.want(cancelInT+"key=k"+bound, "", 200, `{"cancelled":2}`)
+	n.messages("POST /channel/pull"+onC+"&max=9", "later")
+
+	n.want("POST /topic/delete?topic=t", "", 200)
+	n.want("POST /pub?topic=t&key=k", "anew", 200)
+	n.want(cancelInT+"key=k"+bound, "", 409, "CHANGED")
+}
+
 func TestEraseNeedsAdminAndIsLogged(t *testing.T) {
 	var log bytes.Buffer
 	n := newNode(t, setup{guard: httpapi.GuardOptions{TokenFile: tokenFile(t)}, log: &log})

@@ -80,6 +80,7 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 
 	rt.HandleTopic(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
 	rt.HandleTopic(get, "/channel/preview", httpapi.NSQAdmin, s.onChannel(previewChannel))
+	rt.HandleTopic(get, cancelPath, httpapi.Consume, s.cancel)
 
 	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
 	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)

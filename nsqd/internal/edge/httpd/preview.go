@@ -13,14 +13,23 @@ import (
 // bounded returns a topic that keeps to the request's bound, if it has one.
 func (s *server) bounded(r *httpapi.Request, name string) (*node.Topic, error) {
 	t, err := s.Broker.Topic(name)
-	if err != nil || !r.Query.Has("bound") {
-		return t, refusal(err)
+	if err != nil {
+		return nil, refusal(err)
 	}
-	bound, ok := broker.ParseBound(r.Query.Get("bound"))
-	if !ok {
-		return nil, r.Invalid("bound", "want one that /topic/preview or /channel/preview returned")
+	bound, err := boundOf(r)
+	if err != nil {
+		return nil, err
 	}
 	return t.Within(bound), nil
+}
+
+// boundOf returns a request's bound, or nil.
+func boundOf(r *httpapi.Request) (broker.Bound, error) {
+	bound, ok := broker.ParseBound(r.Query.Get("bound"))
+	if !ok && r.Query.Has("bound") {
+		return nil, r.Invalid("bound", "want one that a preview returned")
+	}
+	return bound, nil
 }
 
 func (s *server) previewTopic(w http.ResponseWriter, r *httpapi.Request) error {
