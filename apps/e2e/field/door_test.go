@@ -299,7 +299,13 @@ func TestToolsMeetAClusterTopicOnce(t *testing.T) {
 	}
 	rig.ParseObject(t, nsqctl(t, c, 0, "topics", "--json")).Expect(t, rig.Object{"topics": []rig.Object{{"channels": []rig.Object{{"depth": 1}}}}})
 	nsqctl(t, c, 0, "seek", "orders/billing", "oldest", "--yes")
-	nsqctl(t, c, 0, "redrive", "orders/billing")
+	nsqctl(t, c, 0, "policy", "set", "orders/billing", "max_attempts=1")
+	failing := doors[1].Subscribe(t, "orders", "billing", 1)
+	failing.Req(failing.Message(), 0)
+	leader.AwaitChannel(t, "orders", "billing", rig.Object{"dead_count": 1})
+	failing.Close()
+	leader.AwaitChannel(t, "orders", "billing", rig.Object{"client_count": 1})
+	expectIn(t, nsqctl(t, c, 0, "redrive", "orders/billing"), "1 redriven")
 	for _, route := range []string{"/channel/seek", "/channel/redrive"} {
 		if leader.AwaitLog(t, route); strings.Count(leader.Log(), route) != 1 {
 			t.Errorf("%s was repeated:\n%s", route, leader.Log())

@@ -32,16 +32,21 @@ func boundOf(r *httpapi.Request) (broker.Bound, error) {
 	return bound, nil
 }
 
+func positionOrNewest(r *httpapi.Request, name string) (policy.Position, error) {
+	p, err := position(r, name)
+	p.Kind = cmp.Or(p.Kind, policy.Newest)
+	return p, err
+}
+
 func (s *server) previewTopic(w http.ResponseWriter, r *httpapi.Request) error {
 	t, err := s.topic(r, "INVALID_ARG_TOPIC")
 	if err != nil {
 		return err
 	}
-	before, err := position(r, "before")
+	before, err := positionOrNewest(r, "before")
 	if err != nil {
 		return err
 	}
-	before.Kind = cmp.Or(before.Kind, policy.Newest)
 	p, err := t.Preview(before)
 	return answer(w, struct {
 		Bound      string `json:"bound"`
@@ -58,11 +63,10 @@ func previewChannel(w http.ResponseWriter, r *httpapi.Request, c *node.Channel) 
 	} else if dead {
 		return previewRedrive(w, r, c)
 	}
-	to, err := position(r, "to")
+	to, err := positionOrNewest(r, "to")
 	if err != nil {
 		return err
 	}
-	to.Kind = cmp.Or(to.Kind, policy.Newest)
 	p, err := c.Preview(to)
 	return answer(w, struct {
 		Bound      string `json:"bound"`
