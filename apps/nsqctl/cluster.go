@@ -81,7 +81,6 @@ func with[T any](results fleet.Results[T], failures fleet.Failures) fleet.Result
 type holders struct {
 	nodes   []fleet.Node
 	unknown fleet.Failures // the nodes that might have it too
-	channel fleet.Channel  // summed over nodes
 }
 
 // locate finds a target on every node, or on the one named. It asks the nodes
@@ -93,7 +92,6 @@ func (s *session) locate(ctx context.Context, t fleet.Target, only string) (hold
 	}
 	stats := s.gather(ctx, c, fleet.Filter{Topic: t.Topic, Channel: t.Channel})
 	h := holders{unknown: stats.Failures()}
-	h.channel, _ = fleet.Sum(stats).Channel(t.Topic, t.Channel)
 	for _, r := range stats.OK() {
 		_, has := r.Value.Topic(t.Topic)
 		if t.Channel != "" {
@@ -115,9 +113,4 @@ func (s *session) locate(ctx context.Context, t fleet.Target, only string) (hold
 // onEach makes a call on every holder. Nodes that might be holders count as failed.
 func onEach[T any](ctx context.Context, h holders, call func(context.Context, fleet.Node) (T, error)) fleet.Results[T] {
 	return with(fleet.Each(ctx, h.nodes, call), h.unknown)
-}
-
-// reach describes the holders in a question.
-func (h holders) reach() string {
-	return count(len(h.nodes), "node") + when(len(h.unknown) > 0, fmt.Sprintf(" (and not on %d more, which gave no answer)", len(h.unknown)))
 }
