@@ -18,5 +18,6 @@ var scaleCases = []scaleCase{
 	{"many-topics", manyTopics},
 	{"connections", idleConnections},
 	{"many-deferred", manyDeferred},
+	{"cancel", cancelAmongMany},
 	{"gossip", gossipClusters},
 }

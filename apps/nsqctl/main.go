@@ -46,7 +46,7 @@ func flagless(b body) func(*flag.FlagSet) body { return func(*flag.FlagSet) body
 
 var commands = []command{
 	statusCommand, topicsCommand, doctorCommand, policyCommand, peekCommand, findMessagesCommand, seekCommand, redriveCommand, drainCommand,
-	createCommand, deleteCommand, pauseCommand, unpauseCommand, emptyCommand, trimCommand, pubCommand,
+	createCommand, deleteCommand, pauseCommand, unpauseCommand, emptyCommand, trimCommand, cancelCommand, pubCommand,
 	volumeCommand, forgetCommand,
 	inspectCommand, verifyCommand, salvageCommand, exportCommand,
 }

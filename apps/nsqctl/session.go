@@ -53,7 +53,7 @@ func (s *session) commonFlags(f *flag.FlagSet) {
 	f.StringVar(&s.rootCAFile, "tls-root-ca-file", "", "`path` of the PEM authorities to trust (default $"+rootCAVariable+", or the system's)")
 	f.StringVar(&s.cert, "tls-cert", "", "`path` of a PEM client certificate (default $"+certVariable+")")
 	f.StringVar(&s.certKey, "tls-key", "", "`path` of that certificate's PEM key (default $"+keyVariable+")")
-	tool.DurationVar(f, &s.timeout, "timeout", 10*time.Second, "limit on each request; a seek, redrive or recovery gets at least an hour")
+	tool.DurationVar(f, &s.timeout, "timeout", 10*time.Second, "limit on each request; a seek, redrive, erase or recovery gets at least an hour")
 	f.BoolVar(&s.json, "json", false, "print the result as JSON")
 	f.BoolVar(&s.yes, "yes", false, "do not ask before destroying anything")
 	f.BoolVar(&s.showVersion, "version", false, "print the version and exit")

@@ -58,7 +58,9 @@ func (p *Pool) refresh(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var policies []*policy.Set
+	p.absent = nil
 	for _, s := range surveys {
+		p.absent = append(p.absent, s.absent...)
 		p.knowsAll = p.knowsAll || s.whole
 		if s.policies != nil {
 			policies = append(policies, s.policies)
@@ -161,10 +163,13 @@ func (p *Pool) node(address string) (Node, bool) {
 	if i < 0 {
 		return Node{}, false
 	}
-	m := p.members[i]
+	return p.nodeOf(p.members[i]), true
+}
+
+func (p *Pool) nodeOf(m *member) Node {
 	n := Node{URL: "http://" + hostPort(m.Host, m.HTTPPort), Token: p.config.Token, HTTPClient: p.config.HTTPClient}
 	if p.config.HTTPSPort != 0 {
 		n.URL = "https://" + hostPort(m.Host, p.config.HTTPSPort)
 	}
-	return n, true
+	return n
 }

@@ -138,3 +138,18 @@ func ExamplePool() {
 	// to any node: <nil>
 	// to this key's node: <nil>
 }
+
+// A reminder is published with a key, and cancelled by it.
+func ExampleNode_Cancel() {
+	nsqd := startDaemon()
+	defer nsqd.stop()
+	producer := nsqd.producer()
+	defer producer.Stop()
+
+	topic := client.Options{Keys: []string{"order-1842"}}.Topic("reminders")
+	check(producer.DeferredPublish(topic, time.Hour, []byte("please pay")))
+
+	node := client.Node{URL: nsqd.http}
+	fmt.Println(node.Cancel(context.Background(), "reminders", client.Cancellation{Key: "order-1842"}))
+	// Output: 1 <nil>
+}

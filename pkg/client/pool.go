@@ -83,6 +83,7 @@ type Pool struct {
 	scratch  []*member
 	knowsAll bool          // some lookupd has given a whole survey, so keys can be placed
 	policies []*policy.Set // one from each lookupd
+	absent   []string      // see survey
 	closed   bool
 }
 

@@ -48,6 +48,8 @@ type survey struct {
 	listed []listing
 	// remembered has every node that it has seen in the gossip of late, listed or not.
 	remembered []listing
+	// absent has the HTTP addresses of the nodes that it misses, for however long.
+	absent []string
 	// whole is false if it is still waiting to hear from some of the nodes.
 	whole bool
 	// policies is nil unless it has the cluster's current ones.
@@ -65,7 +67,11 @@ func ask(ctx context.Context, lookupd Node) (s survey, err error) {
 	var gossip struct {
 		Gossip     bool
 		WaitingFor string `json:"waiting_for"`
-		Members    []struct {
+		Absent     []struct {
+			Address  string
+			Replaced bool
+		}
+		Members []struct {
 			listing
 			Name, Role, State string
 			Since             time.Time
@@ -76,6 +82,11 @@ func ask(ctx context.Context, lookupd Node) (s survey, err error) {
 			s.whole = len(s.listed) > 0 // a stock nsqlookupd lacks the route
 		}
 		return s, err
+	}
+	for _, a := range gossip.Absent {
+		if !a.Replaced {
+			s.absent = append(s.absent, a.Address)
+		}
 	}
 	for _, m := range gossip.Members {
 		if m.Role != "nsqd" {

@@ -64,9 +64,15 @@ func (p *Publisher) number(first uint64, count int) {
 // and awaits their answers. Those must fit in the socket's buffer, so count
 // should not pass a few thousand.
 func (p *Publisher) Defer(topic string, first uint64, count int, delay func(seq uint64) time.Duration) error {
+	return p.DeferEach(first, count, func(seq uint64) (string, time.Duration) { return topic, delay(seq) })
+}
+
+// DeferEach is Defer with a topic for each message too, which may have options.
+func (p *Publisher) DeferEach(first uint64, count int, each func(seq uint64) (topic string, delay time.Duration)) error {
 	for seq := first; seq < first+uint64(count); seq++ {
+		topic, delay := each(seq)
 		p.out = append(append(append(p.out, "DPUB "...), topic...), ' ')
-		p.out = append(strconv.AppendInt(p.out, delay(seq).Milliseconds(), 10), '\n')
+		p.out = append(strconv.AppendInt(p.out, delay.Milliseconds(), 10), '\n')
 		p.out = p.template.Append(appendSize(p.out, len(p.template)), seq)
 	}
 	for range count {

@@ -359,3 +359,26 @@ func TestJudgeCopy(t *testing.T) {
 		}
 	}
 }
+
+func TestACancelGoesWithItsVolume(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		from, to, want := pair(t)
+		cancel := func(n *testNode, o broker.Cancellation) int {
+			count, _, err := n.broker.Cancel("lone", o)
+			must(t, err)
+			return count.Messages
+		}
+		for _, key := range []string{"reminder", "secret"} {
+			must(t, from.publish("lone", &broker.PublishOptions{Keys: []string{key}}))
+		}
+		expect(t, "cancelled", cancel(from, broker.Cancellation{Key: "reminder"}), 1)
+		expect(t, "erased", cancel(from, broker.Cancellation{Key: "secret", Erase: true}), 1)
+		must(t, from.Start(handover))
+		from.awaitEmpty(t)
+		to = to.cutPower(t, 0)
+		expect(t, "adopted", to.shipments(t), want)
+		expect(t, "files with the erased key", to.disk.Holding([]byte("secret")), nil)
+		expect(t, "erased after the drain", cancel(to, broker.Cancellation{Key: "reminder", Erase: true}), 1)
+		expect(t, "files with its key", to.disk.Holding([]byte("reminder")), nil)
+	})
+}

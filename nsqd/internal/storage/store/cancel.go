@@ -155,20 +155,20 @@ func (t *Topic) purge() error {
 	c := &t.cancels
 	c.saving.Lock()
 	defer c.saving.Unlock()
-	if freed := without(&c.erasing, t.heldOf(&c.erasing)); freed.Len() > 0 {
+	if freed := without(&c.erasing, t.heldOf(&c.erasing, seqset.Limit)); freed.Len() > 0 {
 		return t.recordLocked(framePurged, freed)
 	}
 	return nil
 }
 
-// heldOf returns those of seqs that the log holds.
-func (t *Topic) heldOf(seqs *seqset.Set) *seqset.Set {
+// heldOf returns those of seqs that the log holds, and those from end on.
+func (t *Topic) heldOf(seqs *seqset.Set, end uint64) *seqset.Set {
 	held, next := seqs.Clone(), uint64(0)
-	for first, end := range t.log.Ranges(0, seqset.Limit) {
+	for first, stop := range t.log.Ranges(0, end) {
 		held.Remove(next, first)
-		next = end
+		next = stop
 	}
-	held.Remove(next, seqset.Limit)
+	held.Remove(next, end)
 	return held
 }
 
@@ -219,7 +219,7 @@ func (t *Topic) cancelFrames(frames [][]byte, kind byte, seqs *seqset.Set) [][]b
 	return frames
 }
 
-// forgetFreed follows a Free.
+// forgetFreed keeps what lies past the log's end, as the write-ahead log may put that back.
 func (t *Topic) forgetFreed() {
 	c := &t.cancels
 	if c.end.Load() == 0 {
@@ -227,7 +227,7 @@ func (t *Topic) forgetFreed() {
 	}
 	c.saving.Lock()
 	defer c.saving.Unlock()
-	held := t.heldOf(&c.seqs)
+	held := t.heldOf(&c.seqs, t.log.End())
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.seqs = *held; held.Len() == 0 {
@@ -269,6 +269,9 @@ func (t *Topic) loadCancels() error {
 	if c.file, c.damaged = file, foreign || condition != journal.Whole; condition != journal.Whole {
 		t.store.noteDamage()
 		t.logger().Error("the journal of cancels is damaged: "+CostOfLosingCancels, "file", path)
+	}
+	if t.log.Damaged() == 0 { // else another copy may bring back what is missing
+		t.forgetFreed()
 	}
 	return nil
 }
