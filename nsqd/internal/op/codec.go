@@ -36,6 +36,7 @@ const (
 	kindRestoreMarks
 	kindCancel
 	kindPurge
+	kindUnseal
 )
 
 // maxSeq leaves any sum of sequences and counts far from overflowing.
@@ -85,6 +86,8 @@ func Encode(dst []byte, topic string, o Op) []byte {
 		return start(kindCompact).flags(o.All, false)
 	case Cancel:
 		return o.Seqs.Append(start(kindCancel).flags(o.Erase, false).number(o.Log))
+	case Unseal:
+		return start(kindUnseal)
 	case Purge:
 		return start(kindPurge)
 	case Restore:
@@ -205,6 +208,8 @@ func (d *decoder) op(kind byte) Op {
 	case kindCancel:
 		erase, _ := d.flags()
 		return Cancel{Erase: erase, Log: d.number(), Seqs: d.seqs()}
+	case kindUnseal:
+		return Unseal{}
 	case kindPurge:
 		return Purge{}
 	case kindRestore:

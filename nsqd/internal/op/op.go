@@ -129,6 +129,10 @@ type DeleteChannel struct{ Channel string }
 // Seal ends the log's active segment.
 type Seal struct{}
 
+// Unseal undoes a Seal that was only for the sake of a Free, if it still can. Where
+// segments end changes nothing that a store holds.
+type Unseal struct{}
+
 // Free deletes the messages in Seqs, and gives their space back.
 type Free struct{ Seqs *seqset.Set }
 
@@ -181,6 +185,7 @@ func (Snapshot) isOp()      {}
 func (Progress) isOp()      {}
 func (DeleteChannel) isOp() {}
 func (Seal) isOp()          {}
+func (Unseal) isOp()        {}
 func (Free) isOp()          {}
 func (Expire) isOp()        {}
 func (Compact) isOp()       {}

@@ -36,7 +36,7 @@ func (p *purge) review(log *diskqueue.Log) error {
 	if wanted <= p.done.Load() || log.First() < wanted {
 		return nil
 	}
-	err := log.RemoveAside()
+	err := log.DropDamaged()
 	if err == nil {
 		p.done.Store(wanted)
 	}

@@ -274,7 +274,7 @@ func (w *wal) purge() error {
 	if w.log == nil {
 		return nil
 	}
-	return w.log.RemoveAside()
+	return w.log.DropDamaged()
 }
 
 // inDoubt reports whether a lane that has failed its checkpoint may still need its copies.

@@ -321,10 +321,7 @@ func (t *Topic) erase() error {
 }
 
 func (t *Topic) eraseFromLocked(segment diskqueue.Segment, seqs *seqset.Set) error {
-	if _, err := t.sweeper.sealed(t.sweeper.current(segment)); err != nil {
-		return err
-	}
-	if err := t.withRoom(func() error { return t.sweeper.free(seqs) }); err != nil {
+	if err := t.withRoom(func() error { return t.sweeper.freeFrom(segment, seqs) }); err != nil {
 		return err
 	}
 	for first, end := range t.store.Log().Ranges(segment.First, segment.End) {

@@ -233,6 +233,18 @@ func (s *sweeper) free(seqs *seqset.Set) error {
 	return s.topic.lane.Apply(op.Free{Seqs: seqs})
 }
 
+// freeFrom is free for messages of one segment, which may be the active one.
+func (s *sweeper) freeFrom(segment diskqueue.Segment, seqs *seqset.Set) error {
+	segment = s.current(segment)
+	if _, err := s.sealed(segment); err != nil {
+		return err
+	}
+	if err := s.free(seqs); err != nil || segment.Sealed {
+		return err
+	}
+	return s.topic.lane.Apply(op.Unseal{})
+}
+
 // Trim deletes the finished messages before a position, and with force the
 // unfinished ones too. It leaves those past a bound.
 func (t *Topic) Trim(before policy.Position, force bool, within broker.Bound) (result broker.Trimmed, err error) {

@@ -64,7 +64,8 @@ func (th *thinner) step() error {
 	}
 	for ; len(th.left) > 0; th.left, th.turn = th.left[1:], 0 {
 		segment := th.left[0]
-		if th.needless(segment).Len() == 0 {
+		needless := th.needless(segment)
+		if needless.Len() == 0 {
 			continue
 		}
 		if th.turn == 0 {
@@ -74,7 +75,7 @@ func (th *thinner) step() error {
 			return nil
 		}
 		th.left, th.turn = th.left[1:], 0
-		if err := th.thin(segment); err != nil {
+		if err := t.sweeper.freeFrom(segment, needless); err != nil {
 			th.passWithin(thinAfter)
 			if !vfs.OutOfSpace(err) { // else another segment may need less room
 				return err
@@ -86,15 +87,6 @@ func (th *thinner) step() error {
 		th.job.By(th.nextPass)
 	}
 	return nil
-}
-
-func (th *thinner) thin(segment diskqueue.Segment) error {
-	s := &th.topic.sweeper
-	segment, err := s.sealed(s.current(segment))
-	if err != nil {
-		return err
-	}
-	return s.free(th.needless(segment))
 }
 
 // needless returns what a segment holds that is finished or cancelled, or nothing

@@ -83,15 +83,25 @@ func (l *Log) keepAside(d Damage) error {
 	return l.fs.SyncDir(l.dir)
 }
 
-// RemoveAside durably removes the files in the log's directory that keep damaged
-// bytes of segments, and any that an earlier removal or rewrite has failed to.
-func (l *Log) RemoveAside() error {
-	if err := l.Remove(); err != nil {
+// DropDamaged leaves no damaged bytes of records in any file. It rewrites the
+// segments that have some set aside, and then durably removes those copies, and
+// whatever an earlier removal or rewrite has failed to.
+func (l *Log) DropDamaged() error {
+	names, err := l.fs.List(l.dir)
+	if err = errors.Join(err, l.Remove()); err != nil {
 		return err
+	}
+	for _, name := range names {
+		digits, _, _ := strings.Cut(name, segmentSuffix)
+		if first, ok := parseFileName(digits, ""); ok && strings.HasSuffix(name, asideSuffix) {
+			if err := errors.Join(l.Roll(), l.Rewrite(first, func(uint64) bool { return true })); err != nil {
+				return err
+			}
+		}
 	}
 	l.tidying.Lock()
 	defer l.tidying.Unlock()
-	names, err := l.fs.List(l.dir)
+	names, err = l.fs.List(l.dir) // a rewrite may have found more
 	for _, name := range names {
 		if strings.Contains(name, segmentSuffix) && strings.HasSuffix(name, asideSuffix) || strings.HasSuffix(name, rewriteSuffix) {
 			l.cache.logger.Warn("a file is removed, as it may have bytes of erased messages", "file", filepath.Join(l.dir, name))

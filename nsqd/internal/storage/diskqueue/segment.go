@@ -32,6 +32,8 @@ type segment struct {
 	badIndex  bool   // the index file was found damaged, and is no longer used
 	keysTried extent // how it was when IndexKeys last came to it
 
+	rewritten bool // this process has made its file in place of another
+
 	synced int64 // how many bytes are known to be on disk
 	dirty  bool  // the file has changed since it was last synced
 	// doubtful means that an earlier process wrote the unsynced bytes. If its

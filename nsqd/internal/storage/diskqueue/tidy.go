@@ -116,6 +116,22 @@ func (l *Log) Rewrite(first uint64, keep func(seq uint64) bool) error {
 	return l.rewrite(old, func(w *rewriter) error { return w.copy(run{old.first, old.end}, keep) })
 }
 
+// Unseal has appends go on in the last segment, if that has been rewritten since
+// Open, is sealed, and is small. Sealing it only to rewrite it would otherwise
+// leave a slow log with a great many files.
+func (l *Log) Unseal() {
+	const maxBytes = 4 << 20
+	l.tidying.Lock()
+	defer l.tidying.Unlock()
+	l.appending.Lock()
+	defer l.appending.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n := len(l.segments) - 1; n >= 0 && l.active == nil && l.segments[n].rewritten && l.segments[n].size < maxBytes {
+		l.active = l.segments[n]
+	}
+}
+
 // rewrite replaces a sealed segment by what fill gives a rewriter. The caller
 // holds tidying.
 func (l *Log) rewrite(old *segment, fill func(*rewriter) error) error {
@@ -174,7 +190,7 @@ func (l *Log) replace(old, s *segment, temp string) error {
 		l.writeIndex(s.checkpoint())
 	}
 	l.mu.Lock()
-	l.segments[slices.Index(l.segments, old)] = s
+	l.segments[slices.Index(l.segments, old)], s.rewritten = s, true
 	l.progress.Broadcast()
 	l.mu.Unlock()
 

@@ -280,7 +280,7 @@ func (l *Ledger) Purge() error {
 	if stage == nil {
 		return nil
 	}
-	return errors.Join(l.Compact(true), stage.RemoveAside())
+	return errors.Join(l.Compact(true), stage.DropDamaged())
 }
 
 // TokensWithKey returns the tokens of the prepares that have a key.

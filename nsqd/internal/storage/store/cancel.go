@@ -39,7 +39,7 @@ type cancels struct {
 	saving  sync.Mutex
 	file    *journal.File
 	named   int  // the members, and those freed since the journal's snapshot
-	damaged bool // the journal is, or is missing
+	damaged bool // the journal is, is missing, or has failed
 
 	mu      sync.Mutex
 	seqs    seqset.Set
@@ -142,14 +142,12 @@ func (t *Topic) cancel(o op.Cancel) error {
 		return t.recordLocked(frameErasing, o.Seqs)
 	case o.Seqs.Len() > 0:
 		return t.recordLocked(frameCancelled, o.Seqs)
-	case c.file.NeedsReplace():
-		return nil // all that is in force was synced before the failure, if any
 	}
-	return c.file.Sync() // it may be the repeat of one that a killed process left unsynced
+	return t.syncCancelsLocked() // it may be the repeat of one that a killed process left unsynced
 }
 
 func (t *Topic) purge() error {
-	if err := errors.Join(t.ledger.Purge(), t.log.RemoveAside()); err != nil {
+	if err := errors.Join(t.ledger.Purge(), t.log.DropDamaged()); err != nil {
 		return err
 	}
 	c := &t.cancels
@@ -177,7 +175,7 @@ func (t *Topic) recordLocked(kind byte, seqs *seqset.Set) (err error) {
 	c := &t.cancels
 	switch change := t.cancelFrames(nil, kind, seqs); {
 	case t.ephemeral:
-	case c.file.NeedsReplace():
+	case c.damaged || c.file.NeedsReplace():
 		err = t.replaceCancelsLocked(change)
 	default:
 		for i := 0; i < len(change) && err == nil; i++ {
@@ -187,7 +185,7 @@ func (t *Topic) recordLocked(kind byte, seqs *seqset.Set) (err error) {
 			err = c.file.Sync()
 		}
 	}
-	if err == nil {
+	if c.damaged = c.damaged || err != nil; err == nil {
 		c.note(kind, seqs)
 	}
 	return err
@@ -235,15 +233,23 @@ func (t *Topic) forgetFreed() {
 	}
 }
 
-// tidyCancels rewrites a journal that is damaged, or mostly of freed messages.
-func (t *Topic) tidyCancels() error {
+// syncCancels makes the journal durable. It rewrites one that is damaged, or mostly
+// of freed messages.
+func (t *Topic) syncCancels() error {
+	t.cancels.saving.Lock()
+	defer t.cancels.saving.Unlock()
+	return t.syncCancelsLocked()
+}
+
+func (t *Topic) syncCancelsLocked() (err error) {
 	c := &t.cancels
-	c.saving.Lock()
-	defer c.saving.Unlock()
 	if c.damaged || c.seqs.Len()*2 < c.named && c.file.Size() > smallCancelBytes {
-		return t.replaceCancelsLocked(nil)
+		err = t.replaceCancelsLocked(nil)
+	} else {
+		err = c.file.Sync()
 	}
-	return nil
+	c.damaged = err != nil
+	return err
 }
 
 func (t *Topic) loadCancels() error {

@@ -268,6 +268,8 @@ func (a *author) draw(t *store.Topic) op.Op {
 			seqs.Add(first, min(first+2, end))
 		}
 		return op.Cancel{Log: t.Log().IDBase(), Seqs: seqs, Erase: rng.IntN(3) == 0}
+	case n < 17:
+		return op.Unseal{}
 	case n < 30:
 		return a.append(t, make([]meta.Meta, 1+rng.IntN(3))...)
 	case n < 38:
@@ -294,7 +296,7 @@ func (a *author) draw(t *store.Topic) op.Op {
 		return op.Seal{}
 	case n < 93:
 		seqs := new(seqset.Set)
-		for first, end := range t.Log().Ranges(0, t.Mark()) {
+		for first, end := range t.Log().Ranges(0, []uint64{t.Mark(), t.End()}[rng.IntN(2)]) {
 			if rng.IntN(2) == 0 {
 				first += rng.Uint64N(end - first)
 			}

@@ -35,7 +35,7 @@ func (t *Topic) Checkpoint() error {
 	if err := t.Sync(); err != nil {
 		return err
 	}
-	err := errors.Join(t.ledger.Tidy(), t.syncNeeds(), t.tidyCancels())
+	err := errors.Join(t.ledger.Tidy(), t.syncNeeds(), t.syncCancels())
 	if err == nil {
 		err = t.catalogFiles()
 	}
@@ -48,7 +48,7 @@ func (t *Topic) Checkpoint() error {
 func (t *Topic) CheckpointWhole() error {
 	err := t.Checkpoint()
 	if err == nil && t.inherited.Load() {
-		err = t.check(errors.Join(t.state.file.Sync(), t.cancels.file.Sync(), t.fs.SyncDir(t.dir)))
+		err = t.check(errors.Join(t.state.file.Sync(), t.fs.SyncDir(t.dir)))
 		t.inherited.Store(err != nil)
 	}
 	if err == nil && t.stateIsStale(false) {

@@ -172,6 +172,9 @@ func (t *Topic) apply(o op.Op) error {
 		return t.deleteChannel(o.Channel)
 	case op.Seal:
 		return t.log.Roll()
+	case op.Unseal:
+		t.log.Unseal()
+		return nil
 	case op.Free:
 		err := t.free(o.Seqs)
 		if err == nil { // or else a start may find them again
