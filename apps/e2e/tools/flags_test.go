@@ -76,7 +76,7 @@ func TestCtlFlags(t *testing.T) {
 	overview := help(t, rig.Millrace, "nsqctl")
 	rig.ExpectSame(t, documented(t, "nsqctl"), captures(helpFlag, overview))
 	commands := captures(commandIn, overview)
-	equal(t, len(commands), 22)
+	equal(t, len(commands), 23)
 	for _, command := range commands {
 		rig.ExpectSame(t, documented(t, command), captures(helpFlag, help(t, rig.Millrace, "nsqctl", command)))
 	}
