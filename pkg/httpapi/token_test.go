@@ -22,7 +22,7 @@ func TestTokenDigestFollowsRightsNotLayout(t *testing.T) {
 		return newGuard(t, GuardOptions{TokenFile: writeFile(t, filepath.Join(t.TempDir(), "tokens"), text)}).TokenDigest()
 	}
 	want := digest("a publish,consume x topics=m,n\nb admin y")
-	if got := digest("\ufeff# ours\r\nb\tadmin y\r\na consume,publish x  topics=n,m\r\n"); got != want {
+	if got := digest("\ufeff# ours\rb\tadmin y\r\na consume,publish x  topics=n,m\r\n"); got != want {
 		t.Errorf("the same tokens have the digests %s and %s", got, want)
 	}
 	for _, other := range []string{"a publish,consume x topics=m\nb admin y", "a publish,consume x topics=m,n\nb admin z"} {

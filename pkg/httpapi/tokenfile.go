@@ -103,7 +103,8 @@ func parseTokens(text string) (tokenSet, error) {
 		return nil, errors.New("it is UTF-16 or binary; save it as UTF-8")
 	}
 	tokens := make(tokenSet)
-	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(text, "\ufeff"))
+	for i, line := range strings.Split(text, "\n") {
 		fields := strings.Fields(line)
 		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") {
 			continue

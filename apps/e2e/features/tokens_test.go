@@ -2,6 +2,7 @@ package features
 
 import (
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"syscall"
@@ -59,7 +60,7 @@ func TestLimitedTokensStayWithTheirTopics(t *testing.T) {
 		refused(node.API, "POST /pub?topic=payroll", "POST /mpub?topic=payroll%3Fkey=shop", "POST /request?topic=payroll",
 			"POST /pub?topic=payroll&commit=tx", "POST /pub?topic=shop&reply_to=payroll", "POST /pub?topic=shop&prepare=tx&reply_to=payroll",
 			`POST /mpub?topic=shop&format=json [{"body":"b","options":{"reply_to":"payroll"}}]`,
-			"GET /topic/messages?topic=payroll", "GET /topic/find?topic=payroll&key=k", "GET /topic/preview?topic=payroll",
+			"GET /topic/messages?topic=payroll", "GET /topic/find?topic=payroll&key=k", "POST /topic/cancel?topic=payroll&key=k", "GET /topic/preview?topic=payroll",
 			"POST /channel/pull?topic=payroll&channel=c", "GET /channel/peek?topic=payroll&channel=c",
 			"POST /drain?topic=shop", "POST /volume/forget?topic=shop", "PUT /config/log_level?topic=shop debug")
 		admin := rig.Millrace.Admin(t, tokens, "--lookupd-http-address="+lookupd.HTTP)
@@ -92,6 +93,22 @@ func TestLimitedTokensStayWithTheirTopics(t *testing.T) {
 		ops.Put(t, "/policy?topic=shop&channel=c", `{"dead_topic":"payroll"}`).OK()
 		shop.Do(t, http.MethodPatch, "/policy?topic=shop&channel=c", `{"retry_backoff":"1s"}`).OK()
 		shop.Post(t, "/channel/redrive?topic=shop&channel=c&discard=true", "").Fails(403, "FORBIDDEN")
+		shop.Post(t, "/channel/req?topic=shop&channel=c&dead=1&receipt=r", "").Fails(403, "FORBIDDEN")
+		shop.Get(t, "/channel/preview?topic=shop&channel=c&dead=true").Fails(403, "FORBIDDEN")
+	})
+
+	t.Run("an erase spares other topics' dead letters", func(t *testing.T) {
+		ops.Put(t, "/policy?topic=*.us&channel=c", `{"dead_topic":"morgue"}`).OK()
+		for _, topic := range []string{"shop.us", "payroll.us"} {
+			ops.Publish(t, topic+"?key=k", "from "+topic)
+			receipt := ops.Post(t, "/channel/pull?channel=c&wait=10s&topic="+topic, "").JSON().List("messages")[0].Text("receipt")
+			ops.Post(t, "/channel/req?channel=c&dead=true&topic="+topic+"&receipt="+url.QueryEscape(receipt), "").OK()
+		}
+		ops.AwaitTopic(t, "morgue", rig.Object{"message_count": 2})
+		shop.Post(t, "/topic/cancel?topic=shop.us&key=k&erase=true", "").OK()
+		if left := ops.Get(t, "/topic/messages?topic=morgue").OK(); !strings.Contains(left, "from payroll.us") || strings.Contains(left, "from shop.us") {
+			t.Errorf("the dead topic holds %s", left)
+		}
 	})
 
 	t.Run("through every door", func(t *testing.T) {

@@ -111,11 +111,6 @@ func (d *Door) Run(ctx context.Context, streams *httpapi.Streams) error {
 func (d *Door) open(route route) httpapi.Handler {
 	return func(w http.ResponseWriter, r *httpapi.Request) (err error) {
 		topic, only := r.Query.Get("topic"), r.Query.Get("only")
-		if route.path == "/channel/redrive" && r.Token.Limited() { // it changes the dead topic too
-			if err := r.Token.Confine(d.server.Broker.DeadTopic(topic, r.Query.Get("channel"))); err != nil {
-				return err
-			}
-		}
 		switch home, _ := d.server.Broker.Home(topic); {
 		case home.Volume == "" || !protocol.ValidName(topic) || only == onlyNode:
 			err = route.serve(w, r)

@@ -75,12 +75,12 @@ func (s *server) mount(rt *httpapi.Router) *Door {
 		if route.path == cancelPath {
 			h = adminToErase(h)
 		}
-		rt.HandleTopic(route.method, route.path, route.access, h)
+		rt.HandleTopic(route.method, route.path, route.access, s.confineDeadTopic(h))
 	}
 
 	rt.HandleTopic(get, "/topic/preview", httpapi.NSQAdmin, s.previewTopic)
-	rt.HandleTopic(get, "/channel/preview", httpapi.NSQAdmin, s.onChannel(previewChannel))
 	rt.HandleTopic(get, cancelPath, httpapi.Consume, s.cancel)
+	rt.HandleTopic(get, "/channel/preview", httpapi.NSQAdmin, s.confineDeadTopic(s.onChannel(previewChannel)))
 
 	rt.Handle(post, "/volume/recover", httpapi.Admin, s.recoverVolume)
 	rt.Handle(post, "/volume/forget", httpapi.Admin, s.forgetNode)

@@ -28,6 +28,20 @@ func (s *server) onChannel(h channelHandler) httpapi.Handler {
 	}
 }
 
+// confineDeadTopic keeps a limited token from a dead topic that it does not cover.
+// A request uses the channel's if it is a redrive, or has dead=true.
+func (s *server) confineDeadTopic(h httpapi.Handler) httpapi.Handler {
+	return func(w http.ResponseWriter, r *httpapi.Request) error {
+		dead, _ := r.Bool("dead", false) // h refuses a bad value
+		if r.Token.Limited() && (dead || r.URL.Path == "/channel/redrive") {
+			if err := r.Token.Confine(s.Broker.DeadTopic(r.Query.Get("topic"), r.Query.Get("channel"))); err != nil {
+				return err
+			}
+		}
+		return h(w, r)
+	}
+}
+
 // channelName returns the topic and the channel's name for a /channel route.
 func (s *server) channelName(r *httpapi.Request) (*node.Topic, string, error) {
 	topic, channel, err := r.TopicChannel()
