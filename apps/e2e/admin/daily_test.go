@@ -45,7 +45,9 @@ func TestUIDailyWork(t *testing.T) {
 		{"believes only a token that is known", s.tokens},
 		{"follows a failover", s.failover},
 		{"drains a node", s.drainNode},
+		{"says what is paused, and what messages wait for", s.pausesAndCauses},
 		{"works with a stock node among the others", s.mixed},
+		{"says which daemon is down", s.outages},
 	} {
 		if !t.Run(step.name, step.run) {
 			return

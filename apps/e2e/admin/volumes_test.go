@@ -70,6 +70,7 @@ func (s *workday) drainNode(t *testing.T) {
 	s.click(t, "dialog button.primary", "Preview")
 	s.confirm(t, "Drain", "Done")
 	node.AwaitExit(t)
+	s.see(t, ".banner", "This node was drained, and has exited")
 	s.cluster.Remove(node)
 	s.open(t, s.url+"/topics/letters/post")
 	s.see(t, ".tiles", "Waiting10")

@@ -79,6 +79,13 @@ func TestDoctorNamesWhatHoldsAChannelBack(t *testing.T) {
 	channel("forward", `{"forward_to":"full"}`)
 	a.Publish(t, "forward", slices.Repeat([]string{strings.Repeat("x", 1000)}, 5)...)
 
+	channel("keys", `{"fair":true}`)
+	a.Subscribe(t, "keys", "c", 1)
+	for keys := range slices.Chunk(rig.Bodies(110_000), 10_000) {
+		const before, after = `{"body":"x","options":{"key":"`, `"}}`
+		a.Post(t, "/mpub?format=json&topic=keys", "["+before+strings.Join(keys, after+","+before)+after+"]").OK()
+	}
+
 	channel("unrouted", `{"bind":["eu.*"]}`)
 	a.Publish(t, "unrouted?key=us.1", "1")
 
@@ -100,7 +107,8 @@ func TestDoctorNamesWhatHoldsAChannelBack(t *testing.T) {
 	operator.AwaitOnly(t,
 		"problem rate rate/c", "problem backoff backoff/c", "problem rdy_zero rdy/c", "problem no_consumer elsewhere/c On "+b.HTTP,
 		"problem no_consumer crashed/c", "problem stuck holding/c", "problem forward_blocked forward/c", "note paused full/c",
-		"problem unrouted unrouted 1 message", "problem partly_paused partly/c", "note paused shut", "note dead_letters shared/held")
+		"problem unrouted unrouted 1 message", "problem partly_paused partly/c", "note paused shut", "note dead_letters shared/held",
+		"problem keys_full keys/c", "problem stuck keys/c")
 
 	nsqctl.run("topics", 0, "paused on 1 of 2 nodes", "topic paused")
 	for topic, want := range map[string]rig.Object{"sound": {"dead_letters": 0, "shared_dead_letters": 1}, "shut": {"topic_paused": true}} {
