@@ -23,6 +23,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/httpapi"
 )
 
 const clusterState = "cluster.state"
@@ -113,7 +114,7 @@ func startMaker(t *testing.T, o Options) *maker {
 	m.must(err)
 	d.drainer.Store(drainer)
 	m.must(d.registry.Start())
-	m.api, _ = d.routes(b, &stats.Source{Broker: b}, measured)
+	m.api, _ = d.routes(b, &stats.Source{Broker: b}, measured, new(httpapi.Denials))
 	return m
 }
 

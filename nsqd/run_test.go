@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/edge/metrics"
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
+	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -28,7 +29,7 @@ func TestOnlyTheseRoutesNeedNoToken(t *testing.T) {
 	o.TokenFile = writeFile(t, filepath.Join(t.TempDir(), "tokens"), "ops admin token")
 	n := start(t, o)
 	b := n.broker.Load()
-	router, _ := n.routes(b, &stats.Source{Broker: b}, metrics.New())
+	router, _ := n.routes(b, &stats.Source{Broker: b}, metrics.New(), new(httpapi.Denials))
 	for _, route := range router.Routes() {
 		status, _ := n.call(route.Method + " " + route.Path)
 		if wantOpen := route.Method == http.MethodGet && slices.Contains(open, route.Path); wantOpen == (status == http.StatusUnauthorized) {

@@ -143,7 +143,9 @@ func (w *world) routing() {
 func (w *world) administration() {
 	w.create(scratch)
 	w.publish(3, 40, nil, "scratch", scratch)
-	w.drop(scratch, func() bool { return w.onChannel(scratch, func(c *node.Channel) error { _, err := c.Empty(); return err }) })
+	w.drop(scratch, func() bool {
+		return w.onChannel(scratch, func(c *node.Channel) error { _, err := c.Empty(); return err })
+	})
 	w.publish(3, 40, nil, "scratch", scratch)
 	w.drop(scratch, func() bool {
 		return w.onTopic("scratch", func(t *node.Topic) error {
@@ -163,7 +165,9 @@ func (w *world) administration() {
 	// The first publish makes this topic, and its first channel is the audit's.
 	w.publish(3, 40, nil, "backlog", late)
 	w.create(route{topic: "backlog"})
-	w.drop(late, func() bool { return w.onTopic("backlog", func(t *node.Topic) error { _, err := t.Empty(); return err }) })
+	w.drop(late, func() bool {
+		return w.onTopic("backlog", func(t *node.Topic) error { _, err := t.Empty(); return err })
+	})
 	w.publish(3, 40, nil, "backlog", late)
 
 	w.pauseTopic("orders", true)
