@@ -67,6 +67,24 @@ func TestOnARealDirectory(t *testing.T) {
 	}
 }
 
+func TestACancelledMessageIsNeitherCountedNorExported(t *testing.T) {
+	dir := t.TempDir()
+	b := fill(t, vfs.OS(), dir)
+	for _, topic := range []string{"Orders", "lone"} {
+		must(t, b.PublishAtomic(topic, []broker.Publish{{Count: 1, Body: []byte("a"), Options: &broker.PublishOptions{Keys: []string{"k"}}}}))
+		_, _, err := b.Cancel(topic, broker.Cancellation{Key: "k"})
+		must(t, err)
+	}
+	must(t, b.Close())
+	report, err := Verify(t.Context(), dir)
+	if must(t, err); len(report.Damage) > 0 || report.Topics[0].Channels[0].Depth != 2 || report.Topics[1].Depth != 0 {
+		t.Errorf("got %+v", report)
+	}
+	if done, err := Export(t.Context(), dir, ExportOptions{To: filepath.Join(t.TempDir(), "new")}); err != nil || done.Messages != 3 {
+		t.Errorf("got %+v, %v", done, err)
+	}
+}
+
 func TestACrashIsNotDamage(t *testing.T) {
 	fsys := faultfs.New()
 	fill(t, fsys, "/")

@@ -27,6 +27,8 @@ type TopicStats struct {
 	UnreplicatedDepth int64
 
 	Messages, MessageBytes, Dropped, Damaged uint64
+	// Cancelled counts the messages that were cancelled or erased, each once.
+	Cancelled uint64
 	// Unrouted counts the messages that no channel binds.
 	Unrouted uint64
 	// Duplicates counts the publishes whose dedup id had been seen.
@@ -49,6 +51,7 @@ func (s *TopicStats) AddCounters(part *TopicStats) {
 	s.MessageBytes += part.MessageBytes
 	s.Dropped += part.Dropped
 	s.Damaged += part.Damaged
+	s.Cancelled += part.Cancelled
 	s.Unrouted += part.Unrouted
 	s.Duplicates += part.Duplicates
 }

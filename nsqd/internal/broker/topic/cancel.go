@@ -288,10 +288,15 @@ func (c *cancellation) narrow(t *Topic, seqs *seqset.Set) (*seqset.Set, error) {
 func (t *Topic) cancel(seqs *seqset.Set, erase bool) error {
 	return t.administer(func() error {
 		for some := range seqs.Pieces(cancelRuns) {
+			fresh := some.Len()
+			for first, end := range some.All() {
+				fresh -= t.store.CountCancelled(first, end)
+			}
 			o := op.Cancel{Log: t.store.Log().IDBase(), Seqs: some, Erase: erase}
 			if err := t.withRoom(func() error { return t.lane.Apply(o) }); err != nil {
 				return err
 			}
+			t.cancelled.Add(uint64(fresh))
 			for _, c := range t.channels.all() {
 				c.DropCancelled(some)
 			}

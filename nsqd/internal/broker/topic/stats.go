@@ -56,7 +56,8 @@ func (c *WholeChannel) existingDeadTopic() string {
 func (t *Topic) counters() broker.TopicStats {
 	return broker.TopicStats{
 		Messages: t.publisher.messages.Load(), MessageBytes: t.publisher.messageBytes.Load(), Duplicates: t.publisher.duplicates.Load(),
-		Dropped: t.dropped.Load(), Unrouted: t.channels.unrouted.total.Load(), Damaged: t.store.Log().Damaged(),
+		Dropped: t.dropped.Load(), Cancelled: t.cancelled.Load(),
+		Unrouted: t.channels.unrouted.total.Load(), Damaged: t.store.Log().Damaged(),
 	}
 }
 

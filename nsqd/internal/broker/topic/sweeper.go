@@ -1,6 +1,7 @@
 package topic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync/atomic"
@@ -233,16 +234,27 @@ func (s *sweeper) free(seqs *seqset.Set) error {
 	return s.topic.lane.Apply(op.Free{Seqs: seqs})
 }
 
-// freeFrom is free for messages of one segment, which may be the active one.
+// freeFrom is free for messages of one segment, which may be the active one. It
+// begins no copy that would eat into a disk's reserve: a replica that runs out in the
+// middle of an op can't go on.
 func (s *sweeper) freeFrom(segment diskqueue.Segment, seqs *seqset.Set) error {
-	segment = s.current(segment)
+	t := s.topic
+	if segment = s.current(segment); !t.Ephemeral() && s.countNeeded(segment, seqs) > 0 {
+		spare, _, err := t.set.cfg.Disk.Spare()
+		if err == nil && spare < segment.Bytes {
+			err = fmt.Errorf("%w: rewriting a segment of %s needs %d bytes beyond --min-free-bytes", broker.ErrDiskFull, t.name, segment.Bytes)
+		}
+		if err = cmp.Or(err, t.set.cfg.Volume.Room(segment.Bytes)); err != nil {
+			return err
+		}
+	}
 	if _, err := s.sealed(segment); err != nil {
 		return err
 	}
 	if err := s.free(seqs); err != nil || segment.Sealed {
 		return err
 	}
-	return s.topic.lane.Apply(op.Unseal{})
+	return t.lane.Apply(op.Unseal{})
 }
 
 // Trim deletes the finished messages before a position, and with force the

@@ -2,15 +2,16 @@ package topic
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
-	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
 const (
@@ -77,7 +78,7 @@ func (th *thinner) step() error {
 		th.left, th.turn = th.left[1:], 0
 		if err := t.sweeper.freeFrom(segment, needless); err != nil {
 			th.passWithin(thinAfter)
-			if !vfs.OutOfSpace(err) { // else another segment may need less room
+			if !errors.Is(err, broker.ErrDiskFull) { // else another segment may need less room
 				return err
 			}
 		}

@@ -55,6 +55,8 @@ type Topic struct {
 	policies  policies
 	// dropped counts what has left the topic's own backlog, or its staged messages, unseen.
 	dropped atomic.Uint64
+	// cancelled counts the messages of its log that have been.
+	cancelled atomic.Uint64
 
 	// admin lets one change of the topic's channels, flags, policies or segments
 	// run at a time. It is held over I/O, and guards the rest.

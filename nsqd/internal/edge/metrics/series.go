@@ -40,6 +40,7 @@ func topicFamily() *family[stats.Topic] {
 	f.counter("message_bytes", "Body bytes published.", func(t *topic) uint64 { return t.MessageBytes })
 	f.counter("dropped", "Messages dropped by a limit.", func(t *topic) uint64 { return t.Dropped })
 	f.counter("duplicates", "Publishes that were not stored, as their dedup id had been seen.", func(t *topic) uint64 { return t.Duplicates })
+	f.counter("cancelled", "Messages that were cancelled or erased.", func(t *topic) uint64 { return t.Cancelled })
 	f.counter("unrouted", "Messages that no channel binds.", func(t *topic) uint64 { return t.Unrouted })
 	f.counter("damaged", "Messages lost to damage on disk.", func(t *topic) uint64 { return t.Damaged })
 	return f

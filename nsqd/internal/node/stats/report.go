@@ -57,6 +57,7 @@ type Topic struct {
 	Staged     int    `json:"staged_count"`
 	Dropped    uint64 `json:"dropped_count"`
 	Damaged    uint64 `json:"damaged_count"`
+	Cancelled  uint64 `json:"cancelled_count"`
 	Unrouted   uint64 `json:"unrouted_count"`
 	Duplicates uint64 `json:"duplicate_count"`
 	Dead       bool   `json:"dead,omitempty"`

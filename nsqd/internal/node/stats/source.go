@@ -108,6 +108,7 @@ func (s *Source) topic(t *broker.TopicStats, f Filter) Topic {
 		Staged:       t.Staged,
 		Dropped:      t.Dropped,
 		Damaged:      t.Damaged,
+		Cancelled:    t.Cancelled,
 		Unrouted:     t.Unrouted,
 		Duplicates:   t.Duplicates,
 		Dead:         t.Dead,
