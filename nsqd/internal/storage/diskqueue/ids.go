@@ -47,19 +47,34 @@ func (l *Log) epochOf(seq uint64) epoch {
 	return es[es.index(seq)]
 }
 
-// enterEpoch starts e, unless its first sequence has that id base already. The
-// caller holds appending.
+// with returns es with e started, or nil if its first sequence has that id base already.
+func (es epochs) with(e epoch) epochs {
+	i := es.index(e.first)
+	switch {
+	case es[i].idBase == e.idBase:
+		return nil
+	case es[i].first == e.first:
+		return slices.Concat(es[:i], epochs{e}, es[i+1:])
+	}
+	return slices.Concat(es[:i+1], epochs{e}, es[i+1:])
+}
+
+// enterEpoch starts e, if need be. In a gap it ends at the next segment, whose
+// messages keep their ids. The caller holds appending.
 func (l *Log) enterEpoch(e epoch) {
-	old := *l.epochs.Load()
-	i := old.index(e.first)
-	if old[i].idBase == e.idBase {
+	es := l.epochs.Load().with(e)
+	if es == nil {
 		return
 	}
-	es := slices.Concat(old[:i+1], epochs{e}, old[i+1:])
-	if old[i].first == e.first {
-		es = slices.Delete(es, i, i+1)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if i := l.placeLocked(e.first); i < len(l.segments) {
+		first := l.segments[i].first
+		if ended := es.with(epoch{first, l.epochOf(first).idBase}); ended != nil {
+			es = ended
+		}
 	}
-	l.epochs.Store(&es)
+	l.epochs.Store(new(es))
 }
 
 // NextIDBase returns the id base for the sequences from Next on.

@@ -150,3 +150,17 @@ func FuzzEpochs(f *testing.F) {
 		}
 	})
 }
+
+// One node has led before and after another, whose messages a crash has taken.
+func TestFillingAGapChangesNoLaterID(t *testing.T) {
+	r := newRig(t, 0)
+	r.put(run{5, 7})
+	later, other := r.ID(5), NewIDBase()
+	r.must(r.Put(Batch{First: 3, IDBase: other, Entries: []Entry{{Count: 1, Body: body(3, 40)}}}))
+	for range 2 {
+		if r.ID(3) != other+3 || r.ID(5) != later {
+			t.Errorf("the ids are %x and %x, want %x and %x", r.ID(3), r.ID(5), other+3, later)
+		}
+		r.restart()
+	}
+}
