@@ -41,6 +41,8 @@ type billers struct {
 	stored, first [accounts]int
 	ids           map[bill]protocol.ID
 	confirmed     map[bill]time.Time
+	// read has when each connection was last read. What came since has waited for its client.
+	read map[*connection]time.Time
 }
 
 // TestHome has as many seeds as TestCluster, and the same faults. Nodes are also added and drained.
@@ -94,7 +96,7 @@ func (c *cluster) startBillers() *billers {
 		policies = append(policies, p)
 	}
 	c.policies = policy.NewSet(policies, nil)
-	b := &billers{cluster: c, ids: map[bill]protocol.ID{}, confirmed: map[bill]time.Time{}}
+	b := &billers{cluster: c, ids: map[bill]protocol.ID{}, confirmed: map[bill]time.Time{}, read: map[*connection]time.Time{}}
 	for _, m := range c.machines {
 		c.unlocked(func() { m.process.SetPolicies(c.policies) })
 		b.addConsumer(m)
@@ -176,7 +178,8 @@ func (b *billers) receive(k *connection) map[bill]protocol.ID {
 	}) != nil {
 		return nil
 	}
-	bills := map[bill]protocol.ID{}
+	bills, arrived := map[bill]protocol.ID{}, cmp.Or(b.read[k], time.Now())
+	b.read[k] = time.Now()
 	for _, m := range messages {
 		var got bill
 		if _, err := fmt.Sscanf(string(m.Body), "%d/%d", &got.account, &got.n); err != nil {
@@ -191,8 +194,8 @@ func (b *billers) receive(k *connection) map[bill]protocol.ID {
 		} else if got.n == *next {
 			*next++
 		}
-		if at, ok := b.confirmed[got]; ok && time.Since(at) > staleFor {
-			b.violatef("bill %v came again, %v after its finish was confirmed", got, time.Since(at))
+		if at, ok := b.confirmed[got]; ok && arrived.Sub(at) > staleFor {
+			b.violatef("bill %v came again, %v after its finish was confirmed", got, arrived.Sub(at))
 		}
 	}
 	return bills
