@@ -198,21 +198,20 @@ func (s *submission) transact(name string, p *broker.Publish) error {
 			return err
 		}
 	}
-	where := "on this node"
-	if home.Volume != "" {
-		where = "in its home"
-	}
 	return s.withHomeOf(name, p, func(home *topic.Set, p *broker.Publish) error {
 		if o.Commit == "" {
 			return home.With(name, func(t *topic.Topic) error { return step(t, p) })
 		}
 		t, err := home.Topic(name)
 		if errors.Is(err, broker.ErrTopicNotFound) {
-			return fmt.Errorf("%w: nothing was prepared for topic %s %s", broker.ErrNoTransaction, name, where)
-		} else if err != nil {
-			return err
+			err = fmt.Errorf("%w: nothing was prepared for topic %s", broker.ErrNoTransaction, name)
+		} else if err == nil {
+			err = step(t, p)
 		}
-		return step(t, p)
+		if errors.Is(err, broker.ErrNoTransaction) { // unless a newer leader has it
+			return cmp.Or(s.node.replicas.confirm(home), err)
+		}
+		return err
 	})
 }
 

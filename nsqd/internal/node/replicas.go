@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/nsqd/internal/volume"
@@ -53,6 +54,16 @@ func (r *replicas) leadFor(p topic.Placement) *lead {
 		return r.leadOf(p.Home.Volume)
 	}
 	return r.find(func(l *lead) bool { return p.Replicated && l.Own() })
+}
+
+// confirm is [replica.Lead.Confirm] for a set that takes publishes. The local one needs none.
+func (r *replicas) confirm(topics *topic.Set) error {
+	if l := r.find(func(l *lead) bool { return l.topics == topics }); l != nil {
+		return l.Confirm()
+	} else if topics != r.node.local {
+		return broker.ErrClosed
+	}
+	return nil
 }
 
 func (r *replicas) changeLeads(edit func([]*lead) []*lead) {

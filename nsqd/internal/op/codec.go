@@ -37,6 +37,7 @@ const (
 	kindCancel
 	kindPurge
 	kindUnseal
+	kindBarrier
 )
 
 // maxSeq leaves any sum of sequences and counts far from overflowing.
@@ -88,6 +89,8 @@ func Encode(dst []byte, topic string, o Op) []byte {
 		return o.Seqs.Append(start(kindCancel).flags(o.Erase, false).number(o.Log))
 	case Unseal:
 		return start(kindUnseal)
+	case Barrier:
+		return start(kindBarrier)
 	case Purge:
 		return start(kindPurge)
 	case Restore:
@@ -210,6 +213,8 @@ func (d *decoder) op(kind byte) Op {
 		return Cancel{Erase: erase, Log: d.number(), Seqs: d.seqs()}
 	case kindUnseal:
 		return Unseal{}
+	case kindBarrier:
+		return Barrier{}
 	case kindPurge:
 		return Purge{}
 	case kindRestore:

@@ -157,6 +157,9 @@ type Cancel struct {
 // and the older records of the volume's own log.
 type Purge struct{}
 
+// Barrier changes nothing, and needs no topic. Only a volume's true leader can commit it.
+type Barrier struct{}
+
 // Restore adds messages that another store has exported, with no effect on the
 // release mark or the ledger. See [diskqueue.Log.Restore].
 type Restore struct {
@@ -190,4 +193,5 @@ func (Free) isOp()          {}
 func (Expire) isOp()        {}
 func (Compact) isOp()       {}
 func (Cancel) isOp()        {}
+func (Barrier) isOp()       {}
 func (Purge) isOp()         {}

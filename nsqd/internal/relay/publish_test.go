@@ -175,3 +175,18 @@ func TestRepliesFindTheNodeThatAsked(t *testing.T) {
 		replies.want(time.Second, "answer")
 	})
 }
+
+func TestDeposedLeaderDeniesNoTransaction(t *testing.T) {
+	withHome(t, func(c *cluster) {
+		c.must(c.nodes[0].publish(topic, "first", nil).Err)
+		c.network.Isolate("a")
+		// It can't know yet what its successor will prepare.
+		if err := c.nodes[0].publish(topic, "", &broker.PublishOptions{Commit: "t"}).Err; !errors.Is(err, broker.ErrNoLeader) {
+			c.Errorf("while it is cut off: got %v", err)
+		}
+		c.network.Heal()
+		if err := c.nodes[0].publish(topic, "", &broker.PublishOptions{Commit: "t"}).Err; !errors.Is(err, broker.ErrNoTransaction) {
+			c.Errorf("afterwards: got %v", err)
+		}
+	})
+}

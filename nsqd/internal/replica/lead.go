@@ -176,6 +176,10 @@ func (l *Lead) AwaitRoom(n int64) error {
 	return l.Room(n)
 }
 
+// Confirm fails if another node may have been leading by the time of the call. A
+// leader that is cut off takes a second or two to notice, and its store is out of date.
+func (l *Lead) Confirm() error { return l.commit("barrier", op.Barrier{}) }
+
 // commit returns once an op that is not a publish has been applied.
 func (l *Lead) commit(topic string, o op.Op) error {
 	applied := make(chan struct{})

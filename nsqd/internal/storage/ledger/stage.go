@@ -187,7 +187,7 @@ func (l *Ledger) Transaction(token string, now int64) (Transaction, error) {
 	case s.aborted:
 		return Transaction{}, fmt.Errorf("%w: it has been aborted", ErrNoTransaction)
 	case !s.staged:
-		return Transaction{}, fmt.Errorf("%w: it was not prepared on this node, or has expired or been forgotten", ErrNoTransaction)
+		return Transaction{}, fmt.Errorf("%w: it was not prepared here, or has expired or been forgotten", ErrNoTransaction)
 	}
 	tx, err := l.readStaged(s.entry)
 	if errors.Is(err, diskqueue.ErrMissing) {

@@ -183,6 +183,8 @@ func (s *Store) Apply(topic string, o op.Op) error {
 			return nil
 		}
 		return s.deleteTopic(t)
+	case op.Barrier:
+		return nil
 	}
 	if t == nil {
 		return fmt.Errorf("%w: there is no topic %s", ErrSuperseded, topic)
