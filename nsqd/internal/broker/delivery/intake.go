@@ -202,6 +202,10 @@ func (in *Intake) walk(q *queue.Queue, from, to uint64, why Reason) error {
 		if n := in.addLocked(q, first, end, m); why == Arrivals {
 			c.counts.messages += n
 		}
+		if m != nil && q == c.queue {
+			// A delta is made under the lock, so none may have all of a long backlog.
+			c.Journal.job.Within(saveDelay)
+		}
 	})
 	if err == nil {
 		c.mu.Lock()

@@ -357,7 +357,7 @@ func (m *model) drop() {
 	var doomed func(*message) bool
 	switch m.rng.IntN(3) {
 	case 0:
-		limit := m.rng.IntN(6)
+		limit := m.rng.IntN(6) << m.rng.IntN(3)
 		got = m.q.DropOldest(limit)
 		doomed = func(msg *message) bool { return msg.State == Ready && want < limit }
 	case 1:

@@ -96,7 +96,9 @@ func (q *Queue) AddWith(first, end uint64, tags Tags) {
 	}
 	n, lv := note{due: tags.Due, attempts: min(tags.Attempts, AttemptsLimit)}, levelOf(tags.Priority)
 	q.open.Add(first, end)
-	q.priorities.add(first, end, lv)
+	if lv != normal {
+		q.priorities.add(first, end, lv)
+	}
 	if n == (note{}) {
 		q.ready.fresh[lv].Add(first, end)
 		if q.keys != nil {
@@ -167,8 +169,12 @@ func (q *Queue) Drop(first, end uint64) int {
 
 // forget lets go of the keys and priorities of a range that can't come back.
 func (q *Queue) forget(first, end uint64) {
-	q.keys.forget(first, end)
-	q.priorities.remove(first, end)
+	if q.keys != nil {
+		q.keys.forget(first, end)
+	}
+	if !q.priorities.empty() {
+		q.priorities.remove(first, end)
+	}
 }
 
 // close finishes a range in the journal's eyes.
@@ -185,9 +191,19 @@ func (q *Queue) DropOldest(n int) int {
 		if !ok {
 			break
 		}
-		dropped += q.Drop(first, first+min(end-first, uint64(n-dropped)))
+		left := uint64(n - dropped)
+		span := min(end-first, left)
+		for span <= left/2 && q.onlyReady(first, first+2*span) {
+			span *= 2 // so that many short runs go at once
+		}
+		dropped += q.Drop(first, first+span)
 	}
 	return dropped
+}
+
+// onlyReady reports whether a range is below the cursor, and all its messages are ready.
+func (q *Queue) onlyReady(first, end uint64) bool {
+	return end <= q.cursor && q.ready.count(first, end) == q.open.Count(first, end)+q.CountSpent(first, end)
 }
 
 // Reset voids every message and delivery, raises the generation, and takes over

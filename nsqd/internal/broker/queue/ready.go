@@ -54,6 +54,14 @@ func (r *readySets) role(seq uint64, lv level) role {
 	return roleBusy
 }
 
+func (r *readySets) count(first, end uint64) int {
+	n := r.suspect.Count(first, end)
+	for lv := range levels {
+		n += r.fresh[lv].Count(first, end) + r.retry[lv].Count(first, end)
+	}
+	return n
+}
+
 func (r *readySets) remove(first, end uint64) {
 	r.fresh.remove(first, end)
 	r.retry.remove(first, end)

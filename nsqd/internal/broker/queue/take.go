@@ -214,7 +214,9 @@ func (o *handout) takeFresh(lv level, first, end uint64) {
 func (o *handout) lend(first, end uint64, attempts uint16) {
 	o.terms.attempts = attempts
 	o.leases.grant(first, end, o.terms)
-	o.keys.move(first, roleBusy)
+	if o.keys != nil {
+		o.keys.move(first, roleBusy)
+	}
 	if o.terms.spent {
 		o.close(first, end)
 	} else {
