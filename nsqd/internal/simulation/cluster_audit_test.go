@@ -145,10 +145,12 @@ func missingFrom(some, all []string) string {
 // readStore describes all that a store has, in a form that does not depend on its files.
 func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 	logger, damaged := slog.New(slog.DiscardHandler), false
+	jobs := job.NewScheduler(job.NewClock(time.Now), func(error) {})
+	jobs.Stop() // or one that falls due would wait for its start for ever
 	s, err := store.Open(store.Config{
 		FS: fs, Dir: dir, SegmentBytes: math.MaxInt32, Logger: logger, Budget: &ledger.Budget{Max: math.MaxInt32},
 		Cache: diskqueue.NewCache(diskqueue.CacheOptions{Bytes: 1 << 20, Logger: logger}),
-		Jobs:  job.NewScheduler(job.NewClock(time.Now), func(error) {}), OnDamage: func() { damaged = true },
+		Jobs:  jobs, OnDamage: func() { damaged = true },
 	})
 	if err != nil {
 		return nil, err

@@ -70,7 +70,8 @@ func TestHome(t *testing.T) {
 	}
 }
 
-func (c *cluster) startBillers() *billers {
+// startHome starts the machines under some rules, with one volume as the home of their topics.
+func (c *cluster) startHome(rules ...rule) {
 	c.startAll()
 	var home string
 	founder := c.anyMachine().process
@@ -84,11 +85,7 @@ func (c *cluster) startBillers() *billers {
 		return err
 	}))
 	var policies []policy.Policy
-	for _, r := range []rule{
-		{"bills", "", `{"replicas": 3, "scope": "cluster", "dedup_window": "24h"}`},
-		{"bills", billsByKey.channel, `{"order": "key"}`},
-		{"bills", everyBill.channel, `{"start": "oldest"}`},
-	} {
+	for _, r := range rules {
 		p, err := policy.Parse(r.topic, r.channel, []byte(r.fields))
 		if must(err); p.ClusterScoped() {
 			p = p.WithHomes(policy.Homes{home})
@@ -96,9 +93,19 @@ func (c *cluster) startBillers() *billers {
 		policies = append(policies, p)
 	}
 	c.policies = policy.NewSet(policies, nil)
-	b := &billers{cluster: c, ids: map[bill]protocol.ID{}, confirmed: map[bill]time.Time{}, read: map[*connection]time.Time{}}
 	for _, m := range c.machines {
 		c.unlocked(func() { m.process.SetPolicies(c.policies) })
+	}
+}
+
+func (c *cluster) startBillers() *billers {
+	c.startHome(
+		rule{"bills", "", `{"replicas": 3, "scope": "cluster", "dedup_window": "24h"}`},
+		rule{"bills", billsByKey.channel, fmt.Sprintf(`{"order": "key", "fair": %t}`, len(c.machines)%2 == 0)},
+		rule{"bills", everyBill.channel, `{"start": "oldest"}`},
+	)
+	b := &billers{cluster: c, ids: map[bill]protocol.ID{}, confirmed: map[bill]time.Time{}, read: map[*connection]time.Time{}}
+	for _, m := range c.machines {
 		b.addConsumer(m)
 	}
 	for account := range accounts {
@@ -121,6 +128,7 @@ func (b *billers) produce(rng *rand.Rand, next bill) {
 	if rng.IntN(3) == 0 {
 		steps = []broker.PublishOptions{{Keys: key, Prepare: name}, {Commit: name}}
 	}
+	steps[0].Priority = protocol.Priority(next.n%3 - 1) // which must not break the order of an account
 	for len(steps) > 0 && !b.stopping {
 		m, batch := oneOf(rng, b.machines...), []broker.Publish{{Count: 1, Body: []byte(name), Options: &steps[0]}}
 		if !m.up() {
