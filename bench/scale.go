@@ -20,4 +20,7 @@ var scaleCases = []scaleCase{
 	{"many-deferred", manyDeferred},
 	{"cancel", cancelAmongMany},
 	{"gossip", gossipClusters},
+	{"key-order", byKeyOrder.run},
+	{"fair", byFairness.run},
+	{"priority", byPriority.run},
 }
