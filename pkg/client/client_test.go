@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/nsqio/go-nsq"
+
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 func TestTopic(t *testing.T) {
@@ -29,6 +31,7 @@ func TestTopic(t *testing.T) {
 		{"a delay is never shortened", "t", Options{Defer: time.Millisecond + 1}, "t?defer=2"},
 		{"a time", "t", Options{At: time.Unix(1, 5).In(time.FixedZone("", 3600))}, "t?at=1970-01-01T00%3A00%3A01.000000005Z"},
 		{"a whole delay", "t", Options{Defer: time.Second}, "t?defer=1000"},
+		{"priority", "t", Options{Priority: protocol.PriorityLow}, "t?priority=low"},
 		{"routing", "t", Options{To: []string{"c#ephemeral"}, ToPattern: "^a+", Mandatory: true}, "t?mandatory=1&to=c%23ephemeral&to_re=%5Ea%2B"},
 		{"staging", "t", Options{Prepare: "p", Commit: "c", Abort: "a"}, "t?abort=a&commit=c&prepare=p"},
 		{"replies", "t", Options{ReplyTo: "r", Corr: "c", Reply: nsq.MessageID([]byte("0123456789abcdef"))}, "t?corr=c&reply=0123456789abcdef&reply_to=r"},

@@ -60,6 +60,7 @@ func TestBadPoliciesNameTheFieldAndWhatItAccepts(t *testing.T) {
 		{"t", "", `{"max_age":"2000000h"}`, "max_age", "100 years"},
 		{"t", "", `{"segment_age":"0s"}`, "segment_age", "from 1ms"},
 		{"t", "", `{"max_bytes":"lots"}`, "max_bytes", "512MiB"},
+		{"t", "c", `{"fair":"yes"}`, "fair", "true or false"},
 		{"t", "", `{"paused":1}`, "paused", "true or false"},
 		{"t", "c", `{"max_attempts":32768}`, "max_attempts", "32767"},
 		{"t", "c", `{"max_depth":1.5}`, "max_depth", "whole number"},

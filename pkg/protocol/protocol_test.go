@@ -105,8 +105,8 @@ func TestReadSized(t *testing.T) {
 }
 
 func TestMetadataLayout(t *testing.T) {
-	m := Metadata{Seq: 7, Keys: []string{"b", "a&c"}, Headers: map[string][]string{"z": {"1", ""}, "a b": {"="}}}
-	const query = "seq=7&key=b&key=a%26c&h.a+b=%3D&h.z=1&h.z="
+	m := Metadata{Seq: 7, Keys: []string{"b", "a&c"}, Headers: map[string][]string{"z": {"1", ""}, "a b": {"="}}, Priority: PriorityHigh}
+	const query = "seq=7&key=b&key=a%26c&priority=high&h.a+b=%3D&h.z=1&h.z="
 	wire := AppendMetadata([]byte("before"), m)[len("before"):]
 	if want := "\xffMR\x01" + string(AppendSized(nil, query)); string(wire) != want {
 		t.Fatalf("got %q, want %q", wire, want)

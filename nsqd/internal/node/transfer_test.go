@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 func exported(n *machine) (shipments []broker.Shipment) {
@@ -19,7 +20,7 @@ func exported(n *machine) (shipments []broker.Shipment) {
 
 func TestAcceptKeepsTimestamp(t *testing.T) {
 	withNode(t, func(t *testing.T, s *script) {
-		want := []broker.Shipment{{Topic: "t", Channel: "x", Messages: []broker.Transfer{{Body: []byte("a"), Timestamp: 42, Attempts: 3}}}}
+		want := []broker.Shipment{{Topic: "t", Channel: "x", Messages: []broker.Transfer{{Body: []byte("a"), Timestamp: 42, Attempts: 3, Priority: protocol.PriorityLow}}}}
 		must(t, s.Accept(want[0]))
 		if got := exported(s.machine); !reflect.DeepEqual(got, want) {
 			t.Errorf("exported %+v", got)
