@@ -38,6 +38,7 @@ func TestUIDailyWork(t *testing.T) {
 		{"keeps its place in a log", s.pageLog},
 		{"pages through dead letters, and keeps up with them", s.pageDeadLetters},
 		{"searches every node", s.search},
+		{"cancels and erases what it has shown", s.cancel},
 		{"fits long names on a phone", s.longNames},
 		{"filters and unfolds inactive names", s.inactiveNames},
 		{"has a page for an unknown address", s.unknownAddress},

@@ -97,6 +97,12 @@ func (s *workday) mixed(t *testing.T) {
 		s.see(t, ".banner", lacking)
 	}
 	s.snap(t, "mixed-search")
+	s.click(t, "[aria-label=Matches] button", "Cancel")
+	s.see(t, "[aria-label=Preview] tr", name(t, stock)+"Refuses")
+	s.click(t, "dialog button.primary", "Cancel the message")
+	s.see(t, "dialog .result tr", name(t, own)+"Done")
+	s.see(t, "dialog .result tr", name(t, stock)+"Failed")
+	s.click(t, "dialog button", "Close")
 
 	s.open(t, s.url+"/nodes/"+name(t, stock))
 	s.see(t, ".tiles", "NSQ 1.")

@@ -22,6 +22,7 @@ import (
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // A Cluster is where actions run.
@@ -64,6 +65,8 @@ type Step struct {
 	address string
 	gossips bool // so a policy reaches it later, if not now
 	err     error
+	// coverage is of a cancel, which must reach every replicated volume.
+	coverage replication.Coverage
 }
 
 // A Plan is what a request would do. It survives a trip through JSON.
@@ -111,6 +114,8 @@ func procedureOf(v Verb) procedure {
 		return procedure{lookSeek, describeSeek, doSeek}
 	case Redrive, Discard:
 		return procedure{lookRedrive, describeRedrive, doRedrive}
+	case Cancel, Erase:
+		return procedure{lookCancel, describeCancel, doCancel}
 	case SetPolicy, DeletePolicy:
 		return procedure{look: lookPolicy, describe: describePolicy}
 	case ApplyPolicies:
@@ -165,14 +170,19 @@ func (c Cluster) plan(ctx context.Context, r Request, earlier []Step) (Plan, err
 		p.lookupds = c.withoutNSQDs(ctx, roster.Lookupds)
 	}
 	verb := procedureOf(r.Verb)
-	for _, looked := range fleet.Each(ctx, roster.Nodes, func(ctx context.Context, n fleet.Node) (Step, error) {
+	look := func(ctx context.Context, n fleet.Node) (Step, error) {
 		s := surveyed[slices.IndexFunc(surveyed, func(s fleet.Result[*site]) bool { return s.Node.Name == n.Name })]
 		if s.Err != nil {
 			return Step{}, s.Err
 		}
 		return verb.look(ctx, p, s.Value)
-	}) {
-		p.add(looked.Node, looked.Value, looked.Err)
+	}
+	// Draining nodes go first, or a volume could pass from one that is asked late to one that was asked early.
+	for _, draining := range []bool{true, false} {
+		some := slices.DeleteFunc(slices.Clone(roster.Nodes), func(n fleet.Node) bool { return n.Draining != draining })
+		for _, looked := range fleet.Each(ctx, some, look) {
+			p.add(looked.Node, looked.Value, looked.Err)
+		}
 	}
 	for _, f := range roster.Missing {
 		p.add(f.Node, Step{}, f.Err)

@@ -30,6 +30,8 @@ const (
 	Seek          Verb = "seek"
 	Redrive       Verb = "redrive"
 	Discard       Verb = "discard"
+	Cancel        Verb = "cancel"
+	Erase         Verb = "erase"
 	SetPolicy     Verb = "set_policy"
 	DeletePolicy  Verb = "delete_policy"
 	ApplyPolicies Verb = "apply_policies"
@@ -42,7 +44,7 @@ func (v Verb) deletes() bool { return v == Delete || v == Tombstone }
 
 // destroys reports whether the verb can lose messages at once.
 func (v Verb) destroys() bool {
-	return v.deletes() || v == Empty || v == Trim || v == Seek || v == Discard
+	return v.deletes() || v == Empty || v == Trim || v == Seek || v == Discard || v == Cancel || v == Erase
 }
 
 // Fields are a policy's, or a change to them, in which null removes one.
@@ -63,6 +65,10 @@ type Request struct {
 	// Limit, for each node, and IDs choose dead letters. Without them it is all.
 	Limit int      `json:"limit,omitempty"`
 	IDs   []string `json:"ids,omitempty"`
+
+	// Key or ID chooses what to cancel or erase.
+	Key string `json:"key,omitempty"`
+	ID  string `json:"id,omitempty"`
 
 	// Fields are merged into a policy, or with Replace become all of it.
 	Fields  Fields `json:"fields,omitempty"`
@@ -108,6 +114,8 @@ func (r *Request) check() error {
 		return invalidf("INVALID_TOPIC", `"topic" is %.80q: want %s`, r.Topic, protocol.NameRule)
 	case r.Channel != "" && !protocol.ValidName(r.Channel):
 		return invalidf("INVALID_CHANNEL", `"channel" is %.80q: want %s`, r.Channel, protocol.NameRule)
+	case r.Verb == Cancel || r.Verb == Erase:
+		return r.checkCancel()
 	case r.Channel == "" && (r.Verb == Seek || r.Verb == Redrive || r.Verb == Discard):
 		return invalidf("INVALID_CHANNEL", "%s needs a channel", r.Verb)
 	case r.Channel != "" && (r.Verb == Trim || r.Verb == Tombstone):

@@ -12,6 +12,7 @@ type Effect struct {
 	*fleet.Sought
 	*fleet.Redriven
 	*fleet.Dropped
+	*fleet.Tally
 }
 
 // An Outcome is what an action did on one daemon.

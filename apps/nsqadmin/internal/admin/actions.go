@@ -22,6 +22,7 @@ var verbs = map[action.Verb]httpapi.Access{
 	action.Create: httpapi.NSQAdmin, action.Delete: httpapi.NSQAdmin, action.Tombstone: httpapi.NSQAdmin,
 	action.Pause: httpapi.NSQAdmin, action.Unpause: httpapi.NSQAdmin, action.Empty: httpapi.NSQAdmin,
 	action.Trim: httpapi.Admin, action.Seek: httpapi.Admin, action.Redrive: httpapi.Admin, action.Discard: httpapi.Admin,
+	action.Cancel: httpapi.Consume, action.Erase: httpapi.Admin,
 	action.SetPolicy: httpapi.Admin, action.DeletePolicy: httpapi.Admin,
 }
 
@@ -170,6 +171,8 @@ func (s *Server) audit(r *httpapi.Request, request action.Request, result action
 		events = append(events, event{Action: "tombstone_topic_producer", Topic: t.Topic, Node: request.Node})
 	case verb == action.Create && t.Channel != "":
 		events = append(events, newEvent("create", fleet.Target{Topic: t.Topic}), newEvent("create", t))
+	case verb == action.Cancel || verb == action.Erase:
+		events = append(events, event{Action: string(verb) + "_messages", Topic: t.Topic})
 	case !verb.OnPolicy():
 		events = append(events, newEvent(string(verb), t).on(request.Node))
 	}

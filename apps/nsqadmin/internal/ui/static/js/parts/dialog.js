@@ -24,7 +24,7 @@ export class Outdated extends Error {
 //   fields()              describes inputs; their values are passed on by name, without spaces around them
 //   preview(values)       resolves to what would happen; shown before run can be chosen
 //   run(values)           makes the change; resolves to what happened, or to nothing to close
-export function ask({ title, text, verb, danger, fields, preview, run }) {
+export function ask({ title, text, verb, dismiss = 'Cancel', danger, fields, preview, run }) {
   if (running) return dialog.showModal();
   const key = ++opened;
   const state = { edits: 0 };
@@ -104,7 +104,7 @@ export function ask({ title, text, verb, danger, fields, preview, run }) {
         error && (error instanceof Outdated ? banner('warning', 'Nothing was done: look again.', error.message)
           : banner('critical', 'That did not work.', error.message)),
         busy && h('span.muted', { role: 'status' }, running ? 'Under way, and too late to cancel…' : 'Asking the nodes…'),
-        h('button', { type: 'button', disabled: running, onclick: () => dialog.close() }, result ? 'Close' : 'Cancel'),
+        h('button', { type: 'button', disabled: running, onclick: () => dialog.close() }, result ? 'Close' : dismiss),
         !result && mainButton())));
   }
 

@@ -62,7 +62,7 @@ function start(name, drain) {
 }
 
 const cancel = name => ask({
-  title: `Cancel the drain of ${name}`, verb: 'Take publishes again',
+  title: `Cancel the drain of ${name}`, verb: 'Take publishes again', dismiss: 'Keep draining',
   text: 'What it has handed over stays where it is. If it is waiting for a lost peer to adopt its messages, both nodes may then deliver them.',
   run: async () => outcomes(await call('DELETE', route(name)), () => 'It takes publishes again.'),
 });

@@ -4,8 +4,9 @@ import { h } from '../dom.js';
 import { count, moment, plural, until } from '../format.js';
 import { asked, here, targetPage, withQuery } from '../paths.js';
 import { leaving, redraw, visit } from '../screen.js';
-import { badge, banner, card, empty, field, partial } from './blocks.js';
+import { action, badge, banner, card, empty, field, partial } from './blocks.js';
 import { message } from './message.js';
+import { askPlanned } from './plan.js';
 
 const FIELDS = [
   ['key', 'Key'], ['id', 'Id', '16 hex digits'], ['dedup', 'Dedup id'], ['header', 'Header', 'name: value'], ['contains', 'Text in the body'],
@@ -17,13 +18,27 @@ const STATES = {
 };
 
 const originOf = letter => ({ topic: letter.headers['millrace-origin-topic']?.[0], channel: letter.headers['millrace-origin-channel']?.[0] });
-const waits = letter => Object.values(letter.channels).some(({ state }) => ['ready', 'in_flight', 'deferred'].includes(state));
+const originId = letter => letter.headers['millrace-origin-id']?.[0];
+const waits = m => Object.values(m.channels).some(({ state }) => ['ready', 'in_flight', 'deferred'].includes(state));
+
+// take is a button that cancels or erases what a topic has with a key or an id.
+function take(verb, label, request) {
+  const what = `${verb} ${request.key ? 'the messages' : 'the message'}`;
+  const title = `${what} ${request.key ? `with the key ${request.key}` : request.id}`;
+  const open = () => askPlanned(verb.toLowerCase(), () => request, { title, verb: what, dismiss: 'Keep', danger: true });
+  return action(label, open, { needs: verb === 'Erase' ? 'admin' : 'read', class: 'danger', 'aria-label': request.id && title });
+}
+
+// A message that no channel has got yet waits in its topic.
+const takeOne = m => h('div.row',
+  (waits(m) || !Object.keys(m.channels).length) && take('Cancel', 'Cancel', { topic: m.topic, id: m.id }),
+  take('Erase', 'Erase', { topic: m.topic, id: m.id }));
 
 // standings says where a match stands in each channel. A channel has finished a
 // message that died in it, so only its dead letter tells the two apart.
 function standings(m, letters) {
   const rows = Object.entries(m.channels).map(([channel, s]) => {
-    const dead = s.state === 'finished' && letters.some(l => l.headers['millrace-origin-id']?.[0] === m.id && originOf(l).channel === channel);
+    const dead = s.state === 'finished' && letters.some(l => originId(l) === m.id && originOf(l).channel === channel);
     const notes = [
       s.attempts > 0 && plural(s.attempts, 'attempt'),
       s.deadline && `held by ${s.holder ?? 'a consumer that has gone'} for another ${until(s.deadline)}`,
@@ -37,7 +52,7 @@ function standings(m, letters) {
 
 const fate = letter => h('p.row',
   waits(letter) ? badge('Waits for a redrive', 'warning') : badge('Redriven, discarded or consumed'),
-  h('span', 'Died in ', h('a', { href: targetPage(originOf(letter), 'dead') }, originOf(letter).channel), ', as ', h('code', letter.headers['millrace-origin-id']?.[0])));
+  h('span', 'Died in ', h('a', { href: targetPage(originOf(letter), 'dead') }, originOf(letter).channel), ', as ', h('code', originId(letter))));
 
 export class Search {
   #reply; // null while the nodes are searching
@@ -99,14 +114,20 @@ export class Search {
     const { matches, dead_letters: letters, rests = [] } = reply;
     const { node, from } = this.scope;
     const title = matches.length === 1 ? '1 match' : `${count(matches.length)} matches`;
+    // A cancel knows no other filter, so it is offered only where it takes what the search shows.
+    const { key, ...others } = this.terms;
+    const tools = key && !node && !Object.keys(others).length && matches.length + letters.length > 0
+      && ['Cancel', 'Erase'].map(verb => take(verb, `${verb} all with this key`, { topic: this.topic, key }));
     return [
       partial(reply),
-      card({ title: rests.some(r => r.topic === this.topic) ? `${title} so far` : title, note: node && `On ${node} only, from ${from ?? 'oldest'}.` },
-        matches.length ? h('ul', { 'aria-label': 'Matches' }, matches.map(m => message(m, { more: standings(m, letters) })))
+      card({ title: rests.some(r => r.topic === this.topic) ? `${title} so far` : title, tools, note: node && `On ${node} only, from ${from ?? 'oldest'}.` },
+        matches.length ? h('ul', { 'aria-label': 'Matches' }, matches.map(m => message(m, { more: h('div.outcome', standings(m, letters), takeOne(m)) })))
           : empty('Nothing that was searched matches. A finished message stays on disk only as long as its topic has retention.'),
         rests.map(rest => this.#rest(rest))),
       letters.length > 0 && card({ title: plural(letters.length, 'dead letter'), note: 'They came from messages that match, even if those are gone.' },
-        h('ul', { 'aria-label': 'Dead letters' }, letters.map(letter => message(letter, { more: fate(letter) })))),
+        h('ul', { 'aria-label': 'Dead letters' }, letters.map(letter => message(letter, {
+          more: h('div.outcome', fate(letter), originId(letter) && take('Erase', 'Erase', { topic: this.topic, id: originId(letter) })),
+        })))),
     ];
   }
 
