@@ -1,7 +1,7 @@
 package admin
 
 import (
-	"net/url"
+	"cmp"
 	"strings"
 	"testing"
 
@@ -48,6 +48,7 @@ func TestUIDailyWork(t *testing.T) {
 		{"drains a node", s.drainNode},
 		{"says what is paused, and what messages wait for", s.pausesAndCauses},
 		{"works with a stock node among the others", s.mixed},
+		{"says what a volume without a leader puts out of reach", s.loseMajority},
 		{"says which daemon is down", s.outages},
 	} {
 		if !t.Run(step.name, step.run) {
@@ -82,7 +83,7 @@ func (s *workday) lack(t *testing.T, selector, text string) {
 		![...document.querySelectorAll(selector)].some(e => e.textContent.includes(text))`, selector, text)
 }
 
-// longNames visits the pages at a phone's width, where no table may hide a figure.
+// longNames visits the pages and dialogs at a phone's width, where no table may hide a figure.
 func (s *workday) longNames(t *testing.T) {
 	long := func(word string) string { return strings.Repeat(word, 64)[:64] }
 	topic, channel, key := long("invoices_"), long("Warehouse"), strings.Repeat(long("customer0"), 3)
@@ -100,14 +101,20 @@ func (s *workday) longNames(t *testing.T) {
 	s.cluster.AwaitWhole(t)
 	s.cluster.Lookupds[0].Post(t, "/channel/create?topic="+long("unused.")+"&channel="+channel, "").OK()
 
+	s.do(t, chromedp.EmulateViewport(390, 800))
 	defer s.do(t, chromedp.EmulateViewport(1280, 900))
+	fits := func(page string) {
+		t.Helper()
+		s.snap(t, page) // which ends at a phone's width
+		s.until(t, `() => [...document.querySelectorAll('html, nav, dialog, .card, .scroll')].every(e => e.scrollWidth <= e.clientWidth)`)
+	}
 	topicPage := "/topics/" + topic
 	for _, page := range []struct{ name, path, text string }{
 		{"overview", "/", channel},
 		{"topics", "/topics", channel},
 		{"topic", topicPage, "Whole"},
 		{"topic-messages", topicPage + "?tab=messages", key},
-		{"topic-search", topicPage + "?tab=search&key=" + url.QueryEscape(key), "Died"},
+		{"topic-search", topicPage + "?tab=search&key=" + key, "Died"},
 		{"topic-nodes", topicPage + "?tab=nodes", "Remove"},
 		{"topic-policy", topicPage + "?tab=policy", "Policy for " + topic},
 		{"channel", topicPage + "/" + channel, "Oldest in flight"},
@@ -122,10 +129,32 @@ func (s *workday) longNames(t *testing.T) {
 		{"policies", "/policies", channel},
 		{"lookup", "/lookup", channel},
 	} {
-		s.do(t, chromedp.EmulateViewport(390, 800))
 		s.open(t, s.url+page.path)
 		s.see(t, "main", page.text)
-		s.snap(t, "long-"+page.name)
-		s.until(t, `() => [document.documentElement, ...document.querySelectorAll('.scroll, .card, nav')].every(e => e.scrollWidth <= e.clientWidth)`)
+		fits("long-" + page.name)
+	}
+	for _, dialog := range []struct {
+		name, path, button string
+		shows              string // a selector, or for a form with a preview, nothing
+	}{
+		{"create", topicPage, "New channel", "input"},
+		{"pause", topicPage, "Pause", ".preview"},
+		{"delete", topicPage, "Delete", ".preview"},
+		{"remove", topicPage + "?tab=nodes", "Remove", ".preview"},
+		{"erase", topicPage + "?tab=search&key=" + key, "Erase all", ".preview"},
+		{"empty", topicPage + "/" + channel, "Empty", ".preview"},
+		{"seek", topicPage + "/" + channel, "Seek", ""},
+		{"kick", topicPage + "/" + channel, "Kick", "p"},
+		{"redrive", topicPage + "/" + channel + "?tab=dead", "Redrive all", ".preview"},
+		{"policy", topicPage + "/" + channel + "?tab=policy", "Edit policy", "input"},
+		{"delete-policy", "/policies", "Delete", ".preview"},
+	} {
+		s.open(t, s.url+dialog.path) // which closes the last
+		s.click(t, "main button", dialog.button)
+		if dialog.shows == "" {
+			s.click(t, "dialog[open] button.primary", "Preview")
+		}
+		s.see(t, "dialog[open] "+cmp.Or(dialog.shows, ".preview"), "")
+		fits("long-dialog-" + dialog.name)
 	}
 }

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/millrace/millrace/apps/internal/rig"
@@ -109,4 +110,27 @@ func (s *workday) mixed(t *testing.T) {
 	s.lack(t, "main button", "Drain")
 	s.open(t, s.url+"/volumes")
 	s.see(t, "[aria-label=Volumes]", name(t, own))
+}
+
+// loseMajority leaves one of the three nodes.
+func (s *workday) loseMajority(t *testing.T) {
+	last, lost := s.cluster.Nodes[0], name(t, s.cluster.Nodes[1])
+	id := last.Get(t, "/volumes").JSON().List("copies")[0].Text("volume")
+	last.Publish(t, "plain?key=k", "one")
+	s.cluster.Nodes[1].Kill()
+	s.open(t, s.url+"/volumes/"+id)
+	s.see(t, ".heading", "No leader")
+	s.snap(t, "volume-leaderless")
+
+	s.open(t, s.url+"/topics/plain?tab=search&key=k")
+	s.see(t, ".banner", "Not every node is included")
+	s.see(t, ".banner", lost+": ")
+	s.click(t, "main button", "Cancel all")
+	s.see(t, "[aria-label=Preview] tr", lost+"Missing")
+	s.confirm(t, "Cancel the messages", lost+"Not reached")
+
+	// The last node has a copy of this topic's volume, and can't act on it.
+	rig.Until(t, "a cancel of the replicated topic is refused", func() bool {
+		return strings.Contains(s.admin.Post(t, "/api/plan/cancel", `{"topic":"ledger","key":"k"}`).OK(), "which no node led")
+	})
 }

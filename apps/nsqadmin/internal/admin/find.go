@@ -2,6 +2,7 @@ package admin
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
@@ -30,15 +31,12 @@ func (s *Server) find(w http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	// A dead letter may be on a node that no longer has its topic.
-	cluster, err := s.discover(r)
-	if node := r.Query.Get("node"); node != "" {
-		cluster, err = s.only(r, node)
-	}
+	// All are asked, as a dead letter may be on a node that no longer has its topic.
+	roster, err := s.actions(r).Roster(r.Context(), r.Query.Get("node"))
 	if err != nil {
 		return err
 	}
-	found := s.clientFor(r).Find(r.Context(), cluster.Nodes, search)
+	found := s.clientFor(r).Find(r.Context(), roster.Nodes, search)
 	if len(found.Matches)+len(found.DeadLetters) == 0 {
 		for _, f := range found.Failures {
 			if refusal := callersFault(f.Node, f.Err); refusal != nil {
@@ -46,12 +44,15 @@ func (s *Server) find(w http.ResponseWriter, r *httpapi.Request) error {
 			}
 		}
 	}
+	unsearched := slices.Concat(found.Failures, roster.Missing) // several lookupds may each name one
+	slices.SortStableFunc(unsearched, func(a, b fleet.Failure) int { return strings.Compare(a.Node.Name, b.Node.Name) })
+	sameNode := func(a, b fleet.Failure) bool { return a.Node.Name == b.Node.Name }
 	return httpapi.JSON(w, struct {
 		warning
 		Matches     []match      `json:"matches"`
 		DeadLetters []match      `json:"dead_letters"`
 		Rests       []fleet.Rest `json:"rests,omitempty"`
-	}{warn(cluster.Failures, found.Failures), matches(found.Matches), matches(found.DeadLetters), found.Rests})
+	}{warn(slices.CompactFunc(unsearched, sameNode)), matches(found.Matches), matches(found.DeadLetters), found.Rests})
 }
 
 func readSearch(r *httpapi.Request) (search fleet.Search, err error) {

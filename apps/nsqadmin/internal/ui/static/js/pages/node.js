@@ -8,6 +8,7 @@ import { channelsOf, ofChannel, problemsAt, topicRow, treeColumn } from '../part
 import { gossip, outdated, status, unlisted, version } from '../parts/nodes.js';
 import { volumesOn, volumeTable } from '../parts/volumes.js';
 
+const YEAR = 365 * 86400;
 const crumbs = [['Nodes', `${base}/nodes`]];
 
 const summary = n => tiles(
@@ -15,7 +16,7 @@ const summary = n => tiles(
   ['Gossip', gossip(n), n.gossip ? 'as its peers see it' : 'listed by a lookupd or a flag'],
   ['Backlog', count(n.backlog), plural(n.client_count, 'consumer')],
   n.millrace_version && ['On disk', bytes(n.disk_bytes), plural(n.topic_count, 'topic')],
-  n.millrace_version && ['Free space', bytes(n.free_bytes), n.full_seconds ? `full in ${duration(n.full_seconds)} at this rate` : 'not filling']);
+  n.millrace_version && ['Free space', bytes(n.free_bytes), n.full_seconds < YEAR ? `full in ${duration(n.full_seconds)} at this rate` : 'not filling']);
 
 const holdings = topics => card({ title: 'Topics on this node' }, table({
   label: 'Topics', key: r => targetName(r.target), otherwise: 'It has no topics.',
