@@ -25,7 +25,7 @@ func TestUIDailyWork(t *testing.T) {
 		c.AddNode(t, launch.Config{Args: []string{"--lookupd-tcp-address=" + c.Lookupds[0].TCP, "--msg-timeout=15m"}})
 	}
 	c.Settle(t)
-	s := &workday{admin: startAdmin(t, c.Lookupds[0], "--poll-interval=100ms")}
+	s := &workday{admin: startAdmin(t, c.Lookupds[0], "--poll-interval=250ms")}
 	s.scene = scene{browser: startBrowser(t, chromium), cluster: c, url: s.admin.URL}
 	s.load(t, s.url)
 
