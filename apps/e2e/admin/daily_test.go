@@ -106,7 +106,7 @@ func (s *workday) longNames(t *testing.T) {
 	fits := func(page string) {
 		t.Helper()
 		s.snap(t, page) // which ends at a phone's width
-		s.until(t, `() => [...document.querySelectorAll('html, nav, dialog, .card, .scroll')].every(e => e.scrollWidth <= e.clientWidth)`)
+		s.until(t, `() => [...document.querySelectorAll('html, nav, .stack, .card, .scroll')].every(e => e.scrollWidth <= e.clientWidth)`)
 	}
 	topicPage := "/topics/" + topic
 	for _, page := range []struct{ name, path, text string }{

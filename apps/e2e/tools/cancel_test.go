@@ -13,9 +13,9 @@ func TestCtlCancel(t *testing.T) {
 	nsqctl.run("cancel orders --id=7", 2, "--id")
 	nsqctl.run("cancel orders/billing --key=k", 2, "every channel")
 	nsqctl.run("cancel other --key=k", 1, "no node has the topic other")
-	nsqctl.run("cancel orders --key=k", 1, first+" ready 1", `the key "k" from every channel, for good: 2 in all`, "nothing was changed")
+	nsqctl.run("cancel orders --key=k", 1, first+" ready 1", `the key "k" from every channel, with their dead letters, for good: 2 in all`, "nothing was changed")
 	nsqctl.run("cancel orders --key=k --yes", 0, first+" done 1 message cancelled", second+" done 1 message cancelled")
-	nsqctl.run("cancel orders --key=k --erase", 1, `erases what orders has with the key "k"`, "nothing was changed")
+	nsqctl.run("cancel orders --key=k --erase", 1, `erases the messages of orders with the key "k"`, "nothing was changed")
 	nsqctl.run("cancel orders --key=k --erase --yes", 0, first+" done 1 message erased")
 
 	c.Nodes[1].Stop(t)

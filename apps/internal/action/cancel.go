@@ -64,9 +64,9 @@ func describeCancel(_ context.Context, p *planner) error {
 	}
 	loses, _ := p.totals()
 	if p.Risky = loses > 0; p.Verb == Erase {
-		p.Summary = fmt.Sprintf("This erases what %s has with %s, finished or not, and its dead letters: %d in all. Their bytes leave the disks.", p.Topic, which, loses)
+		p.Summary = fmt.Sprintf("This erases the messages of %s with %s, finished or not, and their dead letters: %d in all. Their bytes leave the disks.", p.Topic, which, loses)
 	} else {
-		p.Summary = fmt.Sprintf("This takes what is unfinished in %s with %s from every channel, for good: %d in all.", p.Topic, which, loses)
+		p.Summary = fmt.Sprintf("This takes the unfinished messages of %s with %s from every channel, with their dead letters, for good: %d in all.", p.Topic, which, loses)
 	}
 	p.Summary += " Later messages stay, as do copies that were forwarded to another topic. One that is in flight may already be with its consumer."
 	return nil

@@ -125,7 +125,7 @@ export function outcomes(reply, describe = () => '', lacks = []) {
   const details = r => (r.detail && r.error ? `${r.detail} (${r.error})` : r.detail ?? r.error) ?? (r.status === 'done' ? describe(r.result ?? {}) : '');
   return table({
     label: 'Result on each node', rows, key: r => r.node, otherwise: 'There was no node to ask.',
-    columns: [['Node', r => r.node], ['Result', r => badge(...statuses[r.status])], rows.some(details) && ['Details', details, 'prose']],
+    columns: [['Node', r => r.node], ['Result', r => badge(...statuses[r.status])], rows.some(details) && ['Details', details, 'prose details']],
   });
 }
 

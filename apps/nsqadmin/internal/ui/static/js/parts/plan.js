@@ -26,7 +26,7 @@ function describe(plan) {
       ['State', s => badge(...states[s.status])],
       plan.risky && !onPolicy && ['Loses', s => (s.status === 'ready' && !s.lookupd ? count(s.loses) : none), 'number'],
       plan.action === 'redrive' && ['Redrives', s => (s.moves ? count(s.moves) : none), 'number'],
-      plan.steps.some(s => s.detail) && ['Details', s => s.detail, 'prose'],
+      plan.steps.some(s => s.detail) && ['Details', s => s.detail, 'prose details'],
     ]),
     !onPolicy && plan.edits?.map(edit => h('p.muted', `This ${edit.deletes ? 'deletes' : 'writes'} the policy ${targetName(edit)}.`)),
   ];
