@@ -128,6 +128,7 @@ func (s *workday) longNames(t *testing.T) {
 		{"volume", "/volumes/" + volumeOf(t, node), topic},
 		{"policies", "/policies", channel},
 		{"lookup", "/lookup", channel},
+		{"counter", "/counter", "messages have reached"},
 	} {
 		s.open(t, s.url+page.path)
 		s.see(t, "main", page.text)
