@@ -50,7 +50,7 @@ func doctor(ctx context.Context, s *session, limits diagnosis.Limits) error {
 	found := diagnosis.Diagnose(survey, diagnosis.History{}, limits)
 	problems, findings := len(found.Problems()), []finding{}
 	for _, f := range found {
-		findings = append(findings, finding{cmp.Or(when(f.IsProblem(), "problem"), "note"), f.Kind, f.Place.String(), f.Detail, f.Advice})
+		findings = append(findings, finding{cmp.Or(when(f.IsProblem(), "problem"), "note"), f.Kind, f.Subject(), f.Detail, f.Advice})
 	}
 	err = show(s, struct {
 		Healthy  bool      `json:"healthy"`

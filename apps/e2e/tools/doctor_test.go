@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -142,7 +143,7 @@ func TestDoctorComparesTheNodesSetups(t *testing.T) {
 
 	operator := rig.NewOperator(t, lookupd)
 	lasting := []string{
-		"problem dedup_full " + small.HTTP, "problem transactions_full " + small.HTTP, "problem policies_differ " + local.HTTP,
+		"problem dedup_full " + small.HTTP, "problem transactions_full " + small.HTTP, "problem policies_differ " + local.HTTP + " Its config file has other policies than that of 127.",
 		"problem http_open " + open.HTTP, "problem tokens_differ " + open.HTTP + " It has no tokens",
 	}
 	operator.AwaitOnly(t, append(lasting, "problem tokens_differ "+odd.HTTP)...)
@@ -198,6 +199,15 @@ func TestDoctorMissesLostData(t *testing.T) {
 	operator.AwaitOnly(t)
 	nsqctl.run("status", 0, wiped.HTTP+" ok")
 	nsqctl.run("forget --yes "+wiped.HTTP, 1, "is running")
+
+	// A node that has lost only the file with its identity still has its messages.
+	kept := c.Nodes[0]
+	kept.Publish(t, "kept", "1")
+	kept.Kill()
+	rig.Must(t, os.Remove(filepath.Join(kept.DataPath, "cluster.state")))
+	kept.Restart(t)
+	kept.Await(t, "/members", rig.Object{"settled": true, "waiting_for": ""})
+	operator.AwaitOnly(t, "note no_channel kept")
 }
 
 func TestDoctorFindsNoFaultWithOlderNodes(t *testing.T) {

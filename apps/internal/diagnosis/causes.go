@@ -5,7 +5,7 @@ import "strings"
 // A cause is a kind of finding. In its advice, HERE stands for the place.
 type cause struct{ kind, title, advice string }
 
-func (c cause) adviceAt(p Place) string { return strings.ReplaceAll(c.advice, "HERE", p.String()) }
+func (c cause) adviceAt(p Place) string { return strings.ReplaceAll(c.advice, "HERE", p.Subject()) }
 
 const startOrForget = "Start it on the same data, or if it is gone for good, run 'nsqctl forget HERE'."
 

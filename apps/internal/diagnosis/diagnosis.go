@@ -61,7 +61,8 @@ type Place struct {
 	Channel string `json:"channel,omitempty"`
 }
 
-func (p Place) String() string {
+// Subject names the place.
+func (p Place) Subject() string {
 	return cmp.Or(p.Node, p.Lookupd, p.Volume, fleet.Target{Topic: p.Topic, Channel: p.Channel}.String(), "cluster")
 }
 

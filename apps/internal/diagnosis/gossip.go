@@ -113,11 +113,11 @@ func (e *exam) checkTokens(view fleet.Membership) {
 	for _, s := range others {
 		switch fleet.NoTokens {
 		case s.value:
-			e.add(Warning, tokensDiffer, s.at, "It has no tokens, and %s has.", usual.at)
+			e.add(Warning, tokensDiffer, s.at, "It has no tokens, and %s has.", usual.at.Subject())
 		case usual.value:
-			e.add(Warning, tokensDiffer, s.at, "It has tokens, and %s has none.", usual.at)
+			e.add(Warning, tokensDiffer, s.at, "It has tokens, and %s has none.", usual.at.Subject())
 		default:
-			e.add(Warning, tokensDiffer, s.at, "Its tokens are not those of %s.", usual.at)
+			e.add(Warning, tokensDiffer, s.at, "Its tokens are not those of %s.", usual.at.Subject())
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (e *exam) checkNodes() {
 	}
 	usual, others := outliers(configs)
 	for _, s := range others {
-		e.add(Warning, policiesDiffer, s.at, "Its config file has other policies than that of %s.", usual.at)
+		e.add(Warning, policiesDiffer, s.at, "Its config file has other policies than that of %s.", usual.at.Subject())
 	}
 }
 
