@@ -67,33 +67,8 @@ func (k ranking) stream(messages int) func(*trial) ([]report.Check, error) {
 		for _, options := range k.options {
 			r.targets = append(r.targets, r.topicNames[0]+"?"+options)
 		}
-		slowest := make([]time.Duration, len(r.senders))
-		for i, p := range r.senders {
-			r.senders[i] = slowestOf{p, &slowest[i]}
-		}
-		samples, err := r.pump()
-		if err != nil {
-			return nil, err
-		}
-		label := report.Count.Format(float64(r.total)) + " messages: "
-		return []report.Check{
-			{Measure: label + "rate", Value: samples[0].Value, Unit: report.PerSecond},
-			{Measure: label + "slowest publish", Value: slices.Max(slowest).Seconds(), Unit: report.Seconds, Max: 0.1},
-		}, nil
+		return r.pace()
 	}
-}
-
-// slowestOf is a publisher that keeps the time of its slowest publish.
-type slowestOf struct {
-	publisher
-	slowest *time.Duration
-}
-
-func (p slowestOf) Publish(topic string, first uint64, count int) error {
-	began := time.Now()
-	err := p.publisher.Publish(topic, first, count)
-	*p.slowest = max(*p.slowest, time.Since(began))
-	return err
 }
 
 // flood publishes a million single messages of one key and then one of another,
