@@ -37,11 +37,14 @@ func (e Expiry) Reprieve(m *meta.Meta) int64 {
 	return job.Later(m.Due, e.Age)
 }
 
-// FirstUnexpired returns the first sequence from seq on that has not expired,
-// and its reprieve if it is below Young.
+// FirstUnexpired returns the first sequence from seq on that has neither expired nor
+// been cancelled, and its reprieve if it is below Young.
 func (l Log) FirstUnexpired(e Expiry, seq uint64) (first uint64, reprieve int64, err error) {
 	found := errors.New("found")
 	err = l.log.Walk(seq, e.Young, func(s diskqueue.Span) error {
+		if l.topic.CountCancelled(s.First, s.End) == int(s.End-s.First) {
+			return nil
+		}
 		m, _ := meta.Decode(s.Tags) // as in [broker.Message.Meta]
 		if first, reprieve = s.First, e.Reprieve(&m); reprieve != 0 {
 			return found

@@ -84,18 +84,22 @@ func (s *sweeper) thinBacklog() error {
 		} else if !segment.Sealed || segment.End > retained.Young {
 			break
 		}
-		var expired seqset.Set
+		var gone seqset.Set // with the cancelled ones, which Walk passes over
+		gone.Add(max(segment.First, mark), segment.End)
+		var expired uint64
 		if err := t.log.Walk(max(segment.First, mark), segment.End, func(first, end uint64, m *meta.Meta) {
 			if s.expiry.Reprieve(m) == 0 {
-				expired.Add(first, end)
+				expired += end - first
+			} else {
+				gone.Remove(first, end)
 			}
 		}); err != nil {
 			return err
 		}
-		if err := s.free(&expired); err != nil {
+		if err := s.free(&gone); err != nil {
 			return err
 		}
-		s.countDrops(uint64(expired.Len()), "max_age")
+		s.countDrops(expired, "max_age")
 		s.thinnedBelow = segment.End
 		s.job.Within(0)
 		break

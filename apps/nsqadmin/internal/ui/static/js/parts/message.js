@@ -4,7 +4,7 @@ import { bytes, moment, plural, since, until } from '../format.js';
 import { badge } from './blocks.js';
 
 const CAUSES = {
-  requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected',
+  requeued: 'Requeued', timed_out: 'Timed out', disconnected: 'Disconnected', rejected: 'Rejected',
   no_attempts_left: 'No attempts left', too_many_hops: 'Forwarded too often', too_large: 'Too large to forward',
 };
 
