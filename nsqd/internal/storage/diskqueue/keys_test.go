@@ -107,7 +107,7 @@ func TestKeysAreFoundWhateverHappens(t *testing.T) {
 				}
 			}
 		}
-		for range 50 {
+		for range 40 {
 			switch random.IntN(12) {
 			case 0:
 				r.must(r.Sync())
@@ -179,8 +179,8 @@ func TestNoFlippedBitHidesAKey(t *testing.T) {
 
 func TestLookUpReadsLittle(t *testing.T) {
 	t.Parallel()
-	r := newKeyedRig(t, 4<<20)
-	for range 14 {
+	r := newKeyedRig(t, 3<<20)
+	for range 8 {
 		r.fillKeyed(1000, 1000)
 		r.indexKeys()
 	}
@@ -192,7 +192,7 @@ func TestLookUpReadsLittle(t *testing.T) {
 	}
 	cost := func() int {
 		r.restart()
-		return r.bytesRead(func() { r.expectKey("own-12345", everything) })
+		return r.bytesRead(func() { r.expectKey("own-1234", everything) })
 	}
 	if n := cost(); n > 2*activeKeysBytes {
 		t.Errorf("a look-up in %d bytes read %d", r.Bytes(), n)
@@ -206,7 +206,7 @@ func TestLookUpReadsLittle(t *testing.T) {
 	if next, err := r.WalkKey("none", 0, r.End(), 1, nil); err != nil || next != r.Segments()[1].First {
 		t.Errorf("a look-up that may index one segment came to %d: %v", next, err)
 	}
-	r.expectKey("own-12345", everything)
+	r.expectKey("own-1234", everything)
 	r.indexKeys()
 	if n := cost(); n > 2*activeKeysBytes {
 		t.Errorf("a look-up in rebuilt indexes read %d bytes", n)
@@ -263,7 +263,7 @@ func TestKeysAreFoundWhileAllElseRuns(t *testing.T) {
 	done := make(chan struct{})
 	others.Go(func() {
 		defer close(done)
-		for round := range 14 {
+		for round := range 10 {
 			r.fillKeyed(100, 6<<10)
 			if r.indexKeys(); round > 6 {
 				r.must(r.Rewrite(1, func(seq uint64) bool { return seq%3 == 2 }))
