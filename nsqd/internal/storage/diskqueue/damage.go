@@ -85,7 +85,8 @@ func (l *Log) keepAside(d Damage) error {
 
 // DropDamaged leaves no damaged bytes of records in any file. It rewrites the
 // segments that have some set aside, and then durably removes those copies, and
-// whatever an earlier removal or rewrite has failed to.
+// whatever an earlier removal or rewrite has failed to. The order matters: Open takes
+// damage that has no copy for new.
 func (l *Log) DropDamaged() error {
 	names, err := l.fs.List(l.dir)
 	if err = errors.Join(err, l.Remove()); err != nil {
