@@ -161,6 +161,23 @@ func TestFairKeepsPrioritiesAtTheLimit(t *testing.T) {
 	wantTake(t, q, new(Holder), 2, 100, 0)
 }
 
+func TestADelayedMessageKeepsItsPlaceAtTheLimit(t *testing.T) {
+	keyOf := func(seq uint64) Key { return Key{max(seq, 1), true} } // 0 and 1 share theirs
+	for name, rules := range keyedRules {
+		q := New(0)
+		rules.keyBytes = 10 * laneBytes
+		q.SetRules(rules)
+		publish(q, 1, keyOf(0), Tags{Due: 1})
+		for q.Cursor() < 100 {
+			publish(q, 1, keyOf(q.Cursor()), Tags{})
+		}
+		q.Expire(1)
+		if full, got := q.KeysFull(), work(q, 1, keyOf); !full || !slices.Equal(got, []uint64{0}) {
+			t.Errorf("%s: delivered %v, and KeysFull was %v", name, got, full)
+		}
+	}
+}
+
 // BenchmarkKeys passes messages through a standing backlog, one at a time.
 func BenchmarkKeys(b *testing.B) {
 	for name, rules := range keyedRules {

@@ -59,7 +59,7 @@ func (q *Queue) AppendDelta(dst []byte) []byte {
 	s := q.newState(q.unsaved.reset)
 	s.changed, s.open = *changed, intersect(&q.open, changed)
 	if !q.priorities.empty() {
-		s.high, s.low = intersect(&q.priorities.high, &s.open), intersect(&q.priorities.low, &s.open)
+		s.priorities.high, s.priorities.low = intersect(&q.priorities.high, &s.open), intersect(&q.priorities.low, &s.open)
 	}
 	w := noteWriter{buf: s.append(dst)}
 	for from, to := range changed.All() {
@@ -81,7 +81,7 @@ func (q *Queue) AppendDelta(dst []byte) []byte {
 func (q *Queue) Snapshot() iter.Seq[[]byte] {
 	s := q.newState(true)
 	s.changed.Add(0, q.cursor)
-	s.open, s.high, s.low = *q.open.Clone(), *q.priorities.high.Clone(), *q.priorities.low.Clone()
+	s.open, s.priorities.high, s.priorities.low = *q.open.Clone(), *q.priorities.high.Clone(), *q.priorities.low.Clone()
 	for first, end := range q.leases.spent.All() {
 		s.priorities.remove(first, end)
 	}
@@ -114,7 +114,7 @@ func (q *Queue) Snapshot() iter.Seq[[]byte] {
 type state struct {
 	flags, generation, cursor uint64
 	changed, open             seqset.Set
-	priorities
+	priorities                priorities
 }
 
 // newState returns the queue's state, with empty sets.
@@ -139,7 +139,7 @@ func (s *state) append(dst []byte) []byte {
 	dst = binary.AppendUvarint(dst, s.cursor)
 	dst = s.open.Append(s.changed.Append(dst))
 	if flags&flagPriorities != 0 {
-		dst = s.low.Append(s.high.Append(dst))
+		dst = s.priorities.low.Append(s.priorities.high.Append(dst))
 	}
 	return dst
 }
