@@ -174,10 +174,14 @@ func giveKeys(q *Queue, keyOf func(seq uint64) Key) (given int) {
 // giveBatch is giveKeys for the keys that q wants next.
 func giveBatch(q *Queue, keyOf func(seq uint64) Key) (given int) {
 	for _, run := range q.WantedKeys() {
-		for seq := run.First; seq < run.First+uint64(run.Count); seq++ {
-			q.SetKey(seq, seq+1, keyOf(seq))
-			given++
+		first, end := run.First, run.First+uint64(run.Count)
+		for seq := first + 1; seq <= end; seq++ {
+			if key := keyOf(first); seq == end || keyOf(seq) != key {
+				q.SetKey(first, seq, key)
+				first = seq
+			}
 		}
+		given += run.Count
 	}
 	return given
 }

@@ -83,8 +83,8 @@ func TestAMillionOfOneKeyHoldUpNoOther(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			q := New(0)
 			q.SetRules(rules)
-			for range flood {
-				publish(q, 1, keyOf(0), Tags{})
+			for range flood / 100 {
+				publish(q, 100, keyOf(0), Tags{})
 			}
 			q.Take(new(Holder), 200, 1, 100, nil)
 			q.Expire(101) // its retries get no turns of their own
@@ -120,18 +120,18 @@ func TestKeyOrderReadsNoMoreKeysThanItNeeds(t *testing.T) {
 }
 
 func TestKeyMemoryHasALimit(t *testing.T) {
-	const n, limit = 60_000, 1 << 20
+	const n, limit = 25_000, 256 << 10
 	for name, rules := range keyedRules {
 		for _, keys := range []uint64{100, 1000, n} {
 			t.Run(fmt.Sprint(name, " with ", keys, " keys"), func(t *testing.T) {
 				keyOf := func(seq uint64) Key { return Key{seq % keys, true} }
-				rules.keyBytes = limit / 2
+				rules.keyBytes = limit
 				before, q := heapBytes(), New(0)
 				q.SetRules(rules)
 				for seq := range uint64(n) {
 					publish(q, 1, keyOf(seq), Tags{Priority: protocol.PriorityLow})
 				}
-				if used := heapBytes() - before; used > limit*3/4 || !q.KeysFull() {
+				if used := heapBytes() - before; used > limit*3/2 || !q.KeysFull() {
 					t.Errorf("%d bytes are used of %d, and KeysFull is %v", used, rules.keyBytes, q.KeysFull())
 				}
 				got, delivered := work(q, 2*n, keyOf), map[Key]uint64{}
