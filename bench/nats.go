@@ -20,6 +20,7 @@ import (
 
 // A natsCluster is a running JetStream of one server or more, and the client that
 // loads it. A topic is a stream there, on every server, and a channel a durable consumer.
+// The load uses neither JetStream's batch publishing nor its cumulative acks.
 type natsCluster struct {
 	trial     *trial
 	servers   []*natsServer // the first leads the newest stream, and gets the load
