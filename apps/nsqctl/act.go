@@ -54,9 +54,7 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 		if asks || plan.Verb == action.ApplyPolicies {
 			s.showPlan(plan)
 		}
-		for _, warning := range plan.Warnings {
-			s.notef("warning: %s", warning)
-		}
+		s.warn(plan.Warnings)
 		if asks {
 			if err = s.confirm(ctx, "%s", plan.Summary); err != nil {
 				break
@@ -138,9 +136,7 @@ func drawResult(p *page, result action.Result) {
 
 // judgeResult is judge for an action. Nodes that lack its target count for nothing.
 func (s *session) judgeResult(result action.Result) error {
-	for _, warning := range result.Warnings {
-		s.notef("warning: %s", warning)
-	}
+	s.warn(result.Warnings)
 	concerned := slices.DeleteFunc(slices.Clone(result.Outcomes), func(o action.Outcome) bool { return o.Status == action.Absent })
 	if err := s.judge(len(concerned), result.Failures()); err != nil || result.Unwritten == nil {
 		return err

@@ -24,6 +24,12 @@ func (s *session) notef(format string, args ...any) {
 	fmt.Fprintln(s.diag, printable(fmt.Sprintf(format, args...)))
 }
 
+func (s *session) warn(warnings []string) {
+	for _, warning := range warnings {
+		s.notef("warning: %s", warning)
+	}
+}
+
 // confirm says what is about to happen, and fails unless the user agrees.
 func (s *session) confirm(ctx context.Context, format string, args ...any) error {
 	if s.yes {

@@ -36,6 +36,9 @@ Channel fields: start, delivery, msg_timeout, max_attempts, dead_topic,
 retry_backoff, max_depth, rate, requeue_on_disconnect, paused, bind, order,
 fair, forward_to.
 
+Export leaves out what 'nsqctl pause' has set. Diff and apply let such a pause be,
+even with --prune, unless the file gives paused a value in that policy.
+
 It asks before it deletes a policy, before a change that can drop messages, and
 before it adds a channel to a topic that has others, since that may be a typo.`,
 	define: definePolicy,

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"strings"
@@ -42,14 +41,18 @@ func exportPolicies(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	text, err := config.FormatPolicies(known.Policies)
+	policies, paused := action.SplitPauses(known.Policies)
+	text, err := config.FormatPolicies(policies)
 	if err != nil {
 		return err
+	}
+	for _, t := range paused {
+		s.notef("the pause of %s is left out", t)
 	}
 	if len(known.Policies) == 0 {
 		s.notef("the cluster has no policies, apart from any in its nodes' config files")
 	}
-	return show(s, known.Policies, func(p *page) {
+	return show(s, policies, func(p *page) {
 		for line := range strings.Lines(text) {
 			p.sayf("%s", strings.TrimSuffix(line, "\n"))
 		}
@@ -65,12 +68,8 @@ func diffPolicies(ctx context.Context, s *session, path string) error {
 	if err != nil {
 		return err
 	}
-	var unknown fleet.Failures
-	for _, step := range plan.Steps {
-		if step.Status == action.Missing || step.Status == action.Failed {
-			unknown = append(unknown, fleet.Failure{Node: fleet.Node{Name: step.Node}, Err: errors.New(step.Detail)})
-		}
-	}
+	s.warn(plan.Warnings)
+	unknown := plan.Failures()
 	err = show(s, struct {
 		Complete bool          `json:"complete"`
 		Edits    []action.Edit `json:"edits"`

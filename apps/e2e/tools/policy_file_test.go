@@ -68,12 +68,12 @@ func TestPolicyFiles(t *testing.T) {
 	equal(t, export(), policyFile)
 	expect(t, policy("", "diff", file), 0)
 
-	lookupd.Put(t, "/policy?topic=other", `{"paused":true}`).OK()
+	lookupd.Put(t, "/policy?topic=other", `{"retention":"1h"}`).OK()
 	c.Nodes[2].Kill()
 	longer := strings.Replace(policyFile, "72h", "96h", 1)
 	expect(t, policy("", "apply", rig.File(t, "longer.toml", longer), "--yes"), 3,
 		`retention: "72h" -> "96h"`, c.Nodes[0].HTTP+" done", c.Nodes[2].HTTP+" missing")
-	equal(t, export(), longer+"\n[[policy]]\ntopic = \"other\"\npaused = true\n")
+	equal(t, export(), longer+"\n[[policy]]\ntopic = \"other\"\nretention = \"1h\"\n")
 }
 
 func TestApplyStopsAtARefusalAndSaysSo(t *testing.T) {
@@ -83,4 +83,28 @@ func TestApplyStopsAtARefusalAndSaysSo(t *testing.T) {
 	expect(t, rig.Millrace.Run(t, "nsqctl", "--address="+node.HTTP, "--token-file="+rig.File(t, "token", "secret"), "policy", "apply", file, "--yes"),
 		1, "Only the first 1 of 3 changes were made", node.HTTP+" failed", `leaves out "b"`)
 	equal(t, len(node.Get(t, "/policy").JSON().List("policies")), 1)
+}
+
+func TestFilesNeitherTakeNorEndAPause(t *testing.T) {
+	t.Parallel()
+	node := rig.Millrace.NSQD(t)
+	ctl := func(args ...string) rig.Result {
+		return rig.Millrace.Run(t, "nsqctl", append([]string{"--address=" + node.HTTP, "--yes"}, args...)...)
+	}
+	const text = "[[policy]]\ntopic = \"listed\"\nretention = \"1h\"\n\n[[policy]]\ntopic = \"old.*\"\npaused = true\n"
+	file := rig.File(t, "policies.toml", text)
+	expect(t, ctl("policy", "apply", file), 0)
+	for _, name := range []string{"listed", "unlisted/c"} {
+		expect(t, ctl("create", name), 0)
+		expect(t, ctl("pause", name), 0)
+	}
+	equal(t, expect(t, ctl("policy", "export"), 0, "the pause of unlisted/c is left out").Stdout, text)
+	expect(t, ctl("policy", "diff", file), 0, "listed is paused")
+
+	expect(t, ctl("policy", "set", "unlisted/c", "rate=5"), 0)
+	expect(t, ctl("policy", "apply", file, "--prune"), 0, "rate: 5 -> unset", "nsqctl unpause unlisted/c")
+	expect(t, ctl("policy", "list"), 0, "listed cluster paused=true retention=1h", "unlisted/c cluster paused=true")
+
+	expect(t, ctl("policy", "apply", rig.File(t, "resume.toml", `policy = [{topic = "listed", paused = false}]`), "--prune"), 0,
+		"paused: true -> false", "deletes the policy old.*")
 }

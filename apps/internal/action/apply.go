@@ -34,6 +34,9 @@ func (r Request) writes(known fleet.Policies) []Request {
 	for _, old := range slices.Backward(slices.SortedFunc(slices.Values(known.Policies), policy.ByPrecedence)) {
 		removal := Request{Verb: SetPolicy, Topic: old.Topic, Channel: old.Channel, Fields: Fields{}}
 		p, kept := wanted[patternsOf(old)]
+		if holdsPause(old) {
+			old, kept = withoutPause(old), kept || r.Prune
+		}
 		for name := range old.WithHomes(nil).Fields {
 			if kept && p.Fields[name] == nil {
 				removal.Fields[name] = json.RawMessage("null")
@@ -137,6 +140,12 @@ func describeApply(ctx context.Context, p *planner) error {
 			p.warnOfEdits(known)
 		case !slices.EqualFunc(edits, p.Edits, Edit.equal):
 			return refusef(http.StatusConflict, "POLICIES_DIFFER", "the nodes do not have the same policies: try again, or run nsqctl doctor")
+		}
+	}
+	_, paused := SplitPauses(p.reference().Policies)
+	for _, t := range paused {
+		if listed, _ := ownPolicy(fleet.Policies{Policies: p.Policies}, t); listed.Fields[pausedField] == nil {
+			p.warnf("%s is paused, and stays so until 'nsqctl unpause %[1]s'.", t)
 		}
 	}
 	p.Summary, p.Risky = fmt.Sprintf("This makes %s to the policies of every node.", count(len(p.Edits), "change")), len(p.Edits) > 0

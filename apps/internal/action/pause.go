@@ -22,6 +22,31 @@ const pausedField = "paused"
 
 func pauses(p policy.Policy) bool { return FieldText(p.Fields[pausedField]) == "true" }
 
+// holdsPause reports whether a policy has the kind of pause that [Pause] makes. That is
+// the state of an incident and not configuration, so files neither take nor end it.
+func holdsPause(p policy.Policy) bool { return pauses(p) && !isGlob(p.Topic) && !isGlob(p.Channel) }
+
+// SplitPauses returns policies as they are without the pauses that [Pause] makes, and what those pause.
+func SplitPauses(policies []policy.Policy) (rest []policy.Policy, paused []fleet.Target) {
+	rest = []policy.Policy{}
+	for _, p := range policies {
+		if holdsPause(p) {
+			paused = append(paused, patternsOf(p))
+			if p = withoutPause(p); len(p.Fields) == 0 {
+				continue
+			}
+		}
+		rest = append(rest, p)
+	}
+	return rest, paused
+}
+
+func withoutPause(p policy.Policy) policy.Policy {
+	p.Fields = maps.Clone(p.Fields)
+	delete(p.Fields, pausedField)
+	return p
+}
+
 func (s *site) paused(t fleet.Target) bool {
 	if t.Channel == "" {
 		return s.topic.Paused
@@ -154,9 +179,8 @@ func describeUnpause(_ context.Context, p *planner) error {
 // liftPause returns the edit that takes a policy's pause away, and the policy too
 // if it has nothing else.
 func liftPause(own policy.Policy) Edit {
-	next := own
-	next.Fields = maps.Clone(own.Fields)
-	if delete(next.Fields, pausedField); len(next.Fields) == 0 {
+	next := withoutPause(own)
+	if len(next.Fields) == 0 {
 		return newEdit(own, true, nil, fleet.DeletePolicy, nil)
 	}
 	return newEdit(own, true, &next, fleet.MergePolicy, Fields{pausedField: json.RawMessage("null")})

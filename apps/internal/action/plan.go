@@ -269,6 +269,16 @@ func (s Step) ready() bool   { return s.Status == Ready }
 func (s Step) missing() bool { return s.Status == Missing }
 func (s Step) present() bool { return s.Status == Ready || s.Status == Unchanged }
 
+// Failures returns the daemons that are missing, or refuse.
+func (p Plan) Failures() (failures fleet.Failures) {
+	for _, s := range p.Steps {
+		if s.Status == Missing || s.Status == Failed {
+			failures = append(failures, fleet.Failure{Node: fleet.Node{Name: s.Node}, Err: s.err})
+		}
+	}
+	return failures
+}
+
 // reach says where a plan acts, as in "on 2 nodes".
 func (p Plan) reach() string { return "on " + count(len(p.nodes(Step.ready)), "node") }
 
