@@ -64,6 +64,8 @@ func (s *session) bodies(args []string, whole bool) (bodies [][]byte, err error)
 		return nil, fmt.Errorf("standard input is over %s; to_nsq publishes streams", size(maxPublish))
 	case whole:
 		bodies = [][]byte{input}
+	case bytes.HasPrefix(input, []byte("\xff\xfe")), bytes.HasPrefix(input, []byte("\xfe\xff")):
+		return nil, errors.New("standard input is UTF-16; convert it to UTF-8, or publish it as it is with --whole")
 	default:
 		for line := range bytes.Lines(bytes.TrimPrefix(input, []byte("\ufeff"))) {
 			bodies = append(bodies, bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r")))
@@ -83,6 +85,9 @@ func (s *session) publish(ctx context.Context, t fleet.Target, options, only str
 	if err != nil {
 		return err
 	}
+	if stock && options != "" {
+		return fmt.Errorf("%s is stock NSQ, which takes no options and can't publish to one channel", node.Name)
+	}
 	stored, err := s.client.Publish(ctx, node.Address, t.Topic+when(options != "", "?"+options), bodies, stock)
 	if err != nil { // no other node is tried, as this one may have stored them
 		return fmt.Errorf("%s: %w", node.Name, err)
@@ -100,7 +105,7 @@ func (s *session) publish(ctx context.Context, t fleet.Target, options, only str
 }
 
 // chooseNode returns the node that suits a publish best. In order: it is not draining,
-// understands the options, has the target, and is the one at --address.
+// understands the options, has the target, is not stock NSQ, and is the one at --address.
 func (s *session) chooseNode(ctx context.Context, t fleet.Target, only string, options bool) (node fleet.Node, stock bool, err error) {
 	c, err := s.discover(ctx, only)
 	if err != nil {
@@ -115,7 +120,8 @@ func (s *session) chooseNode(ctx context.Context, t fleet.Target, only string, o
 		if t.Channel != "" {
 			_, has = r.Value.Channel(t.Topic, t.Channel)
 		}
-		for _, holds := range []bool{!r.Value.Draining, !options || r.Value.MillraceVersion != "", has, r.Node.Address == s.address} {
+		stock := r.Value.MillraceVersion == ""
+		for _, holds := range []bool{!r.Value.Draining, !options || !stock, has, !stock, r.Node.Address == s.address} {
 			if n *= 2; holds {
 				n++
 			}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -100,7 +101,10 @@ func (s *session) token() (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("--token-file: %w", err)
 		}
-		source, token = s.tokenFile, string(text)
+		if bytes.Contains(text, []byte{0}) {
+			return "", fmt.Errorf("%s is UTF-16 or binary; save it as UTF-8", s.tokenFile)
+		}
+		source, token = s.tokenFile, strings.TrimPrefix(string(text), "\ufeff")
 	}
 	token = strings.TrimSpace(token)
 	if strings.ContainsFunc(token, unicode.IsSpace) || token == "" && s.tokenFile != "" {

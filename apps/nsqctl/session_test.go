@@ -25,3 +25,22 @@ func TestTLSFilesComeFromTheEnvironment(t *testing.T) {
 		t.Errorf("the flag did not win: %v", err)
 	}
 }
+
+func TestATokenFileAsEditorsSaveIt(t *testing.T) {
+	if token, err := (&session{tokenFile: rig.File(t, "token", "\ufeffsecret\r\n")}).token(); token != "secret" || err != nil {
+		t.Errorf("got %q, %v", token, err)
+	}
+	if _, err := (&session{tokenFile: rig.File(t, "token", "\xff\xfes\x00")}).token(); err == nil || !strings.Contains(err.Error(), "UTF-16") {
+		t.Errorf("got %v, want an error that names UTF-16", err)
+	}
+}
+
+func TestLinesInUTF16AreNotPublished(t *testing.T) {
+	const input = "\xff\xfea\x00\n\x00"
+	if bodies, err := (&session{in: strings.NewReader(input)}).bodies(nil, false); err == nil || !strings.Contains(err.Error(), "UTF-16") {
+		t.Errorf("got %q, %v; want an error that names UTF-16", bodies, err)
+	}
+	if bodies, err := (&session{in: strings.NewReader(input)}).bodies(nil, true); err != nil || string(bodies[0]) != input {
+		t.Errorf("whole, got %q, %v", bodies, err)
+	}
+}
