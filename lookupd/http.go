@@ -22,6 +22,7 @@ func (d *Daemon) routes() *httpapi.Router {
 	rt.Mount(http.MethodGet, "/metrics", httpapi.Open, d.metrics())
 	rt.HandleFiltered(http.MethodGet, "/ready", httpapi.Open, d.ready)
 	rt.HandleFiltered(http.MethodGet, "/info", httpapi.Open, info)
+	rt.HandleRights()
 	rt.Handle(http.MethodGet, "/debug", httpapi.Open, d.debug)
 	rt.HandleTopic(http.MethodPost, "/topic/create", httpapi.NSQAdmin, d.createTopic)
 	rt.HandleTopic(http.MethodPost, "/topic/delete", httpapi.NSQAdmin, d.deleteTopic)

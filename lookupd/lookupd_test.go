@@ -185,7 +185,7 @@ func TestEveryRouteUnderEveryAccessMode(t *testing.T) {
 	t.Parallel()
 	const read, change, policy = 0, 1, 2
 	classes := map[string]int{
-		"GET /ping": read, "GET /ready": read, "GET /info": read, "GET /metrics": read, "GET /debug": read,
+		"GET /ping": read, "GET /ready": read, "GET /access": read, "GET /info": read, "GET /metrics": read, "GET /debug": read,
 		"GET /lookup": read, "GET /topics": read, "GET /channels": read, "GET /nodes": read, "GET /members": read, "GET /volumes": read, "GET /policy": read,
 		"POST /topic/create": change, "POST /topic/delete": change, "POST /topic/tombstone": change,
 		"POST /channel/create": change, "POST /channel/delete": change,

@@ -92,12 +92,9 @@ func (p *planner) flagLeaderless() {
 
 func doCancel(ctx context.Context, r *runner, s Step) (Outcome, error) {
 	taken, err := r.patient().Cancel(ctx, s.address, r.cancellation(s.Bound))
-	if err != nil {
-		return Outcome{}, err
-	}
 	detail := tallied(taken) + " cancelled."
 	if r.Verb == Erase {
 		detail = tallied(taken) + " erased."
 	}
-	return done(taken.Cancelled+taken.DeadLetters > 0, detail, Effect{Tally: &taken}), s.err
+	return done(taken.Cancelled+taken.DeadLetters > 0, detail, Effect{Tally: &taken}), err
 }

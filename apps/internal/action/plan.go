@@ -92,7 +92,7 @@ type procedure struct {
 	look func(context.Context, *planner, *site) (Step, error)
 	// describe completes a plan that has its steps.
 	describe func(context.Context, *planner) error
-	// do carries out a step that is ready. A verb that only writes policies has none.
+	// do carries out a step that is ready; with an error, its outcome is void. A verb that only writes policies has none.
 	do func(context.Context, *runner, Step) (Outcome, error)
 }
 

@@ -90,10 +90,15 @@ func (r *runner) runSteps(ctx context.Context, steps []Step) {
 		daemons[i].Name = s.Node
 	}
 	for _, done := range fleet.Each(ctx, daemons, func(ctx context.Context, n fleet.Node) (Outcome, error) {
-		if s := stepOf(steps, n.Name); !s.ready() {
+		s := stepOf(steps, n.Name)
+		if !s.ready() {
 			return r.skip(s), s.err
 		}
-		return procedureOf(r.Verb).do(ctx, r, stepOf(steps, n.Name))
+		o, err := procedureOf(r.Verb).do(ctx, r, s)
+		if err != nil {
+			return Outcome{}, err
+		}
+		return o, s.err // a step may be ready for only a part of its work
 	}) {
 		r.record(done.Node.Name, done.Value, done.Err)
 	}
