@@ -42,6 +42,7 @@ func (s *session) roster(ctx context.Context, only string) (action.Roster, error
 // whenever the cluster has changed meanwhile.
 func (s *session) carryOut(ctx context.Context, request action.Request) (action.Plan, action.Result, error) {
 	cluster := s.actions()
+	request.Arrivals = s.yes // nobody will look at the counts in time
 	plan, err := cluster.Plan(ctx, request)
 	if errors.Is(err, action.ErrNeedsNode) {
 		err = usagef("%w; choose it with --node", err)
@@ -50,22 +51,20 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 		if err = plan.Obstacle(); err != nil {
 			break
 		}
-		asks := plan.Risky && !s.yes
-		if asks || plan.Verb == action.ApplyPolicies {
+		if plan.Risky {
 			s.showPlan(plan)
 		}
 		s.warn(plan.Warnings)
-		if asks {
+		if plan.Risky {
 			if err = s.confirm(ctx, "%s", plan.Summary); err != nil {
 				break
 			}
 		}
 		var result action.Result
 		stop := s.progress(ctx, saying("waiting for the nodes"))
-		if asks {
+		if plan.Risky && !s.yes {
 			result, err = cluster.Apply(ctx, plan)
 		} else {
-			plan.Arrivals = true // nobody has looked at the counts
 			result = cluster.Run(ctx, plan)
 		}
 		stop()
@@ -79,7 +78,7 @@ func (s *session) carryOut(ctx context.Context, request action.Request) (action.
 	return plan, action.Result{}, err
 }
 
-// showPlan writes a plan's rows to standard error, as part of a question.
+// showPlan writes a plan's rows to standard error, as part of a question or, with --yes, of a log.
 func (s *session) showPlan(plan action.Plan) {
 	p := newPage(s.diag)
 	if !plan.Verb.OnPolicy() {

@@ -74,7 +74,7 @@ messages of one channel, use seek or empty.
 			if err != nil {
 				return err
 			} else if t.Channel != "" {
-				return usagef("a topic's channels share its messages; name the topic, or see 'nsqctl help seek'")
+				return usagef("a topic's channels share its messages, so trim takes only %s; to drop those of one channel, run: nsqctl seek %s %s", t.Topic, t, args[1])
 			}
 			request.Topic = t.Topic
 			return s.actAt(ctx, request, args[1])

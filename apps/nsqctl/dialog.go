@@ -32,10 +32,9 @@ func (s *session) warn(warnings []string) {
 
 // confirm says what is about to happen, and fails unless the user agrees.
 func (s *session) confirm(ctx context.Context, format string, args ...any) error {
-	if s.yes {
+	if s.notef(format, args...); s.yes {
 		return nil
 	}
-	s.notef(format, args...)
 	fmt.Fprint(s.diag, "Go on? [y/N] ")
 	if s.answers == nil {
 		s.answers = bufio.NewReaderSize(s.in, maxAnswer)

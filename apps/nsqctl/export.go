@@ -38,9 +38,7 @@ func export(ctx context.Context, s *session, dir string, o datadir.ExportOptions
 		if err != nil {
 			return err
 		}
-		for _, warning := range foreseen.Warnings {
-			s.notef("warning: %s", warning)
-		}
+		s.warn(foreseen.Warnings)
 		if err := s.confirm(ctx, "This converts %s, with its %s, to stock NSQ's format, and sets Millrace's files aside in it.",
 			dir, count(foreseen.Messages, "message")); err != nil {
 			return err

@@ -70,7 +70,8 @@ func (s *session) report(err error) (status int) {
 		return 0
 	}
 	s.notef("nsqctl: %v", err)
-	if errors.Is(err, fleet.ErrDenied) {
+	s.adviseForgetting(err)
+	if errors.Is(err, fleet.ErrDenied) && s.tokenFile == "" && os.Getenv(tokenVariable) == "" {
 		s.notef("nsqctl: give a token with --token-file or %s", tokenVariable)
 	}
 	if _, ok := errors.AsType[usageError](err); ok {

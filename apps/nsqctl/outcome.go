@@ -51,9 +51,7 @@ func (s *session) judge(nodes int, failures fleet.Failures) error {
 		if errors.Is(f, fleet.ErrDenied) {
 			cause = fleet.ErrDenied
 		}
-		if errors.Is(f, fleet.ErrLost) || errors.Is(f, fleet.ErrStopped) {
-			s.notef("if it is gone for good, run: nsqctl forget %s", f.Node.Name)
-		}
+		s.adviseForgetting(f)
 	}
 	err := fmt.Errorf("%d of %s failed", len(failures), count(nodes, "node"))
 	if cause != nil {
@@ -63,6 +61,13 @@ func (s *session) judge(nodes int, failures fleet.Failures) error {
 		return partialError{fmt.Errorf("the result is partial: %w", err)}
 	}
 	return err
+}
+
+// adviseForgetting says how to stop waiting for a node, if err is that the cluster misses one.
+func (s *session) adviseForgetting(err error) {
+	if f, ok := errors.AsType[fleet.Failure](err); ok && (errors.Is(f, fleet.ErrLost) || errors.Is(f, fleet.ErrStopped)) {
+		s.notef("if it is gone for good, run: nsqctl forget %s", f.Node.Name)
+	}
 }
 
 // mapResults converts the values of the results that have one.

@@ -46,7 +46,7 @@ func showPolicy(ctx context.Context, s *session, t fleet.Target) error {
 		}
 		answers = []policyAnswer{{known, []string{}}}
 	}
-	for _, f := range results.Failures() {
+	for _, f := range with(results, c.lost).Failures() {
 		if !errors.Is(f, fleet.ErrUnsupported) {
 			s.notef("warning: its config file may set more: %v", f)
 		}

@@ -99,12 +99,16 @@ func TestCtlPauseAndCreateHoldForTheCluster(t *testing.T) {
 
 	// A deletion takes its pause along, which would make the channel again.
 	nsqctl.run("pause orders/billing", 0)
-	nsqctl.run("delete orders --yes", 0, joined.HTTP+" done")
+	nsqctl.run("delete orders --yes", 0, joined.HTTP+" ready 2", "This deletes the topic orders", joined.HTTP+" done")
 	nsqctl.json("policy list", 0).Expect(t, rig.Object{"policies": []rig.Object{{"fields": rig.Object{"retention": "1h"}}}})
 
 	joined.Kill()
 	c.Lookupds[0].AwaitNodes(t, a, b)
 	nsqctl.run("topics", 3, "nsqctl forget "+joined.HTTP)
+	nsqctl.run("empty elsewhere", 1, "nsqctl forget "+joined.HTTP)
+	nsqctl.run("peek elsewhere", 1, "nsqctl forget "+joined.HTTP)
+	nsqctl.run("policy diff "+rig.File(t, "none.toml", ""), 1, "nsqctl forget "+joined.HTTP)
+	nsqctl.run("policy list", 0, "its config file may set more: "+joined.HTTP)
 	nsqctl.run("forget --yes "+joined.HTTP, 0, "Told 2 nodes")
 	nsqctl.run("topics", 0)
 }
@@ -149,6 +153,7 @@ func TestCtlActions(t *testing.T) {
 			equal(t, strings.Contains(read(t, q.stdout), "undo"), false)
 			expectDepth(t, a, "lag", "c", 2)
 
+			nsqctl.run("trim lag/c newest", 2, "nsqctl seek lag/c newest")
 			q = nsqctl.ask("trim lag newest --force", "drops 2 unfinished messages")
 			a.Publish(t, "lag", "z")
 			q.say("y").ends(0, "2 unfinished messages dropped")
@@ -231,6 +236,24 @@ func TestCtlAsksAboutAPolicyThoughNoNodeAnswers(t *testing.T) {
 	nsqctl.run("policy set orders max_age=1h --yes", 0, "is now: max_age=1h")
 }
 
+func TestCtlShowsARefusalAsOne(t *testing.T) {
+	t.Parallel()
+	flags := []string{
+		"--token-file=" + rig.File(t, "tokens", "shop publish secret"),
+		"--gossip-key-file=" + rig.File(t, "keys", strings.Repeat("A", 43)+"="),
+	}
+	c := rig.StartCluster(t, 0, 0)
+	lookupd, node := c.AddLookupd(t, flags...), c.AddNode(t, launch.Config{Args: flags})
+	c.Settle(t)
+	node.WithToken("secret").Publish(t, "orders", "a")
+	r := ctl{t, lookupd.HTTP}.run("pause orders --token-file="+rig.File(t, "token", "secret"), 1, node.HTTP+" failed FORBIDDEN")
+	for _, untrue := range []string{"Paused", "This holds", "give a token"} {
+		if strings.Contains(r.Stdout+r.Stderr, untrue) {
+			t.Errorf("it says %q:\n%s%s", untrue, r.Stdout, r.Stderr)
+		}
+	}
+}
+
 // Stock NSQ and the release can't keep to a bound, so the tool looks for arrivals.
 func TestCtlActionsOnOlderNodes(t *testing.T) {
 	t.Parallel()
@@ -241,6 +264,9 @@ func TestCtlActionsOnOlderNodes(t *testing.T) {
 			nsqctl := ctl{t, node.HTTP}
 			nsqctl.run("create orders/billing", 0)
 			nsqctl.run("pub orders a b", 0, "Published 2 messages")
+			if kit == rig.Stock {
+				nsqctl.run("pub orders/billing x", 1, "is stock NSQ")
+			}
 			expectDepth(t, node, "orders", "billing", 2)
 			q := nsqctl.ask("empty orders/billing", "2 on 1 node")
 			node.Publish(t, "orders", "c")
