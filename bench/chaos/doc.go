@@ -12,8 +12,8 @@
 //
 // It kills processes, not machines, so it can't tell the two sync modes apart:
 // nsqd/internal/simulation does that. The probes of -limits leave out AUTH, TLS,
-// the dedup table and the number of names in a cluster, and the largest are
-// skipped below a descriptor limit of 18,000.
+// the dedup table and the number of names in a cluster. One that needs more
+// descriptors than ulimit -n allows is skipped.
 //
 // Invariant: it touches only processes, namespaces and files that it made, and
 // none outlives it, except the evidence of a failed seed.
