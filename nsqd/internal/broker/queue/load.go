@@ -26,10 +26,10 @@ func (ld *Loader) Apply(frame []byte) error {
 	case kindState:
 		return ld.applyState(frame[1:])
 	case kindNotes:
-		if err := checkRecords(frame[1:], &ld.q.open); err != nil {
+		if err := checkNoteRuns(frame[1:], &ld.q.open); err != nil {
 			return err
 		}
-		return readRecords(frame[1:], ld.note)
+		return readNoteRuns(frame[1:], ld.note)
 	default:
 		return fmt.Errorf("queue: journal frame of unknown kind %d, perhaps from a newer version", kind)
 	}
@@ -58,7 +58,7 @@ func (ld *Loader) applyState(src []byte) error {
 	if err := checkPriorities(&ranked, &open); err != nil {
 		return err
 	}
-	if err := checkRecords(d.src, &open); err != nil {
+	if err := checkNoteRuns(d.src, &open); err != nil {
 		return err
 	}
 
@@ -81,10 +81,10 @@ func (ld *Loader) applyState(src []byte) error {
 		q.priorities.high.Remove(first, end)
 		q.priorities.low.Add(first, end)
 	}
-	return readRecords(d.src, ld.note)
+	return readNoteRuns(d.src, ld.note)
 }
 
-func (ld *Loader) note(r record) error {
+func (ld *Loader) note(r noteRun) error {
 	for seq := r.first; seq < r.end; seq++ {
 		ld.q.notes.put(seq, note{attempts: r.attempts, due: r.due})
 	}
@@ -125,9 +125,9 @@ func checkPriorities(p *priorities, open *seqset.Set) error {
 	return nil
 }
 
-// checkRecords checks that src is records, all about members of open.
-func checkRecords(src []byte, open *seqset.Set) error {
-	return readRecords(src, func(r record) error {
+// checkNoteRuns checks that src is runs of notes, all about members of open.
+func checkNoteRuns(src []byte, open *seqset.Set) error {
+	return readNoteRuns(src, func(r noteRun) error {
 		if open.Count(r.first, r.end) != int(r.end-r.first) {
 			return fmt.Errorf("%w: a note on finished messages from %d", ErrMalformed, r.first)
 		}
@@ -135,13 +135,13 @@ func checkRecords(src []byte, open *seqset.Set) error {
 	})
 }
 
-func readRecords(src []byte, visit func(record) error) error {
-	var r record
+func readNoteRuns(src []byte, visit func(noteRun) error) error {
+	var r noteRun
 	for d := (decoder{src: src}); len(d.src) > 0; {
 		gap, count, attempts, later := d.varint(), d.uvarint(), d.uvarint(), d.varint()
 		r.first = r.end + uint64(gap)
 		r.end, r.attempts, r.due = r.first+count, uint16(attempts), r.due+later
-		if d.bad || r.end <= r.first || count > recordSpan || attempts > AttemptsLimit || attempts == 0 && r.due == 0 {
+		if d.bad || r.end <= r.first || count > maxNoteRun || attempts > AttemptsLimit || attempts == 0 && r.due == 0 {
 			return fmt.Errorf("%w: bad note", ErrMalformed)
 		}
 		if err := visit(r); err != nil {

@@ -16,9 +16,9 @@ const (
 	flagPaused     = 1 << 1
 	flagPriorities = 1 << 2 // two more sets follow the unfinished
 
-	// recordSpan is the most messages that one record of notes describes. It
+	// maxNoteRun is the most messages that one noteRun describes. It
 	// bounds the memory that a byte of the journal can ask for.
-	recordSpan = 256
+	maxNoteRun = 256
 
 	// notesFrameBytes is where a snapshot starts another frame of notes.
 	notesFrameBytes = 64 << 10
@@ -155,24 +155,24 @@ func intersect(set, within *seqset.Set) (both seqset.Set) {
 	return both
 }
 
-// A record gives the same attempts and due time to a range of messages.
-type record struct {
+// A noteRun gives the same attempts and due time to a range of messages.
+type noteRun struct {
 	first, end uint64
 	attempts   uint16
 	due        int64
 }
 
-// A noteWriter encodes notes as records, each relative to the one before.
+// A noteWriter encodes notes as runs, each relative to the one before.
 type noteWriter struct {
 	buf           []byte
-	pending, last record
+	pending, last noteRun
 }
 
 func (w *noteWriter) add(first, end uint64, n note) {
 	p := &w.pending
-	if first != p.end || n.attempts != p.attempts || n.due != p.due || end-p.first > recordSpan {
+	if first != p.end || n.attempts != p.attempts || n.due != p.due || end-p.first > maxNoteRun {
 		w.finish()
-		*p = record{first: first, attempts: n.attempts, due: n.due}
+		*p = noteRun{first: first, attempts: n.attempts, due: n.due}
 	}
 	p.end = end
 }
@@ -189,14 +189,14 @@ func (w *noteWriter) addLeases(leases iter.Seq2[*lease, bitmap]) {
 	}
 }
 
-// finish writes the pending record and returns all that is written.
+// finish writes the pending run and returns all that is written.
 func (w *noteWriter) finish() []byte {
 	if p := w.pending; p.first < p.end {
 		w.buf = binary.AppendVarint(w.buf, int64(p.first-w.last.end))
 		w.buf = binary.AppendUvarint(w.buf, p.end-p.first)
 		w.buf = binary.AppendUvarint(w.buf, uint64(p.attempts))
 		w.buf = binary.AppendVarint(w.buf, p.due-w.last.due)
-		w.last, w.pending = p, record{}
+		w.last, w.pending = p, noteRun{}
 	}
 	return w.buf
 }

@@ -79,9 +79,9 @@ func (s *sender) resume(draining bool) error {
 	return nil
 }
 
-// settleLocked finds out what has become of the open commit, if any, and then
+// resolveLocked finds out what has become of the open commit, if any, and then
 // deletes its volume or serves it again.
-func (s *sender) settleLocked(ctx context.Context) error {
+func (s *sender) resolveLocked(ctx context.Context) error {
 	c := s.current().open
 	if c == nil {
 		return nil

@@ -117,7 +117,7 @@ func (s *sender) best(peers []cluster.Host) cluster.Host {
 	})
 }
 
-// work settles any open commit, and with handover moves volumes until none is
+// work resolves any open commit, and with handover moves volumes until none is
 // left or one fails. It returns how long to rest.
 func (s *sender) work(ctx context.Context, handover bool) time.Duration {
 	s.working.Lock()
@@ -125,7 +125,7 @@ func (s *sender) work(ctx context.Context, handover bool) time.Duration {
 	if ctx.Err() != nil {
 		return 0
 	}
-	err := s.settleLocked(ctx)
+	err := s.resolveLocked(ctx)
 	for handover && err == nil {
 		v := s.next()
 		if v == nil {
@@ -161,7 +161,7 @@ func (s *sender) moveLocked(ctx context.Context, v *node.Movable) error {
 		s.failures[peer.ID]++
 		return fmt.Errorf("%s: %w", peer.Place(), err)
 	}
-	return s.settleLocked(ctx)
+	return s.resolveLocked(ctx)
 }
 
 func (s *sender) dial(ctx context.Context, peer cluster.MemberID, timeout time.Duration) (*framing.Stream, error) {

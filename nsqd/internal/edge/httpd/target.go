@@ -62,7 +62,7 @@ func (s *server) parseTarget(r *httpapi.Request) (t target, err error) {
 
 func (s *server) optionLimits() pubopt.Limits { return pubopt.Limits{MaxDefer: s.MaxDeferTimeout} }
 
-// ignoresBody reports whether the publish only settles a staged one.
+// ignoresBody reports whether the publish only commits or aborts a staged one.
 func (t *target) ignoresBody() bool {
 	return t.options != nil && (t.options.Commit != "" || t.options.Abort != "")
 }

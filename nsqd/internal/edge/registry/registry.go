@@ -140,7 +140,7 @@ func (r *Registry) Start() error {
 	defer r.mu.Unlock()
 	r.started = true
 	for _, l := range r.links {
-		r.open(l)
+		r.openLocked(l)
 	}
 	return nil
 }
@@ -184,7 +184,7 @@ func (r *Registry) Added(topic, channel string) {
 	if channel != "" {
 		r.held[topic][channel] = true
 	}
-	r.enqueue(command{topic: topic, channel: channel})
+	r.enqueueLocked(command{topic: topic, channel: channel})
 }
 
 // Removed withdraws a channel or, if that is empty, a topic and its channels.
@@ -206,12 +206,12 @@ func (r *Registry) Withdrawn(topic, channel string) {
 func (r *Registry) unregisterLocked(topic, channel string) {
 	if channel == "" {
 		for _, c := range slices.Sorted(maps.Keys(r.held[topic])) {
-			r.enqueue(command{unregister: true, topic: topic, channel: c})
+			r.enqueueLocked(command{unregister: true, topic: topic, channel: c})
 		}
 		delete(r.held, topic)
 	}
 	delete(r.held[topic], channel)
-	r.enqueue(command{unregister: true, topic: topic, channel: channel})
+	r.enqueueLocked(command{unregister: true, topic: topic, channel: channel})
 }
 
 // Lookupds returns the V1 addresses, and never nil.
@@ -251,7 +251,7 @@ func (r *Registry) SetLookupds(addresses []string) error {
 		}
 		l := newLink(r, a)
 		if links = append(links, l); r.started {
-			r.open(l)
+			r.openLocked(l)
 		}
 	}
 	for _, l := range r.links {
@@ -263,15 +263,15 @@ func (r *Registry) SetLookupds(addresses []string) error {
 	return nil
 }
 
-// open starts a link. The caller holds mu.
-func (r *Registry) open(l *link) {
+// openLocked starts a link.
+func (r *Registry) openLocked(l *link) {
 	ctx, stop := context.WithCancel(r.ctx)
 	l.stop = stop
 	r.wg.Go(func() { l.run(ctx) })
 }
 
-// enqueue passes a command to every link. The caller holds mu.
-func (r *Registry) enqueue(c command) {
+// enqueueLocked passes a command to every link.
+func (r *Registry) enqueueLocked(c command) {
 	for _, l := range r.links {
 		l.enqueue(c)
 	}

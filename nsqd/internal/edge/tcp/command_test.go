@@ -130,7 +130,7 @@ func (s *script) Write(p []byte) (int, error) { return s.output.Write(p) }
 func (n *testNode) play(input io.Reader) []byte {
 	pipe, _ := net.Pipe()
 	s := &script{Conn: pipe, input: input}
-	n.admit(s)
+	n.startConn(s)
 	n.running.Wait()
 	return s.output.Bytes()
 }

@@ -105,7 +105,7 @@ func (n *testNode) connect(t testing.TB) *client {
 	if n.addr == nil {
 		var far net.Conn
 		c.Conn, far = net.Pipe()
-		n.admit(far)
+		n.startConn(far)
 	} else {
 		var err error
 		c.Conn, err = net.Dial(n.addr.Network(), n.addr.String())

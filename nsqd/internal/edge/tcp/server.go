@@ -80,7 +80,7 @@ func (s *Server) Serve(l net.Listener) error {
 		switch {
 		case err == nil:
 			delay = 0
-			s.admit(nc)
+			s.startConn(nc)
 		case s.isStopping():
 		case errors.Is(err, net.ErrClosed):
 			return err
@@ -98,8 +98,8 @@ func (s *Server) Serve(l net.Listener) error {
 	return nil
 }
 
-// admit starts the goroutine that serves nc, or that refuses it.
-func (s *Server) admit(nc net.Conn) {
+// startConn starts the goroutine that serves nc, or that refuses it.
+func (s *Server) startConn(nc net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	limit := s.cfg.MaxConnections

@@ -34,7 +34,7 @@ func TestInputOutlivesAFailedWrite(t *testing.T) {
 	n := newNode(t, nil)
 	pipe, far := net.Pipe()
 	far.Close()
-	n.admit(readFrom{pipe, strings.NewReader("  V2" + strings.Repeat(pub("t", strings.Repeat("x", 1000)), 100))})
+	n.startConn(readFrom{pipe, strings.NewReader("  V2" + strings.Repeat(pub("t", strings.Repeat("x", 1000)), 100))})
 	n.running.Wait()
 	if got := n.stored(); got != 100 {
 		t.Errorf("%d of 100 were stored", got)

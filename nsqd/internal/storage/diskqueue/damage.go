@@ -118,7 +118,7 @@ func (l *Log) DropDamaged() error {
 // that Recover can mend it.
 func (l *Log) lose(s *segment, g gap, end uint64) error {
 	l.mu.Lock()
-	current := l.find(s.first) == s
+	current := l.findLocked(s.first) == s
 	unsynced := current && s.dirty && !s.doubtful && g.offset+g.length > s.synced
 	rest := s.runs.from(g.first)
 	held := current && len(rest) > 0 && max(rest[0].first, g.first) < end

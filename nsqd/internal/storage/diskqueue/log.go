@@ -60,13 +60,13 @@ type Log struct {
 	limit    uint64     // sequences below it may be handed out; 0 until the first reservation
 	err      error      // ErrClosed or an ErrFailed
 
-	syncing     bool // somebody has the turn to sync
-	gap         gapWrite
-	progress    sync.Cond // the turn is free, or durable has risen
-	anchored    bool      // the identity is on disk
-	dirDirty    bool      // the directory has changed since it was synced
-	cutting     bool      // what Open cut off may not be gone from the disk yet
-	needsUpkeep bool      // Sync has indexes or metadata to write, even if nothing is appended
+	syncing       bool // somebody has the turn to sync
+	gap           gapWrite
+	progress      sync.Cond // the turn is free, or durable has risen
+	identitySaved bool      // the identity is on disk
+	dirDirty      bool      // the directory has changed since it was synced
+	cutting       bool      // what Open cut off may not be gone from the disk yet
+	needsUpkeep   bool      // Sync has indexes or metadata to write, even if nothing is appended
 
 	savedEpochs    *epochs      // guarded by the turn to sync
 	pendingDeletes []string     // files that could not be removed; guarded by tidying

@@ -48,8 +48,8 @@ func (l *Log) adopt(v *survey) error {
 	next, reserved := v.resume()
 	l.next.Store(next)
 	l.meta.generation, l.meta.reserved = v.generation, reserved
-	l.meta.exists, l.meta.rooted = v.state >= metaUnsettled, v.state == metaSound
-	l.anchored = l.meta.exists
+	l.meta.exists, l.meta.rooted = v.state >= metaUnsynced, v.state == metaSound
+	l.identitySaved = l.meta.exists
 	l.needsUpkeep = !l.meta.exists || len(v.damage) > 0
 	if v.state == metaAbsent && !v.identified {
 		l.limit = reserved
@@ -94,7 +94,7 @@ func (l *Log) updateMeta(v *survey) error {
 	m := v.meta
 	m.generation, m.cutting = l.meta.generation, l.cutting
 	switch {
-	case v.state == metaUnsettled:
+	case v.state == metaUnsynced:
 		// Next must never fall, so the reservation that it came from must be on disk.
 		if err := l.fs.SyncDir(l.dir); err != nil {
 			return err

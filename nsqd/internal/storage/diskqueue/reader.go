@@ -127,7 +127,7 @@ func (l *Log) overtaken(s *segment, err error) bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.syncing && l.find(s.first) == s {
+	for l.syncing && l.findLocked(s.first) == s {
 		l.progress.Wait() // Rewrite is between its two files
 	}
 	return true

@@ -15,10 +15,10 @@ import (
 type metaState int
 
 const (
-	metaAbsent    metaState = iota // it is new, or was never synced
-	metaLost                       // neither slot is readable
-	metaHalf                       // one slot is
-	metaUnsettled                  // sound, but its last change may not be on disk yet
+	metaAbsent   metaState = iota // it is new, or was never synced
+	metaLost                      // neither slot is readable
+	metaHalf                      // one slot is
+	metaUnsynced                  // sound, but its last change may not be on disk yet
 	metaSound
 )
 
@@ -135,7 +135,7 @@ func (v *survey) readMeta() error {
 		// The slot that did not parse is all zeros here.
 		v.state, v.identity, v.reserved = metaHalf, cmp.Or(synced.identity, hint.identity), max(synced.reserved, hint.reserved)
 	case synced.generation > hint.generation:
-		v.state, v.meta = metaUnsettled, synced
+		v.state, v.meta = metaUnsynced, synced
 	default:
 		v.state, v.meta = metaSound, hint
 	}
@@ -295,7 +295,7 @@ func (v *survey) isTorn(s *surveyed, sc *scanner, g gap, last bool) (bool, error
 
 // lists reports whether the metadata names all that is on disk from seq on.
 func (v *survey) lists(seq uint64) bool {
-	return v.state >= metaUnsettled && (len(v.promised) < maxPromised || v.promised[0].first <= seq)
+	return v.state >= metaUnsynced && (len(v.promised) < maxPromised || v.promised[0].first <= seq)
 }
 
 // checkPromises reports what the metadata says is on disk, but was neither

@@ -37,7 +37,7 @@ func (l *Log) SyncTo(target uint64) error {
 		return err
 	}
 	l.mu.Lock()
-	anchored, low := l.anchored, l.limit > 0 && l.limit-l.Next() < reserveBlock/4
+	identitySaved, low := l.identitySaved, l.limit > 0 && l.limit-l.Next() < reserveBlock/4
 	l.mu.Unlock()
 	var err error
 	if low {
@@ -48,17 +48,17 @@ func (l *Log) SyncTo(target uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if err == nil {
-		l.anchored = true
+		l.identitySaved = true
 		return nil
 	}
 	l.needsUpkeep = true
-	if anchored {
+	if identitySaved {
 		return nil // the messages are safe without it
 	}
 	return fmt.Errorf("diskqueue: save metadata: %w", err)
 }
 
-func (l *Log) syncedLocked(target uint64) bool { return l.anchored && l.Durable() >= target }
+func (l *Log) syncedLocked(target uint64) bool { return l.identitySaved && l.Durable() >= target }
 
 // takeTurn waits for the turn to sync, which is also the right to write an
 // index and to take a segment out of the log.
@@ -120,7 +120,7 @@ func (l *Log) flush(closing bool) error {
 	}
 	l.durable.Store(target)
 	l.cutting = false
-	l.anchored = l.anchored || len(files) > 0 // a segment's header has the identity
+	l.identitySaved = l.identitySaved || len(files) > 0 // a segment's header has the identity
 	l.progress.Broadcast()
 	l.mu.Unlock()
 

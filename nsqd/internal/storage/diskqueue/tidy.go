@@ -11,8 +11,8 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
-// find returns the segment that starts at first, or nil. The caller holds l.mu.
-func (l *Log) find(first uint64) *segment {
+// findLocked returns the segment that starts at first, or nil.
+func (l *Log) findLocked(first uint64) *segment {
 	i, ok := slices.BinarySearchFunc(l.segments, first, func(s *segment, first uint64) int {
 		return cmp.Compare(s.first, first)
 	})
@@ -30,7 +30,7 @@ func (l *Log) findSealed(firsts ...uint64) (found []*segment, err error) {
 		return nil, ErrClosed
 	}
 	for _, first := range firsts {
-		if s := l.find(first); s != nil {
+		if s := l.findLocked(first); s != nil {
 			if s == l.active {
 				return nil, fmt.Errorf("diskqueue: segment %d is not sealed", first)
 			}

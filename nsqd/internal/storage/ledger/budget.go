@@ -26,10 +26,10 @@ type Budget struct {
 	queue forgetQueue
 }
 
-// admits reports whether a ledger with own entries may add n, when all ledgers
+// hasRoom reports whether a ledger with own entries may add n, when all ledgers
 // together have used. Alone it stops at Max. Beyond Max, it leaves the others
 // 1/reserveShare of what it has.
-func (b *Budget) admits(own, n int, used int64) bool {
+func (b *Budget) hasRoom(own, n int, used int64) bool {
 	return int64(own+n) <= b.Max+reserveShare*(b.Max-used-int64(n)+1)
 }
 
@@ -47,7 +47,7 @@ func (b *Budget) Full(now int64) (ids, tokens bool) {
 func (l *Ledger) Room(n int) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if b := l.cfg.Budget; !b.admits(l.ids.len(), n, b.ids.Load()) {
+	if b := l.cfg.Budget; !b.hasRoom(l.ids.len(), n, b.ids.Load()) {
 		return fmt.Errorf("%w: a node remembers %d dedup ids, each for its topic's dedup_window", ErrFull, b.Max)
 	}
 	return nil
@@ -69,7 +69,7 @@ func (l *Ledger) MakeRoomForToken(now int64) error {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !b.admits(l.staged.len()+l.ended.len(), 1, b.tokens.Load()) {
+	if !b.hasRoom(l.staged.len()+l.ended.len(), 1, b.tokens.Load()) {
 		return fmt.Errorf("%w: a node remembers %d transaction tokens, and all are staged or within their topic's dedup_window", ErrFull, b.Max)
 	}
 	return nil

@@ -67,12 +67,12 @@ func (f *FS) Crash(seed uint64) *FS {
 	}
 	next.pending = nil
 
-	var settle func(*node)
-	settle = func(n *node) {
+	var keepSome func(*node)
+	keepSome = func(n *node) {
 		if n.isDir() {
 			n.entries = maps.Clone(n.syncedEntries)
 			for _, name := range slices.Sorted(maps.Keys(n.entries)) {
-				settle(n.entries[name])
+				keepSome(n.entries[name])
 			}
 			return
 		}
@@ -91,7 +91,7 @@ func (f *FS) Crash(seed uint64) *FS {
 		n.data = slices.Clone(n.syncedData)
 		clear(n.dirty)
 	}
-	settle(next.root)
+	keepSome(next.root)
 	return next
 }
 
