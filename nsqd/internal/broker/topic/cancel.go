@@ -43,10 +43,12 @@ type cancellation struct {
 	count broker.Cancelled
 }
 
-// A share is the messages that a cancellation takes from one part.
+// A share is what a cancellation finds in one part, and what it takes of that.
 type share struct {
-	part *Topic
-	seqs *seqset.Set
+	part           *Topic
+	matches, taken *seqset.Set
+	// count leaves out the originals that are taken only along with their dead letters.
+	count int
 }
 
 func (c *cancellation) run() error {
@@ -76,36 +78,36 @@ func (c *cancellation) take() ([]share, error) {
 	var originals, letters []share
 	for _, t := range parts {
 		if t.name == c.topic {
-			seqs, err := c.pickOriginals(t)
+			original, err := c.pickOriginals(t)
 			if err != nil {
 				return nil, err
 			}
-			originals = append(originals, share{t, seqs})
+			originals = append(originals, original)
 		}
 	}
 	for _, t := range parts {
 		if t.name != c.topic {
-			if seqs, err := c.pickLetters(t, originals); err != nil {
+			if letter, err := c.pickLetters(t, originals); err != nil {
 				return nil, err
-			} else if seqs.Len() > 0 {
-				letters = append(letters, share{t, seqs})
+			} else if letter.count > 0 {
+				letters = append(letters, letter)
 			}
 		}
 	}
-	all := slices.Concat(letters, originals) // so that a repeat after a crash finds whatever is left
+	all := slices.Concat(originals, letters) // so that a repeat after a crash finds whatever is left
 	if len(all) == 0 {
 		return nil, broker.ErrTopicNotFound
 	}
 	for i, s := range all {
 		if !c.Preview {
-			if err := s.part.cancel(s.seqs, c.Erase); err != nil {
+			if err := s.part.cancel(s.taken, c.Erase); err != nil {
 				return all[:i+1], err
 			}
 		}
-		if i < len(letters) {
-			c.count.DeadLetters += s.seqs.Len()
+		if i < len(originals) {
+			c.count.Messages += s.count
 		} else {
-			c.count.Messages += s.seqs.Len()
+			c.count.DeadLetters += s.count
 		}
 	}
 	return all, nil
@@ -157,26 +159,27 @@ func (c *cancellation) involved() (parts []*Topic) {
 	return slices.CompactFunc(parts, func(a, b *Topic) bool { return a.name == b.name && a.set.cfg.ID == b.set.cfg.ID })
 }
 
-func (c *cancellation) pickOriginals(t *Topic) (seqs *seqset.Set, err error) {
+func (c *cancellation) pickOriginals(t *Topic) (_ share, err error) {
 	if c.Key != "" {
 		if err := c.abortPrepared(t); err != nil {
-			return nil, err
+			return share{}, err
 		}
 	}
+	seqs := new(seqset.Set)
 	end := min(t.publisher.flush(), t.log.EndOf(c.Within))
 	c.count.Bound = t.log.Extend(c.count.Bound, end)
 	if c.Key != "" {
 		if seqs, err = t.log.Keyed(c.Key); err != nil {
-			return nil, err
+			return share{}, err
 		}
-	} else if seqs = new(seqset.Set); t.log.Has(c.ID) {
+	} else if t.log.Has(c.ID) {
 		seq := t.log.Seq(c.ID)
 		for first, end := range t.store.Log().Ranges(seq, min(seq+1, t.store.End())) {
 			seqs.Add(first, end)
 		}
 	}
 	seqs.Remove(end, seqset.Limit) // they are later than this call, or than its preview
-	return c.narrow(t, seqs)
+	return c.shareOf(t, seqs)
 }
 
 // abortPrepared aborts the transactions that have the key. One that is committed
@@ -211,35 +214,37 @@ func (c *cancellation) abortPrepared(t *Topic) error {
 	return t.Sync() // a relaxed topic's aborts have not waited for the disk
 }
 
-// pickLetters returns the dead letters in t of the originals. For an erase, those
-// need no longer be in the log.
-func (c *cancellation) pickLetters(t *Topic, originals []share) (*seqset.Set, error) {
-	letters := new(seqset.Set)
-	if !c.Erase && !slices.ContainsFunc(originals, func(s share) bool { return s.seqs.Len() > 0 }) {
-		return letters, nil
-	}
-	descends := func(id protocol.ID) bool {
-		if c.Erase {
-			later := func(s share) bool { return s.part.log.Has(id) && s.part.log.Seq(id) >= s.part.log.EndOf(c.Within) }
-			return (c.Key != "" || id == c.ID) && !slices.ContainsFunc(originals, later)
-		}
-		return slices.ContainsFunc(originals, func(s share) bool { return s.part.log.Has(id) && s.seqs.Has(s.part.log.Seq(id)) })
-	}
+// pickLetters returns the dead letters in t that came from a match, whether or not
+// that is still in its log. One that is, it adds to what is taken of the originals:
+// its channel has finished it, but a seek would bring it back.
+func (c *cancellation) pickLetters(t *Topic, originals []share) (share, error) {
+	matches, origins := new(seqset.Set), make(map[uint64]protocol.ID)
 	t.publisher.flush()
 	if err := t.log.Tagged(c.keyOfLetters(originals), func(first, end uint64, m *meta.Meta) {
-		if topic, id, ok := move.Origin(m.Headers); ok && topic == c.topic && descends(id) {
-			letters.Add(first, end)
+		topic, id, ok := move.Origin(m.Headers)
+		later := func(s share) bool { return s.part.log.Has(id) && s.part.log.Seq(id) >= s.part.log.EndOf(c.Within) }
+		if ok && topic == c.topic && (c.Key != "" || id == c.ID) && !slices.ContainsFunc(originals, later) {
+			matches.Add(first, end)
+			origins[first] = id
 		}
 	}); err != nil {
-		return nil, err
+		return share{}, err
 	}
-	return c.narrow(t, letters)
+	letters, err := c.shareOf(t, matches)
+	for letter, id := range origins {
+		for _, s := range originals {
+			if seq := s.part.log.Seq(id); letters.taken.Has(letter) && s.part.log.Has(id) && s.matches.Has(seq) {
+				s.taken.Add(seq, seq+1)
+			}
+		}
+	}
+	return letters, err
 }
 
 // keyOfLetters returns a key that all the dead letters have, if one is known.
 func (c *cancellation) keyOfLetters(originals []share) string {
 	for _, s := range originals {
-		if seq, ok := s.seqs.Min(); ok && c.Key == "" {
+		if seq, ok := s.matches.Min(); ok && c.Key == "" {
 			if tags, _, err := s.part.log.Meta(seq); err == nil && len(tags.Keys) > 0 {
 				return tags.Keys[0]
 			}
@@ -248,11 +253,19 @@ func (c *cancellation) keyOfLetters(originals []share) string {
 	return c.Key
 }
 
-// narrow returns those of a part's messages that the cancellation is for.
-func (c *cancellation) narrow(t *Topic, seqs *seqset.Set) (*seqset.Set, error) {
-	if c.Erase {
-		return seqs, nil
+// shareOf takes all of a part's matches for an erase, and else the unfinished ones.
+func (c *cancellation) shareOf(t *Topic, matches *seqset.Set) (s share, err error) {
+	s = share{part: t, matches: matches, taken: matches}
+	if !c.Erase {
+		s.taken, err = t.unfinishedOf(matches)
 	}
+	s.count = s.taken.Len()
+	return s, err
+}
+
+// unfinishedOf returns those of seqs that some channel, present or to come, has yet
+// to finish. That the others are finished is durable.
+func (t *Topic) unfinishedOf(seqs *seqset.Set) (*seqset.Set, error) {
 	waiting, mark := new(seqset.Set), t.store.Mark()
 	if t.flags().ProvisionalUntil != 0 {
 		mark = 0 // channels to come will start at the oldest
