@@ -38,11 +38,6 @@ func (l *lane) Apply(o op.Op) error {
 		}
 	case op.Free, op.Compact:
 		defer l.lead.stale.Store(true)
-	case op.Purge:
-		if err := l.lead.commit(l.topic.Name(), o); err != nil {
-			return err
-		}
-		return l.lead.awaitPurge()
 	}
 	return l.lead.commit(l.topic.Name(), o)
 }

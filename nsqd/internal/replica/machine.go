@@ -50,8 +50,6 @@ type machine struct {
 	turn chan struct{}
 	// freed says that space has been given back since the disk was last measured.
 	freed atomic.Bool
-	// sources counts the fills that this copy is serving.
-	sources atomic.Int32
 
 	checkpointDue signal
 	// checkpointAt is the number of bytes since the last checkpoint that make the next due.
@@ -222,7 +220,7 @@ func (m *machine) keepCheckpoints() error {
 func (m *machine) retention() (keep retention) {
 	g := &m.copy.group
 	g.do(func() {
-		keep.after = m.copy.steward.keepAfterLocked()
+		keep.after, keep.pinned = m.copy.steward.keepAfterLocked(), g.pinnedAfterLocked()
 		if leader := g.peers.byID[g.leader]; leader != nil {
 			keep.after = leader.report.KeepAfter
 		}
@@ -230,7 +228,7 @@ func (m *machine) retention() (keep retention) {
 	})
 	if m.purge.pending() {
 		keep.since = time.Now().Add(-purgeGrace)
-	} else if m.sources.Load() == 0 {
+	} else {
 		keep.since = time.Now().Add(-keepEntriesFor)
 	}
 	return keep

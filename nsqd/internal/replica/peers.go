@@ -64,6 +64,7 @@ type peer struct {
 	report   report
 	heard    time.Time // its last report; zero if none
 	useful   time.Time // the last one in which it took entries, or else when it was added
+	pin      *pin      // of its last fill; nil if none
 }
 
 // An outgoing is a message, or else a report.

@@ -10,7 +10,7 @@ import (
 
 const (
 	// During a purge, entries that a member lacks stay only for purgeGrace. It
-	// must then be filled.
+	// must then be filled, and from there on a [pin] keeps them.
 	purgeGrace = 2 * time.Second
 	// purgePoll is how often a purge is looked at.
 	purgePoll = 50 * time.Millisecond
@@ -43,8 +43,8 @@ func (p *purge) review(log *diskqueue.Log) error {
 	return err
 }
 
-// awaitPurge returns once the purges so far are done on this node.
-func (l *Lead) awaitPurge() error {
+// AwaitPurge implements [volume.Volume].
+func (l *Lead) AwaitPurge() error {
 	p := &l.copy.machine.purge
 	for wanted := p.wanted.Load(); p.done.Load() < wanted; {
 		select {

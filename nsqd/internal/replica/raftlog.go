@@ -238,8 +238,10 @@ func (l *raftLog) seal() (v vote, end uint64, err error) {
 // A retention says which entries, of those that a checkpoint covers, to keep
 // for members that lack them.
 type retention struct {
-	after    uint64
+	after uint64
+	// Only those written since stay, and those past pinned.
 	since    time.Time
+	pinned   uint64
 	maxBytes int64
 }
 
@@ -249,7 +251,7 @@ func (l *raftLog) compact(checkpoint, end uint64, keep retention) error {
 	to, bytes := l.base.Index, l.bytes
 	for ; to < min(checkpoint, l.last()); to++ {
 		e := l.at(to + 1)
-		if to+1 > keep.after && e.written.After(keep.since) && bytes <= keep.maxBytes {
+		if to+1 > keep.after && (e.written.After(keep.since) || to+1 > keep.pinned) && bytes <= keep.maxBytes {
 			break
 		}
 		bytes -= int64(e.size)

@@ -2,11 +2,18 @@ package replica
 
 import (
 	"errors"
+	"math"
 	"time"
+
+	"go.etcd.io/raft/v3"
+	"go.etcd.io/raft/v3/tracker"
 
 	"github.com/millrace/millrace/nsqd/internal/fill"
 	"github.com/millrace/millrace/nsqd/internal/framing"
 )
+
+// catchUpTime is how long a pin outlasts its fill.
+const catchUpTime = 30 * time.Second
 
 // A fillEnd says what the receiver's store now has: the effects of all entries
 // up to At, and of some up to Horizon.
@@ -20,10 +27,31 @@ func (e fillEnd) fits(hi hello, self uint64) bool {
 	return e.At.Index >= max(hi.After, 1) && e.Horizon >= e.At.Index && e.Membership.valid() && !e.Membership.removed(self)
 }
 
+// A pin keeps the entries with which a member goes on from its fill, however old
+// they get. Without it, frequent purges could start a slow fill again for ever.
+// The group's mu guards it.
+type pin struct {
+	after uint64
+	until time.Time // zero while the fill lasts
+}
+
+// pinnedAfterLocked returns the entry past which a member that has a pin needs them all.
+func (g *group) pinnedAfterLocked() uint64 {
+	lowest := uint64(math.MaxUint64)
+	g.raft.WithProgress(func(id uint64, _ raft.ProgressType, progress tracker.Progress) {
+		if p := g.peers.byID[id]; p != nil && p.pin != nil && (p.pin.until.IsZero() || time.Now().Before(p.pin.until)) {
+			lowest = min(lowest, max(p.pin.after, progress.Match))
+		}
+	})
+	return lowest
+}
+
 // A source sends a peer what its store lacks, while this one goes on changing.
 type source struct {
 	copy    *volumeCopy
 	stream  *framing.Stream
+	member  uint64
+	pin     *pin
 	salvage bool
 	// damages is this copy's count when the fill began.
 	damages uint64
@@ -31,16 +59,20 @@ type source struct {
 
 // serveFill serves the stream of a peer's mender.
 func (c *volumeCopy) serveFill(s *framing.Stream, hi hello, node string, answer func(answer) error) {
-	src := source{copy: c, stream: s, salvage: hi.Salvage, damages: c.damages.Load()}
+	src := source{copy: c, stream: s, member: hi.From, pin: new(pin), salvage: hi.Salvage, damages: c.damages.Load()}
 	if verdict := src.admit(hi, node); answer(verdict) != nil || verdict != welcome {
 		return
 	}
-	c.machine.sources.Add(1)
-	defer c.machine.sources.Add(-1)
 	s.Timeout = fillTimeout
-	if err := src.send(); err != nil && c.ctx.Err() == nil {
+	err := src.send()
+	if err != nil && c.ctx.Err() == nil {
 		c.logger.Warn("could not fill another copy", "node", node, "error", err)
 	}
+	c.group.do(func() {
+		if src.pin.until = time.Now(); err == nil {
+			src.pin.until = src.pin.until.Add(catchUpTime)
+		}
+	})
 }
 
 func (s *source) admit(hi hello, node string) answer {
@@ -91,13 +123,19 @@ func (s *source) send() error {
 	return fill.End(s.stream, end)
 }
 
-// position returns where the store is, once it has every effect up to there.
+// position returns where the store is, once it has every effect up to there. It
+// pins the entries that follow.
 func (s *source) position() (fillEnd, error) {
 	c := s.copy
 	if err := c.machine.takeTurn(c.ctx); err != nil {
 		return fillEnd{}, err
 	}
 	end := fillEnd{At: c.machine.position(), Membership: c.state.get().Membership}
+	c.group.do(func() {
+		if p := c.group.peers.byID[s.member]; p != nil {
+			s.pin.after, p.pin = end.At.Index, s.pin
+		}
+	})
 	c.machine.endTurn()
 	c.machine.queues.flush()
 	return end, nil

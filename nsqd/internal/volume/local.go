@@ -92,6 +92,9 @@ func (*Local) Room(int64) error { return nil }
 // AwaitRoom implements [Volume].
 func (*Local) AwaitRoom(int64) error { return nil }
 
+// AwaitPurge implements [Volume]. Applying the op has done it all.
+func (*Local) AwaitPurge() error { return nil }
+
 func (v *Local) addLane(t *store.Topic) *localLane {
 	l := newLane(v, t)
 	v.mu.Lock()

@@ -40,6 +40,9 @@ type Volume interface {
 	// AwaitRoom is Room, once those copies have had time to tell of what was
 	// just freed.
 	AwaitRoom(n int64) error
+	// AwaitPurge returns once each [op.Purge] that has been applied has done its
+	// work on this node. That may wait for other copies.
+	AwaitPurge() error
 }
 
 // A Lane is the way by which one topic's ops reach the store.

@@ -56,12 +56,17 @@ func (c *cancellation) run() error {
 		c.count = broker.Cancelled{} // an earlier try has taken nothing
 	}
 	taken, err := c.take()
-	for i := 0; c.Erase && !c.Preview && i < len(taken); i++ {
-		t := taken[i].part
-		if eraseErr := t.erase(); eraseErr != nil {
-			t.sweeper.eraseJob.Within(job.RetryDelay)
+	if !c.Erase || c.Preview {
+		return err
+	}
+	for _, s := range taken {
+		if eraseErr := s.part.erase(); eraseErr != nil {
+			s.part.sweeper.eraseJob.Within(job.RetryDelay)
 			err = errors.Join(err, eraseErr)
 		}
+	}
+	for i := 0; i < len(taken) && err == nil; i++ {
+		err = taken[i].part.set.cfg.Volume.AwaitPurge() // with no lock, as it can take many seconds
 	}
 	return err
 }
