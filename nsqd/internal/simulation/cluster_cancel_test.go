@@ -130,6 +130,9 @@ func TestClusterCancels(t *testing.T) {
 				}
 				c.sleep(2 * time.Second)
 				for round := 0; round < 3 && len(c.violations) == 0; round++ {
+					if round == 1 { // the first machine has the reminders so far
+						c.addAndDrain(c.machines[0], func(m *machine) { c.addClient(m, 300*time.Millisecond, c.step) })
+					}
 					c.takeBackups()
 					c.suffer()
 				}

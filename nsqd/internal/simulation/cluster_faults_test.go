@@ -151,6 +151,24 @@ func (c *cluster) strikeChange() {
 	}
 }
 
+// addAndDrain adds a machine, gives it to use, and has another give up its copies.
+func (c *cluster) addAndDrain(leaving *machine, use func(*machine)) {
+	added := &machine{name: string(rune('a' + len(c.machines)))}
+	c.replaceDisk(added)
+	c.machines = append(c.machines, added)
+	c.start(added, 0)
+	if use(added); leaving.up() {
+		c.notef("%s drains", leaving.id)
+		c.seen["drains"]++
+		p := leaving.process
+		p.SetDraining(true)
+		p.Replicas().SetLeaving(true)
+		c.linger(2 * replaceAfter)
+		p.SetDraining(false)
+		p.Replicas().SetLeaving(false)
+	}
+}
+
 // destroy harms one disk. The cluster must be whole.
 func (c *cluster) destroy() {
 	m := c.anyMachine()

@@ -61,7 +61,7 @@ func TestHome(t *testing.T) {
 						c.takeBackups()
 					}
 					if c.rng.IntN(4) == 0 {
-						b.addAndDrain()
+						b.addAndDrain(b.anyMachine(), b.addConsumer)
 					}
 				}
 				b.audit()
@@ -225,24 +225,6 @@ func (b *billers) answer(k *connection, got bill, id protocol.ID, choice int) {
 		}
 	default:
 		b.unlocked(func() { k.Finish([]protocol.ID{id}, nil) })
-	}
-}
-
-// addAndDrain adds a machine, and has another give up its copies.
-func (b *billers) addAndDrain() {
-	leaving, added := b.anyMachine(), &machine{name: string(rune('a' + len(b.machines)))}
-	b.replaceDisk(added)
-	b.machines = append(b.machines, added)
-	b.start(added, 0)
-	if b.addConsumer(added); leaving.up() {
-		b.notef("%s drains", leaving.id)
-		b.seen["drains"]++
-		p := leaving.process
-		p.SetDraining(true)
-		p.Replicas().SetLeaving(true)
-		b.linger(2 * replaceAfter)
-		p.SetDraining(false)
-		p.Replicas().SetLeaving(false)
 	}
 }
 
