@@ -33,9 +33,14 @@ type holding struct {
 	Channels []string `json:"channels,omitempty"`
 }
 
-func sendHoldings(s *framing.Stream, from *store.Store) error {
-	for _, t := range from.Topics() {
+func sendHoldings(s *framing.Stream, into Target) error {
+	for _, t := range into.Store.Topics() {
 		h := t.Holding()
+		if into.Salvage {
+			for first, end := range t.CancelledIn(0, seqset.Limit) {
+				h.Seqs.Add(first, end)
+			}
+		}
 		if err := framing.PutJSON(s, frameHolding, holding{t.Name(), h.Log, h.Seqs.Append(nil), h.Channels}); err != nil {
 			return err
 		}
@@ -61,6 +66,9 @@ func receiveHoldings(s *framing.Stream) (map[string]store.Holding, error) {
 // A Target is the store that is filled.
 type Target struct {
 	Store *store.Store
+	// Salvage says that the source may be behind the store. Cancelled messages then
+	// count as held, so that none that has been freed comes back.
+	Salvage bool
 	// Apply is given encoded ops, which it may keep.
 	Apply func(ops []byte) error
 	// Sync makes durable what has been applied.
@@ -70,7 +78,7 @@ type Target struct {
 // Receive fills a store, and returns the value that the source gave to [End].
 // What it applied last has yet to be synced.
 func Receive[T any](s *framing.Stream, into Target) (end T, err error) {
-	err = sendHoldings(s, into.Store)
+	err = sendHoldings(s, into)
 	for unsynced := 0; err == nil; {
 		var (
 			kind    byte

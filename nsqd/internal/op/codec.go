@@ -80,7 +80,7 @@ func Encode(dst []byte, topic string, o Op) []byte {
 	case Seal:
 		return start(kindSeal)
 	case Free:
-		return o.Seqs.Append(start(kindFree))
+		return o.Seqs.Append(start(kindFree).flags(o.KeepCancels, false))
 	case Expire:
 		return start(kindExpire).number(uint64(o.IDs)).number(uint64(o.Staged)).number(uint64(o.Ended))
 	case Compact:
@@ -202,7 +202,8 @@ func (d *decoder) op(kind byte) Op {
 	case kindSeal:
 		return Seal{}
 	case kindFree:
-		return Free{d.seqs()}
+		keep, _ := d.flags()
+		return Free{KeepCancels: keep, Seqs: d.seqs()}
 	case kindExpire:
 		return Expire{int64(d.number()), int64(d.number()), int64(d.number())}
 	case kindCompact:

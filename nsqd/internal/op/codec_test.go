@@ -39,7 +39,7 @@ func FuzzDecode(f *testing.F) {
 		new(Append), CreateTopic{Log: 7}, DeleteTopic{}, Prepare{Token: "t", Entry: sample.Entries[1]}, Abort{Token: "t", Time: 5},
 		Release{Mark: 3}, Void{First: 1, End: 3}, SetFlags{Flags{Paused: true, Expected: []string{"c"}}},
 		Snapshot{Channel: "c", Frames: slices.Values([][]byte{[]byte("head"), []byte("frame")})},
-		Progress{Channel: "c", Offset: 9, Frame: []byte("frame")}, DeleteChannel{Channel: "c"}, Seal{}, Free{Seqs: seqs},
+		Progress{Channel: "c", Offset: 9, Frame: []byte("frame")}, DeleteChannel{Channel: "c"}, Seal{}, Free{Seqs: seqs}, Free{Seqs: seqs, KeepCancels: true},
 		Expire{IDs: 5, Staged: 6, Ended: 7}, Compact{}, Compact{All: true}, Purge{}, Barrier{}, Unseal{}, Cancel{Log: 7, Seqs: seqs, Erase: true},
 		Restore{Log: 7, Batch: sample.Batch}, RestoreMarks{Frame: []byte("frame")},
 	} {

@@ -134,7 +134,12 @@ type Seal struct{}
 type Unseal struct{}
 
 // Free deletes the messages in Seqs, and gives their space back.
-type Free struct{ Seqs *seqset.Set }
+type Free struct {
+	Seqs *seqset.Set
+	// KeepCancels is set while another copy may have freed messages, and not know
+	// that they were cancelled. Without it, the store forgets that they were.
+	KeepCancels bool
+}
 
 // Expire forgets the dedup ids, the staged transactions and the ended tokens
 // that date from before these times. No other op makes a ledger forget.

@@ -16,6 +16,8 @@ type lane struct {
 	topic          *store.Topic
 	unwrittenBytes atomic.Int64
 	sinceSeal      int64 // guarded by the lead's mu
+	// cancelledBy is an entry at or past the topic's last cancel of this lead.
+	cancelledBy atomic.Uint64
 }
 
 func (l *lane) Topic() *store.Topic      { return l.topic }
@@ -36,10 +38,29 @@ func (l *lane) Apply(o op.Op) error {
 		if o.Mark <= l.topic.Mark() {
 			return nil // so a failover of idle topics needs no entries
 		}
-	case op.Free, op.Compact:
+	case op.Cancel:
+		defer l.noteCancel()
+	case op.Compact:
 		defer l.lead.stale.Store(true)
+	case op.Free:
+		defer l.lead.stale.Store(true)
+		o.KeepCancels = !l.allHaveCancels()
+		return l.lead.commit(l.topic.Name(), o)
 	}
 	return l.lead.commit(l.topic.Name(), o)
+}
+
+func (l *lane) noteCancel() {
+	last, _ := l.lead.copy.log.LastIndex()
+	l.cancelledBy.Store(last)
+}
+
+// allHaveCancels reports whether every member has all the topic's cancels so far. A
+// salvage from one that lacks some would bring their messages back.
+func (l *lane) allHaveCancels() (all bool) {
+	c := l.lead.copy
+	c.group.do(func() { all = c.steward.keepAfterLocked() >= max(l.cancelledBy.Load(), l.lead.firstIndex) })
+	return all
 }
 
 func (l *lane) Propose(o op.Publish, _ volume.Durability) volume.Proposal {

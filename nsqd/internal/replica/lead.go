@@ -29,6 +29,8 @@ type Lead struct {
 	copy *volumeCopy
 	term uint64
 	own  bool
+	// firstIndex is at or past the entries of all earlier leads.
+	firstIndex uint64
 
 	done    chan struct{}
 	endOnce sync.Once
@@ -53,7 +55,7 @@ var _ volume.Volume = (*Lead)(nil)
 
 func newLead(c *volumeCopy, term uint64) *Lead {
 	return &Lead{
-		copy: c, term: term, own: c.host.OwnVolume() == c.id,
+		copy: c, term: term, own: c.host.OwnVolume() == c.id, firstIndex: c.machine.position().Index,
 		done: make(chan struct{}), yield: make(chan struct{}), lanes: make(map[string]*lane),
 	}
 }

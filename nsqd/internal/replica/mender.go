@@ -195,7 +195,7 @@ func (m *mender) fetch(from member, salvage bool) (end fillEnd, err error) {
 	c.machine.queues.flush()
 	defer c.machine.queues.flush()
 	end, err = fill.Receive[fillEnd](s, fill.Target{
-		Store: c.machine.store,
+		Store: c.machine.store, Salvage: salvage,
 		Apply: func(ops []byte) error { return op.Each(ops, m.apply) },
 		Sync: func() error {
 			err := c.machine.queues.checkpoint()

@@ -164,7 +164,7 @@ func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 			for seq := first; seq < end && err == nil; seq++ {
 				var m *diskqueue.Message
 				if m, err = reader.Get(seq); err == nil {
-					add("message %d, id %v, time %d, tags %x: %s", seq, t.Log().ID(seq), m.Time, m.Tags, m.Body)
+					add("message %d, id %v, time %d, tags %x, cancelled %t: %s", seq, t.Log().ID(seq), m.Time, m.Tags, t.Cancelled(seq), m.Body)
 				}
 			}
 		}
@@ -176,6 +176,10 @@ func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 			case op.RestoreMarks: // their order depends on when the ledger was last loaded
 				for mark := range slices.Chunk(o.Frame[min(len(o.Frame), ledgerHeadBytes):], ledgerMarkBytes) {
 					add("mark %x", mark)
+				}
+			case op.Cancel: // when it forgets those of freed messages depends on its restarts
+				if o.Erase {
+					_ = addOp(o)
 				}
 			default:
 				_ = addOp(o)

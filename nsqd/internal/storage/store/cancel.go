@@ -30,7 +30,8 @@ const (
 	smallCancelBytes = 4 << 10
 )
 
-// cancels is the messages in a topic's log that have been cancelled.
+// cancels is the messages in a topic's log that have been cancelled, and some that
+// have since been freed.
 type cancels struct {
 	// end follows every member, so a topic that never cancels takes no lock.
 	end atomic.Uint64
@@ -275,9 +276,6 @@ func (t *Topic) loadCancels() error {
 	if c.file, c.damaged = file, foreign || condition != journal.Whole; condition != journal.Whole {
 		t.store.noteDamage()
 		t.logger().Error("the journal of cancels is damaged: "+CostOfLosingCancels, "file", path)
-	}
-	if t.log.Damaged() == 0 { // else another copy may bring back what is missing
-		t.forgetFreed()
 	}
 	return nil
 }

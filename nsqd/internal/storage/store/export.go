@@ -54,7 +54,7 @@ func (t *Topic) ExportFrees(theirs Holding) ([]op.Op, Holding) {
 		return nil, theirs
 	}
 	theirs.Seqs = without(theirs.Seqs, freed)
-	return []op.Op{op.Free{Seqs: freed}}, theirs
+	return []op.Op{op.Free{Seqs: freed, KeepCancels: true}}, theirs
 }
 
 // ExportMessages gives emit the messages that are not in theirs, and adds them to it.

@@ -177,7 +177,7 @@ func (t *Topic) apply(o op.Op) error {
 		return nil
 	case op.Free:
 		err := t.free(o.Seqs)
-		if err == nil { // or else a start may find them again
+		if err == nil && !o.KeepCancels { // after an error a start may find them again
 			t.forgetFreed()
 		}
 		return err
