@@ -235,10 +235,11 @@ func (k *keyIndex) offer(l *lane) {
 	case retry && l.ordered && k.members[seq].role == roleSuspect:
 		k.suspects.Add(seq, seq+1)
 		l.join(nil)
-	case retry && l.ordered && !k.fair:
-		l.join(&round.again)
+	case k.fair:
+		l.join(round)
 	default:
-		l.join(&round.main)
+		l.join(round)
+		round.rank(l, seq, retry)
 	}
 }
 

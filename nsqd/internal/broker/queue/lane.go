@@ -1,9 +1,13 @@
 package queue
 
-import "github.com/millrace/millrace/nsqd/internal/storage/seqset"
+import (
+	"math"
+
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
+)
 
 // laneBytes is what a lane takes beside its runs, with its entries in the maps.
-const laneBytes = 320
+const laneBytes = 352
 
 // A lane is the known messages of one key. Unless it is ordered, it has those
 // of one level only.
@@ -17,54 +21,62 @@ type lane struct {
 	anchored bool // the oldest of fresh is a member
 	bytes    int  // its share of keyIndex.bytes
 
-	retry   seqset.Set // the members that are ready again, with suspects if it is ordered
-	others  int        // the members that are neither fresh nor in retry
-	sweep   sweep
-	retries alternation
+	retry     seqset.Set // the members that are ready again, with suspects if it is ordered
+	others    int        // the members that are neither fresh nor in retry
+	sweep     sweep
+	retryNext bool // first deliveries and retries alternate while both wait
 
-	line       *line // nil if it has nothing to offer
+	round      *round // nil if it has nothing to offer
 	prev, next *lane
+	rank       timer[*lane]
 }
 
 // pick returns the message that a lane in line delivers on its turn.
 func (l *lane) pick() (seq uint64, retry bool) {
+	retryWaits := l.retry.Len() > 0
+	retry = retryWaits && (l.ordered || l.retryNext || !l.anchored)
+	l.retryNext = retryWaits && !retry
 	switch {
-	case l.ordered && l.retry.Len() > 0:
+	case !retry:
+		seq, _ = l.fresh.Min()
+	case l.ordered:
 		seq, _ = l.retry.Min()
-		return seq, true
-	case l.retries.turn(l.anchored, l.retry.Len() > 0):
+	default:
 		seq, _ = l.sweep.peek(&l.retry)
 		l.sweep.pass(seq)
-		return seq, true
 	}
-	seq, _ = l.fresh.Min()
-	return seq, false
+	return seq, retry
 }
 
-// An alternation gives first deliveries and retries every other turn while
-// both wait, beginning with the former.
-type alternation struct{ retryNext bool }
-
-// turn takes a turn, and reports whether it is a retry's.
-func (a *alternation) turn(freshWaits, retryWaits bool) bool {
-	retry := retryWaits && (a.retryNext || !freshWaits)
-	a.retryNext = retryWaits && !retry
-	return retry
-}
-
-// A line is lanes that wait for their turn, the longest first.
-type line struct {
+// A round is the lanes that offer a message of one level. They stand in line for
+// their turns. If they are also ranked, the best gets every other turn: a busy key
+// has one message outstanding, and would otherwise fall ever further behind.
+type round struct {
 	head, tail *lane
 	len        int
+	ranked     timerHeap[*lane] // with ranks for times
+	retries    int64            // how many have been ranked
+	bestNext   bool
 }
 
-// join moves l to the back of a line, or with nil out of its line. If it is in
-// that line already, it keeps its place.
-func (l *lane) join(to *line) {
-	if l.line == to {
+// rank ranks a lane of the round by the message that it offers: first retries, as
+// they became ready, and then first deliveries, from the oldest.
+func (r *round) rank(l *lane, seq uint64, retry bool) {
+	if !retry {
+		r.ranked.set(&l.rank, l, int64(seq))
+	} else if l.rank.place == 0 || l.rank.at >= 0 {
+		r.retries++
+		r.ranked.set(&l.rank, l, math.MinInt64+r.retries)
+	}
+}
+
+// join moves l to the back of a round's line, or with nil out of its round. If it
+// is in that round already, it keeps its place.
+func (l *lane) join(to *round) {
+	if l.round == to {
 		return
 	}
-	if from := l.line; from != nil {
+	if from := l.round; from != nil {
 		if l.prev == nil {
 			from.head = l.next
 		} else {
@@ -76,8 +88,9 @@ func (l *lane) join(to *line) {
 			l.next.prev = l.prev
 		}
 		from.len--
+		from.ranked.stop(&l.rank)
 	}
-	if l.line, l.prev, l.next = to, nil, nil; to == nil {
+	if l.round, l.prev, l.next = to, nil, nil; to == nil {
 		return
 	}
 	if l.prev = to.tail; l.prev == nil {
@@ -89,21 +102,14 @@ func (l *lane) join(to *line) {
 	to.len++
 }
 
-// A round is the lanes that offer a message of one level.
-type round struct {
-	// again has the ordered lanes that offer a retry, unless the queue is fair.
-	// They get half of the turns, as retries do in a queue without keys.
-	main, again line
-	retries     alternation
-}
-
-func (r *round) len() int { return r.main.len + r.again.len }
-
-// pop takes the lane whose turn it is out of its line. There must be one.
+// pop takes the lane whose turn it is out of the round. There must be one.
 func (r *round) pop() *lane {
-	l := r.main.head
-	if r.retries.turn(l != nil, r.again.len > 0) {
-		l = r.again.head
+	l := r.head
+	if best, ok := r.ranked.due(math.MaxInt64); ok {
+		if r.bestNext {
+			l = best
+		}
+		r.bestNext = l != best
 	}
 	l.join(nil)
 	return l

@@ -32,7 +32,7 @@ func (k *keyIndex) oldestAhead() (uint64, bool) { return k.ready.fresh.trim(&k.a
 // takesMore reports whether more fresh messages should be sorted into lanes.
 // Without fairness or priorities, it is enough that some lanes are free to go.
 func (k *keyIndex) takesMore(enough int) bool {
-	return !k.full && (k.fair || !k.priorities.empty() || k.rounds[normal].len() < enough)
+	return !k.full && (k.fair || !k.priorities.empty() || k.rounds[normal].len < enough)
 }
 
 // holds reports whether deliveries must wait for keys.

@@ -101,6 +101,25 @@ func TestAMillionOfOneKeyHoldUpNoOther(t *testing.T) {
 	}
 }
 
+func TestAHotKeyKeepsUpWithTheOthers(t *testing.T) {
+	const n, every = 20_000, 10
+	keyOf := func(seq uint64) Key {
+		if seq%every == 0 {
+			return Key{0, true}
+		}
+		return Key{seq, true}
+	}
+	q := filled(n, Rules{Order: ByKey})
+	for i, seq := range work(q, n, keyOf) {
+		if seq%every == 0 && uint64(i) > seq+every {
+			t.Fatalf("message %d of the hot key was delivery %d", seq, i)
+		}
+	}
+	if left := q.Counts().Ready; left > 0 {
+		t.Errorf("%d are left", left)
+	}
+}
+
 func TestABacklogPausesDeliveriesOnlySoLong(t *testing.T) {
 	q, h := filled(1<<40, Rules{Fair: true}), new(Holder)
 	giveBatch(q, func(uint64) Key { return Key{} })

@@ -22,8 +22,9 @@ const (
 	// blocks nothing before it is due. Priorities change nothing.
 	Strict
 	// ByKey is Strict for each key, and the keys that are free take turns, each
-	// at the priority of its next message. Messages without a key are unordered.
-	// The queue must be told the keys; see [Queue.WantedKeys].
+	// at the priority of its next message. Unless the queue is fair, a retry or
+	// else the oldest message gets every other turn. Messages without a key are
+	// unordered. The queue must be told the keys; see [Queue.WantedKeys].
 	ByKey
 )
 

@@ -124,7 +124,7 @@ func (o *handout) takeOrdinary() {
 		}
 		quota = min(quota, o.left)
 		rest := o.left - quota
-		if o.left = quota; o.keys != nil && o.keys.rounds[lv].len() > 0 {
+		if o.left = quota; o.keys != nil && o.keys.rounds[lv].len > 0 {
 			o.takeTurns(lv)
 		} else {
 			o.takeOldest(lv)
@@ -141,12 +141,12 @@ func (o *handout) waits(lv level) bool {
 		return o.ready.fresh[lv].Len() > 0 || o.ready.retry[lv].Len() > 0
 	}
 	// With no order to keep, a level need not wait for others to leave it room for its keys.
-	return k.rounds[lv].len() > 0 || k.full && !k.byKey && o.ready.fresh[lv].Len() > 0
+	return k.rounds[lv].len > 0 || k.full && !k.byKey && o.ready.fresh[lv].Len() > 0
 }
 
 // takeTurns takes one message from each of a level's lanes in turn.
 func (o *handout) takeTurns(lv level) {
-	for round := &o.keys.rounds[lv]; o.left > 0 && round.len() > 0; {
+	for round := &o.keys.rounds[lv]; o.left > 0 && round.len > 0; {
 		if seq, retry := round.pop().pick(); retry {
 			o.takeRetry(seq)
 		} else {
