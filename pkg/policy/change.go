@@ -26,7 +26,7 @@ func (p Policy) ChangesTo(next Policy) (changes Changes) {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(p.Fields)), maps.Keys(next.Fields))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		c := Change{name, compact(p.Fields[name]), compact(next.Fields[name])}
+		c := Change{name, compact(withoutDays(name, p.Fields[name])), compact(withoutDays(name, next.Fields[name]))}
 		if scalar(c.Old) != scalar(c.New) || (c.Old == nil) != (c.New == nil) {
 			changes = append(changes, c)
 		}

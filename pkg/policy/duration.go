@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"encoding/json"
 	"errors"
 	"math"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -35,6 +38,27 @@ func ParseDuration(s string) (time.Duration, error) {
 		return -(days*24 + rest), nil
 	}
 	return days*24 + rest, nil
+}
+
+// withoutDays returns a field's value with any days written as hours. A member
+// ignores a value that it can't read, and one that did not know days would then
+// free what a retention keeps, or apply a broader policy's max_age.
+func withoutDays(name string, raw json.RawMessage) json.RawMessage {
+	text := scalar(raw)
+	span := strings.TrimPrefix(text, "time:-")
+	d, err := ParseDuration(span)
+	if err != nil || !daysSyntax.MatchString(span) || !isTimed(topicFields, name) && !isTimed(channelFields, name) {
+		return raw
+	}
+	hours := d.String()
+	if whole, ok := strings.CutSuffix(hours, "h0m0s"); ok {
+		hours = whole + "h"
+	}
+	return json.RawMessage(strconv.Quote(strings.TrimSuffix(text, span) + hours))
+}
+
+func isTimed[T any](fields []field[T], name string) bool {
+	return slices.ContainsFunc(fields, func(f field[T]) bool { return f.name == name && f.timed })
 }
 
 // ParseTime reads an RFC 3339 time that Unix nanoseconds can hold.

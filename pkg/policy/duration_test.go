@@ -1,6 +1,11 @@
 package policy
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
 	"testing"
 	"time"
 )
@@ -29,5 +34,39 @@ func TestDaysInPoliciesAndPositions(t *testing.T) {
 	}
 	if p, err := ParsePosition("time:-2d"); p.Ago != 48*time.Hour || err != nil {
 		t.Errorf("got %+v, %v", p, err)
+	}
+}
+
+func TestDaysAreStoredAsHours(t *testing.T) {
+	for _, tc := range []struct{ channel, field, written, want string }{
+		{"", "retention", "7d", "168h"},
+		{"", "max_age", "1d30m", "24h30m0s"},
+		{"", "segment_age", "90m", "90m"},
+		{"c", "start", "time:-1.5d", "time:-36h"},
+		{"c", "start", "id:000000000000007d", "id:000000000000007d"},
+		{"c", "dead_topic", "7d", "7d"},
+	} {
+		written := Policy{"t", tc.channel, map[string]json.RawMessage{tc.field: json.RawMessage(strconv.Quote(tc.written))}}
+		stored, err := Parse("t", tc.channel, fmt.Appendf(nil, "{%q:%q}", tc.field, tc.written))
+		if got := scalar(stored.Fields[tc.field]); got != tc.want || err != nil {
+			t.Errorf("%s = %s is stored as %s, %v; want %s", tc.field, tc.written, got, err, tc.want)
+		}
+		if changes := stored.ChangesTo(written); changes != nil {
+			t.Errorf("writing it again changes %v", changes)
+		}
+	}
+}
+
+func TestEveryFieldThatTakesDaysIsTimed(t *testing.T) {
+	for _, name := range slices.Concat(namesOf(topicFields), namesOf(channelFields)) {
+		for _, raw := range []json.RawMessage{[]byte(`"1.5d1s"`), []byte(`"time:-1d"`)} {
+			_, topicErr := check(topicFields, name, raw)
+			_, channelErr := check(channelFields, name, raw)
+			if isName := name == "dead_topic" || name == "forward_to" || name == "bind"; topicErr == nil && channelErr == nil && !isName {
+				if got := withoutDays(name, raw); bytes.Equal(got, raw) {
+					t.Errorf("%s keeps %s", name, got)
+				}
+			}
+		}
 	}
 }

@@ -26,6 +26,7 @@ type field[T any] struct {
 	name     string
 	fallback string // the default, as JSON
 	lossy    bool   // it can take messages away, so no glob sets it on a dead topic
+	timed    bool   // its value may hold a duration
 	parse    func(json.RawMessage) (assign func(*T), err error)
 }
 
@@ -41,17 +42,22 @@ func lossy[T any](f field[T]) field[T] {
 	return f
 }
 
+func timed[T any](f field[T]) field[T] {
+	f.timed = true
+	return f
+}
+
 const none = `"none"`
 
 var topicFields = []field[Topic]{
 	define("sync", none, oneOf[Sync]("fsync", "write", "none"), func(t *Topic, v Sync) { t.Sync = v }),
-	define("retention", `"0s"`, optionalDuration, func(t *Topic, v time.Duration) { t.Retention = v }),
-	define("segment_age", `"2h"`, positiveDuration, func(t *Topic, v time.Duration) { t.SegmentAge = v }),
-	lossy(define("max_age", none, optionalDuration, func(t *Topic, v time.Duration) { t.MaxAge = v })),
+	timed(define("retention", `"0s"`, optionalDuration, func(t *Topic, v time.Duration) { t.Retention = v })),
+	timed(define("segment_age", `"2h"`, positiveDuration, func(t *Topic, v time.Duration) { t.SegmentAge = v })),
+	lossy(timed(define("max_age", none, optionalDuration, func(t *Topic, v time.Duration) { t.MaxAge = v }))),
 	define("max_bytes", none, size, func(t *Topic, v int64) { t.MaxBytes = v }),
 	lossy(define("on_full", `"reject"`, oneOf[OnFull]("reject", "drop_oldest"), func(t *Topic, v OnFull) { t.OnFull = v })),
-	define("dedup_window", `"2m"`, positiveDuration, func(t *Topic, v time.Duration) { t.DedupWindow = v }),
-	define("prepare_ttl", `"168h"`, positiveDuration, func(t *Topic, v time.Duration) { t.PrepareTTL = v }),
+	timed(define("dedup_window", `"2m"`, positiveDuration, func(t *Topic, v time.Duration) { t.DedupWindow = v })),
+	timed(define("prepare_ttl", `"168h"`, positiveDuration, func(t *Topic, v time.Duration) { t.PrepareTTL = v })),
 	define("paused", `false`, boolean, func(t *Topic, v bool) { t.Paused = v }),
 	define("replicas", `1`, replicas, func(t *Topic, v int) { t.Replicas = v }),
 	define("scope", `"node"`, oneOf[Scope]("node", "cluster"), func(t *Topic, v Scope) { t.Scope = v }),
@@ -63,12 +69,12 @@ var (
 )
 
 var channelFields = []field[Channel]{
-	lossy(define("start", none, position, func(c *Channel, v Position) { c.Start = v })),
+	lossy(timed(define("start", none, position, func(c *Channel, v Position) { c.Start = v }))),
 	lossy(define("delivery", `"at_least_once"`, oneOf[Delivery]("at_least_once", "at_most_once"), func(c *Channel, v Delivery) { c.Delivery = v })),
-	define("msg_timeout", none, optionalDuration, func(c *Channel, v time.Duration) { c.MsgTimeout = v }),
+	timed(define("msg_timeout", none, optionalDuration, func(c *Channel, v time.Duration) { c.MsgTimeout = v })),
 	lossy(define("max_attempts", none, count(math.MaxInt16), func(c *Channel, v int64) { c.MaxAttempts = int(v) })),
 	define("dead_topic", `""`, topicName, func(c *Channel, v string) { c.DeadTopic = v }),
-	define("retry_backoff", none, optionalDuration, func(c *Channel, v time.Duration) { c.RetryBackoff = v }),
+	timed(define("retry_backoff", none, optionalDuration, func(c *Channel, v time.Duration) { c.RetryBackoff = v })),
 	lossy(define("max_depth", none, count(math.MaxInt64), func(c *Channel, v int64) { c.MaxDepth = v })),
 	define("rate", none, rate, func(c *Channel, v float64) { c.Rate = v }),
 	define("requeue_on_disconnect", `false`, boolean, func(c *Channel, v bool) { c.RequeueOnDisconnect = v }),

@@ -42,7 +42,7 @@ func Parse(topic, channel string, body []byte) (Policy, error) {
 
 // Merge returns p with the fields of the JSON object patch set, or removed
 // where they are null. It checks only the patch, so that fields which a newer
-// node wrote survive. p is unchanged.
+// node wrote survive. Days become hours. p is unchanged.
 func (p Policy) Merge(patch []byte) (Policy, error) {
 	changes := Policy{Topic: p.Topic, Channel: p.Channel}
 	if json.Unmarshal(patch, &changes.Fields) != nil || changes.Fields == nil {
@@ -52,7 +52,7 @@ func (p Policy) Merge(patch []byte) (Policy, error) {
 	maps.Copy(merged, p.Fields)
 	for name, raw := range changes.Fields {
 		if string(raw) != "null" {
-			merged[name] = raw
+			merged[name] = withoutDays(name, raw)
 		} else if _, held := merged[name]; held || slices.Contains(p.fieldNames(), name) {
 			delete(merged, name)
 			delete(changes.Fields, name)
