@@ -20,6 +20,7 @@ const (
 	RDYZero    Wait = "rdy"         // every consumer has sent RDY 0, or no RDY
 	Answers    Wait = "answers"     // the consumers hold all that they have room for
 	Rate       Wait = "rate"        // the policy's rate is spent
+	Keys       Wait = "keys"        // the keys of a backlog are being read
 	Order      Wait = "order"       // earlier messages are in flight
 	Backoff    Wait = "retry_delay" // earlier messages wait to be retried
 )

@@ -100,6 +100,8 @@ func (e *exam) judge(t fleet.Target, p part) verdict {
 		return newVerdict(Warning, rateLimited, "%s, because its policy limits the rate.", backlog)
 	case wait == progress.Policies || wait == progress.Handover || wait == progress.Disk:
 		return newVerdict(severity, heldByNode, "%s, because of that node's %s.", backlog, wait)
+	case wait == progress.Keys: // which passes by itself, however old the backlog
+		return newVerdict(Notice, heldByNode, "%s. That node is reading their keys, to deliver them in turn.", backlog)
 	case severity == Critical:
 		return newVerdict(severity, stuck, "%s, and its consumers have finished none in %s.", backlog, roughly(r.FinishAge))
 	case wait == progress.Order:

@@ -33,6 +33,7 @@ func TestChannels(t *testing.T) {
 	}{
 		{"a fresh message in a quiet channel", backlog(progress.Answers, young, old), ""},
 		{"a rate that keeps up", backlog(progress.Rate, young, young), ""},
+		{"keys that are being read", backlog(progress.Keys, old, old), "notice held"},
 		{"a rate that does not", backlog(progress.Rate, old, old), "warning rate"},
 		{"a consumer may be on its way", backlog(progress.NoConsumer, young, old), "notice no_consumer"},
 		{"it should have come", backlog(progress.NoConsumer, 2*time.Minute, old), "warning no_consumer"},

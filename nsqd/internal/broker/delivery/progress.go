@@ -113,6 +113,8 @@ func (c *Channel) waitsForLocked(now int64) progress.Wait {
 		return progress.Answers
 	case c.limiter != nil && c.limiter.TokensAt(time.Unix(0, now)) < float64(c.limiter.Burst()):
 		return progress.Rate
+	case c.queue.WantsKeys():
+		return progress.Keys
 	case c.policy.Order == policy.OrderNone && c.limiter != nil:
 		return progress.Rate // its timer is about to fire
 	case c.policy.Order == policy.OrderNone:

@@ -18,7 +18,8 @@ const summary = (c, live) => tiles(
 // What a node says that its ready messages wait for.
 const WAITS = {
   consumer: 'A consumer', rdy: 'RDY above 0', answers: 'Busy consumers', rate: 'The rate limit', order: 'Their turn', retry_delay: 'A retry’s backoff',
-  unpause: 'The pause to end', policies: 'Current policies', handover: 'A handover', disk: 'The disk', forward: 'Room to forward', dead_topic: 'Room in the dead topic',
+  unpause: 'The pause to end', policies: 'Current policies', handover: 'A handover', disk: 'The disk', keys: 'Keys to be read',
+  forward: 'Room to forward', dead_topic: 'Room in the dead topic',
 };
 
 const nodeTable = rows => card({}, table({
