@@ -100,7 +100,9 @@ func (k *Consumer) collect() (runs []queue.Run, atMostOnce bool) {
 		k.busy, k.asking = false, true
 		c.consumers.review(k)
 		c.dispatchLocked(now)
-		for k.inLine && c.keys.neededLocked(now) {
+		// A pull that does not wait must not come back empty for want of keys. But a
+		// connection sends nothing meanwhile, so a long read is left to the job.
+		for until := now + queue.MaxPause; now <= until && k.inLine && c.keys.neededLocked(now); {
 			c.mu.Unlock()
 			c.keys.readSome()
 			now = k.lock()

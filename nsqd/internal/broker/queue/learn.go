@@ -13,9 +13,11 @@ const (
 	// keyBatch is the most keys that a queue asks for at once.
 	keyBatch = 1024
 
-	// maxPause is the longest that deliveries wait for the keys of a backlog.
-	// After that the keys that are known take turns, while the rest are read.
-	maxPause = int64(10 * time.Second)
+	// shortPause is how long deliveries wait for the keys of a backlog, and MaxPause
+	// how long if only one key is known, as in a flood. After that the keys that
+	// are known take turns, while the rest are read.
+	shortPause = int64(500 * time.Millisecond)
+	MaxPause   = int64(3 * time.Second)
 )
 
 // A pause holds deliveries back until the keys of a backlog are known, so that
@@ -23,7 +25,7 @@ const (
 // not prolong it.
 type pause struct {
 	end   uint64 // of the backlog
-	until int64  // 0 if there is no backlog
+	began int64  // 0 if there is no backlog
 }
 
 // oldestAhead returns the oldest fresh message that is in no lane, urgent ones aside.
@@ -40,10 +42,14 @@ func (k *keyIndex) holds(now int64, cursor uint64) bool {
 	oldest, unknown := k.oldestAhead()
 	if !unknown {
 		k.pause = pause{}
-	} else if k.pause.until == 0 {
-		k.pause = pause{end: cursor, until: after(now, maxPause)}
+	} else if k.pause.began == 0 {
+		k.pause = pause{end: cursor, began: now}
 	}
-	return k.urgent.Len() > 0 || oldest < k.pause.end && now < k.pause.until && k.takesMore(keyBatch/2)
+	longest := shortPause
+	if len(k.lanes) <= 1 {
+		longest = MaxPause
+	}
+	return k.urgent.Len() > 0 || oldest < k.pause.end && now-k.pause.began < longest && k.takesMore(keyBatch/2)
 }
 
 // WantsKeys reports whether WantedKeys would return any.

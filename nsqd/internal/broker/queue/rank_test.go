@@ -121,11 +121,13 @@ func TestAHotKeyKeepsUpWithTheOthers(t *testing.T) {
 }
 
 func TestABacklogPausesDeliveriesOnlySoLong(t *testing.T) {
-	q, h := filled(1<<40, Rules{Fair: true}), new(Holder)
-	giveBatch(q, func(uint64) Key { return Key{} })
-	for _, now := range []int64{1, maxPause, 1 + maxPause} {
-		if runs := q.Take(h, 1, now, 100, nil); (len(runs) > 0) != (now > maxPause) || !q.WantsKeys() {
-			t.Errorf("at %d: took %v, and WantsKeys is %v", now, runs, q.WantsKeys())
+	for keys, longest := range map[uint64]int64{1: MaxPause, 2: shortPause} {
+		q, h := filled(1<<40, Rules{Fair: true}), new(Holder)
+		giveBatch(q, func(seq uint64) Key { return Key{seq % keys, true} })
+		for _, now := range []int64{1, longest, 1 + longest} {
+			if runs := q.Take(h, 1, now, 100, nil); (len(runs) > 0) != (now > longest) || !q.WantsKeys() {
+				t.Errorf("%d keys, at %d: took %v, and WantsKeys is %v", keys, now, runs, q.WantsKeys())
+			}
 		}
 	}
 }
