@@ -19,6 +19,10 @@ export async function loadSession() {
 export async function watchSession(topic, looked) {
   clearTimeout(timer);
   const turn = ++latest;
+  if (document.hidden) {
+    timer = setTimeout(watchSession, RETRY, topic, looked);
+    return;
+  }
   const [known, reply] = await Promise.all([loadSession(), attempt('/access', { topic })]);
   if (turn !== latest) return;
   if (!reply.error) Object.assign(rights, { token: '' }, reply);

@@ -46,6 +46,7 @@ function askForToken() {
       const answer = await get('/access', {}, { secret });
       if (secret && answer.tokens && !answer.token) throw new Error('That token is not known. It may be mistyped, or revoked.');
       token.set(secret);
+      rights.token = answer.token;
       reopen();
     },
   });
