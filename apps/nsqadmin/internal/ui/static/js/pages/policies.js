@@ -9,7 +9,7 @@ import { caveats, deletePolicy, editPolicy } from '../parts/policy.js';
 const columns = [
   ['Applies to', p => h('code.pattern', targetName(p)), 'prose'],
   ['Kind', p => (p.channel ? 'Channels' : 'Topics'), 'minor'],
-  ['Fields', p => Object.entries(p.fields).map(([name, value]) => h('div', h('code', h('span.muted', `${name} = `), written(name, value)))), 'prose'],
+  ['Fields', p => Object.entries(p.fields).map(([name, value]) => h('div', h('code', h('span.muted', `${name} = `), written(name, value)))), 'prose details'],
 ];
 
 const buttons = p => h('div.row',

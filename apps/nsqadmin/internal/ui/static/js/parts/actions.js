@@ -68,6 +68,6 @@ export function create(topic = '') {
     text: 'A channel that is made ahead of its consumers collects messages for them from the start.',
     fields: () => h('div.fields',
       field('Topic', h('input', { name: 'topic', value: topic, required: true, autocapitalize: 'off' })),
-      field(topic ? 'Channel' : 'Channel (optional)', h('input', { name: 'channel', required: Boolean(topic), autocapitalize: 'off' }))),
+      field(topic ? 'Channel' : 'Channel (optional)', h('input', { name: 'channel', required: Boolean(topic), autofocus: Boolean(topic), autocapitalize: 'off' }))),
   });
 }

@@ -11,7 +11,10 @@ const unfolded = new Map(); // the rows that were asked for, by page and table
 
 export const badge = (text, tone) => h('span.badge', { class: tone }, text);
 export const empty = text => h('p.empty', text);
-export const nodeLink = node => h('a', { href: nodePage(node) }, node);
+
+// address lets a line break before the port, rather than inside it.
+export const address = node => node.split(/(?=:\d+$)/).map((part, i) => [i > 0 && h('wbr'), part]);
+export const nodeLink = node => h('a', { href: nodePage(node) }, address(node));
 
 export const banner = (tone, title, text) =>
   h('p.banner', { class: tone, role: tone === 'critical' ? 'alert' : 'status' }, h('strong', title), ' ', text);

@@ -2,7 +2,7 @@
 // it did on each node.
 import { h, render } from '../dom.js';
 import { changed } from '../screen.js';
-import { badge, banner, card, table } from './blocks.js';
+import { address, badge, banner, card, table } from './blocks.js';
 
 const dialog = document.getElementById('dialog');
 let opened = 0;
@@ -125,12 +125,12 @@ export function outcomes(reply, describe = () => '', lacks = []) {
   const details = r => (r.detail && r.error ? `${r.detail} (${r.error})` : r.detail ?? r.error) ?? (r.status === 'done' ? describe(r.result ?? {}) : '');
   return table({
     label: 'Result on each node', rows, key: r => r.node, otherwise: 'There was no node to ask.',
-    columns: [['Node', r => r.node], ['Result', r => badge(...statuses[r.status])], rows.some(details) && ['Details', details, 'prose details']],
+    columns: [['Node', r => address(r.node)], ['Result', r => badge(...statuses[r.status])], rows.some(details) && ['Details', details, 'prose details']],
   });
 }
 
 // forecast is a preview's table, with a row for each node.
 export const forecast = (rows, columns, lacks = []) => [
   lacks.length > 0 && banner('warning', 'Not every node will be reached.', `Missing: ${lacks.join(', ')}.`),
-  card({}, table({ label: 'Preview', rows, key: r => r.node, otherwise: 'No node has it.', columns: [['Node', r => r.node], ...columns] })),
+  card({}, table({ label: 'Preview', rows, key: r => r.node, otherwise: 'No node has it.', columns: [['Node', r => address(r.node)], ...columns] })),
 ];

@@ -24,7 +24,7 @@ const waits = m => Object.values(m.channels).some(({ state }) => ['ready', 'in_f
 // take is a button that cancels or erases what a topic has with a key or an id.
 function take(verb, label, request) {
   const what = `${verb} ${request.key ? 'the messages' : 'the message'}`;
-  const title = `${what} ${request.key ? `with the key ${request.key}` : request.id}`;
+  const title = `${what} ${request.key ? 'with this key' : request.id}`;
   const open = () => askPlanned(verb.toLowerCase(), () => request, { title, verb: what, dismiss: 'Keep', danger: true });
   return action(label, open, { needs: verb === 'Erase' ? 'admin' : 'read', class: 'danger', 'aria-label': request.id && title });
 }

@@ -24,8 +24,8 @@ export const repair = m => STATES[m.state]?.[2];
 export const volumeLink = id => h('a', { href: volumePage(id) }, h('code', id));
 export const volumesOn = (live, node) => live.volumes.filter(v => v.members.some(m => m.address === node));
 
-// Without a leader nobody has heard from the copies, so their states are not known.
-export const copyState = (v, m) => (v.leader ? badge(...(STATES[m.state] ?? [m.state])) : badge('Unknown'));
+// Only a leader knows how far a copy has come, but any copy knows which are away.
+export const copyState = (v, m) => (v.leader || m.state === 'away' ? badge(...(STATES[m.state] ?? [m.state])) : badge('Unknown'));
 
 export function health(v) {
   if (!v.leader) return badge('No leader', 'critical');
