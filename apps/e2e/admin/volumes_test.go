@@ -18,7 +18,8 @@ func (s *workday) failover(t *testing.T) {
 	founder := s.cluster.Nodes[2]
 	s.setPolicy(t, "topic=ledger", "replicas", "3")
 	founder.Create(t, "ledger", "books")
-	founder.Publish(t, "ledger", rig.Bodies(7)...)
+	founder.Publish(t, "ledger", rig.Bodies(6)...)
+	founder.Publish(t, "ledger?key=refund", "to be cancelled")
 	s.cluster.AwaitWhole(t)
 	id, lost := volumeOf(t, founder), name(t, founder)
 
@@ -27,6 +28,7 @@ func (s *workday) failover(t *testing.T) {
 	s.see(t, ".heading", "Whole")
 	s.see(t, "[aria-label=Copies] tr", lost+"Leader, founderIn step")
 
+	before := s.admin.Post(t, "/api/plan/cancel", `{"topic":"ledger","key":"refund"}`).JSON().Object("plan")
 	founder.Kill()
 	s.see(t, ".heading", "2 of 3 copies")
 	s.see(t, "[aria-label=Copies] tr", lost+"Follower, founderAway")
@@ -36,6 +38,13 @@ func (s *workday) failover(t *testing.T) {
 	s.click(t, ".crumbs a", "Volumes")
 	s.see(t, "[aria-label=Volumes] tr", id+"2 of 3 copies")
 	s.snap(t, "volumes-failover")
+
+	// A cancel that was planned before the failover asks again, and then finds the new leader.
+	again := s.admin.Post(t, "/api/apply/cancel", before.String()).JSON()
+	again.Expect(t, rig.Object{"results": rig.Absent})
+	done := s.admin.Post(t, "/api/apply/cancel", again.Object("plan").String()).JSON()
+	done.Find("results", "status", "done").Expect(t, rig.Object{"result": rig.Object{"cancelled": 1}})
+	done.Find("results", "node", lost).Expect(t, rig.Object{"status": "missing"})
 
 	founder.Restart(t)
 	s.see(t, "[aria-label=Volumes] tr", id+"Whole"+lost)
