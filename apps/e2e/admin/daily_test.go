@@ -22,7 +22,7 @@ func TestUIDailyWork(t *testing.T) {
 	t.Parallel()
 	c := rig.StartCluster(t, 1, 0)
 	for range 3 {
-		c.AddNode(t, launch.Config{Args: []string{"--lookupd-tcp-address=" + c.Lookupds[0].TCP, "--msg-timeout=15m"}})
+		c.AddNode(t, launch.Config{Args: []string{"--lookupd-tcp-address=" + c.Lookupds[0].TCP, "--msg-timeout=15m", "--max-heartbeat-interval=10m"}})
 	}
 	c.Settle(t)
 	s := &workday{admin: startAdmin(t, c.Lookupds[0], "--poll-interval=250ms")}
@@ -93,7 +93,7 @@ func (s *workday) longNames(t *testing.T) {
 	node.Create(t, topic, channel, "audit")
 	node.Publish(t, topic+"?key="+key+"&h.trace="+key, key)
 	holder := node.Dial(t)
-	holder.Identify(rig.Object{"client_id": long("worker"), "user_agent": long("agent/")})
+	holder.Identify(rig.Object{"client_id": long("worker"), "user_agent": long("agent/"), "heartbeat_interval": 600_000})
 	holder.Sub(topic, channel, 1)
 	holder.Req(holder.Message(), 0)
 	node.Publish(t, topic+"?key="+key, "\x08\x96\x01\x12\x20"+key[:32], "waits")
