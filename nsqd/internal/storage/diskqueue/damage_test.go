@@ -263,3 +263,19 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 		t.Error("the directory was changed")
 	}
 }
+
+func TestTornWriteAfterARewriteIsNoDamage(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(30) {
+		r := newRig(t, 0)
+		r.fill(3, 100)
+		r.must(r.Sync())
+		r.must(r.Roll())
+		r.must(r.Rewrite(1, func(seq uint64) bool { return seq < 3 }))
+		r.Unseal()
+		r.fill(3, 700)
+		if r.crash(seed); r.Damaged() > 0 || !r.held()[0].has(2) {
+			t.Fatalf("seed %d: it holds %v\n%s", seed, r.held(), &r.output)
+		}
+	}
+}

@@ -281,7 +281,7 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 // isTorn reports whether g is what a crash leaves of writes that were never
 // synced: an unfinished end, or sectors that stayed blank. Padding counts as such.
 func (v *survey) isTorn(s *surveyed, sc *scanner, g gap, last bool) (bool, error) {
-	if g.first < s.vouched {
+	if g.first < s.vouched && !v.freedFrom(g.first, s.vouched) {
 		if !last || g.offset == 0 || !v.lists(g.first) {
 			return false, nil
 		}
@@ -296,6 +296,12 @@ func (v *survey) isTorn(s *surveyed, sc *scanner, g gap, last bool) (bool, error
 // lists reports whether the metadata names all that is on disk from seq on.
 func (v *survey) lists(seq uint64) bool {
 	return v.state >= metaUnsynced && (len(v.promised) < maxPromised || v.promised[0].first <= seq)
+}
+
+// freedFrom reports whether the metadata says that none of [seq, end) is on disk. A
+// segment goes on past such sequences if it was rewritten without them, and unsealed.
+func (v *survey) freedFrom(seq, end uint64) bool {
+	return v.lists(seq) && v.promised.countIn(run{seq, end}) == 0
 }
 
 // checkPromises reports what the metadata says is on disk, but was neither
