@@ -13,7 +13,7 @@ const manual = "../../../docs/tools.md"
 
 var (
 	helpFlag  = regexp.MustCompile(`(?m)^  --?([a-z][-a-z]*)`)
-	tableFlag = regexp.MustCompile("(?m)^\\| `--?([a-z][-a-z]*)`")
+	namedFlag = regexp.MustCompile("`--?([a-z][-a-z]*)`")
 	commandIn = regexp.MustCompile(`(?m)^  ([a-z]+)  `)
 )
 
@@ -24,7 +24,7 @@ func captures(pattern *regexp.Regexp, text string) (found []string) {
 	return found
 }
 
-// documented returns the flags in the tables right under some headings.
+// documented returns the flags in the "Flags:" paragraph under each of some headings.
 func documented(t *testing.T, headings ...string) (flags []string) {
 	t.Helper()
 	for _, heading := range headings {
@@ -33,9 +33,21 @@ func documented(t *testing.T, headings ...string) (flags []string) {
 			t.Fatalf("%s has no heading %q", manual, heading)
 		}
 		section, _, _ = strings.Cut(section, "\n#")
-		flags = append(flags, captures(tableFlag, section)...)
+		_, list, _ := strings.Cut(section, "\nFlags: ")
+		list, _, _ = strings.Cut(list, "\n\n")
+		flags = append(flags, captures(namedFlag, list)...)
 	}
 	return flags
+}
+
+// documentedFor returns the flags in the last cell of an nsqctl command's rows.
+func documentedFor(t *testing.T, command string) []string {
+	t.Helper()
+	cells := captures(regexp.MustCompile("(?m)^\\| `"+command+"[ `].*\\|(.*)\\|$"), read(t, manual))
+	if len(cells) == 0 {
+		t.Fatalf("%s has no row for nsqctl %s", manual, command)
+	}
+	return captures(namedFlag, strings.Join(cells, ""))
 }
 
 func help(t *testing.T, kit rig.Kit, program string, args ...string) string {
@@ -78,7 +90,7 @@ func TestCtlFlags(t *testing.T) {
 	commands := captures(commandIn, overview)
 	equal(t, len(commands), 23)
 	for _, command := range commands {
-		rig.ExpectSame(t, documented(t, command), captures(helpFlag, help(t, rig.Millrace, "nsqctl", command)))
+		rig.ExpectSame(t, documentedFor(t, command), captures(helpFlag, help(t, rig.Millrace, "nsqctl", command)))
 	}
 }
 
