@@ -11,6 +11,14 @@
 //   - This package finds members with memberlist, keeps their views in sync,
 //     saves the view, and serves it over HTTP.
 //
+// Each member owns a numbered record of what it holds, and sends each change to
+// every member over UDP. A large change, or a gap in the numbers, is fetched over
+// a stream. Each second a member also sends a digest of its view to a random
+// peer, which fetches whatever differs. Names, tombstones and policies are
+// last-writer-wins entries under a hybrid logical clock: whoever deletes a
+// channel marks its name deleted, and whoever still holds it writes it again.
+// nsqd saves a policy before it is acknowledged, and names soon after.
+//
 // Invariants:
 //
 //   - Packets are only hints. Whatever they lose is found by comparing digests
