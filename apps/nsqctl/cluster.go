@@ -101,11 +101,11 @@ func (s *session) locate(ctx context.Context, t fleet.Target, only string) (hold
 			h.nodes = append(h.nodes, r.Node)
 		}
 	}
-	switch {
-	case len(h.nodes) > 0:
+	if len(h.nodes) > 0 {
 		return h, nil
-	case len(h.unknown) > 0:
-		return h, fmt.Errorf("no node that answered has the %s %s; %w", t.Kind(), t, h.unknown[0])
+	}
+	if doubts := slices.Concat(h.unknown, s.client.Leaderless(ctx, c.nodes)); len(doubts) > 0 {
+		return h, fmt.Errorf("no node that answered has the %s %s; %w", t.Kind(), t, doubts[0])
 	}
 	return h, fmt.Errorf("no node has the %s %s", t.Kind(), t)
 }

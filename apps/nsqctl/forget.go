@@ -30,7 +30,7 @@ func forget(ctx context.Context, s *session, args []string) error {
 	name, survey := args[0], s.surveyCluster(ctx, c)
 	// Identities are sent, since the address may now be another node's.
 	var gone []string
-	copies := 0
+	var copies, leaderless int
 	for _, view := range survey.Gossip() {
 		for _, a := range view.Absent {
 			if a.Address == name || a.ID == name {
@@ -48,7 +48,11 @@ func forget(ctx context.Context, s *session, args []string) error {
 		if i := slices.IndexFunc(v.Members, func(m replication.Member) bool {
 			return slices.Contains(gone, m.Node) || !running && (m.Node == name || m.Address == name)
 		}); i >= 0 {
-			gone, copies = append(gone, v.Members[i].Node), copies+1
+			if gone = append(gone, v.Members[i].Node); v.Leader != "" {
+				copies++
+			} else {
+				leaderless++
+			}
 		}
 	}
 	slices.Sort(gone)
@@ -59,6 +63,9 @@ func forget(ctx context.Context, s *session, args []string) error {
 		return fmt.Errorf("the cluster misses no node %q, and no volume has a member of that name; see 'nsqctl doctor'", name)
 	}
 
+	if leaderless > 0 {
+		s.notef("warning: its copies can't be replaced in %s with no leader; bring a node back, or see 'nsqctl help volume'", count(leaderless, "volume"))
+	}
 	what := "This gives up on %s, and on the messages that it alone has stored.%s"
 	if running {
 		what = "This gives up on the data that %s has come back without. The node itself goes on.%s"

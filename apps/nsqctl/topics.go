@@ -41,6 +41,10 @@ func topics(ctx context.Context, s *session, glob string, byNode bool) error {
 		Topics []fleet.Topic `json:"topics"`
 		outcome[[]fleet.Topic]
 	}{matching(fleet.Node{}, fleet.Sum(stats)), outcomeOf(nodes)}
+	var unreached error
+	if leaderless := s.client.Leaderless(ctx, c.nodes); len(leaderless) > 0 {
+		result.Complete, unreached = false, partialError{fmt.Errorf("the result is partial: %w", leaderless[0])}
+	}
 
 	err = show(s, result, func(p *page) {
 		if !byNode {
@@ -51,7 +55,7 @@ func topics(ctx context.Context, s *session, glob string, byNode bool) error {
 			drawTopics(p, r.Node.Name, r.Value)
 		}
 	})
-	return cmp.Or(err, s.judge(len(nodes), nodes.Failures()))
+	return cmp.Or(err, s.judge(len(nodes), nodes.Failures()), unreached)
 }
 
 func drawTopics(p *page, title string, topics []fleet.Topic) {

@@ -3,6 +3,7 @@ package tools
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 
@@ -227,6 +228,25 @@ func TestCtlCountsReplicatedMessagesOnce(t *testing.T) {
 		nsqctl.run("topics "+topic, 0, topic+"/c 1 0 0")
 		equal(t, c.Nodes[0].Subscribe(t, topic, "c", 1).Message().Body, "late")
 	}
+
+	// With two nodes forgotten, every node answers, but the volumes' messages are out of reach.
+	last := c.Nodes[0]
+	c.Nodes[1].Kill()
+	c.Nodes[2].Kill()
+	c.Lookupds[0].AwaitNodes(t, last)
+	rig.Eventually(t, func() error {
+		if volumes := last.Get(t, "/volumes").JSON().List("volumes"); slices.ContainsFunc(volumes, func(v rig.Object) bool { return v["leader"] != "" }) {
+			return fmt.Errorf("one still has a leader: %v", volumes)
+		}
+		return nil
+	})
+	for _, node := range c.Nodes[1:] {
+		nsqctl.run("forget --yes "+node.HTTP, 0, "can't be replaced")
+	}
+	for line, status := range map[string]int{"topics": 3, "peek whole": 1, "empty whole/c --yes": 1, "empty copied/c --yes": 1} {
+		nsqctl.run(line, status, "which no node led")
+	}
+	nsqctl.run("delete whole --yes", 3, last.HTTP+" failed NO_LEADER")
 }
 
 func TestCtlAsksAboutAPolicyThoughNoNodeAnswers(t *testing.T) {

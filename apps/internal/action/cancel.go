@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/protocol"
@@ -57,7 +56,7 @@ func tallied(t fleet.Tally) string {
 }
 
 func describeCancel(_ context.Context, p *planner) error {
-	p.flagLeaderless()
+	p.checkCoverage()
 	which := fmt.Sprintf("the key %q", p.Key)
 	if p.ID != "" {
 		which = "the id " + p.ID
@@ -72,20 +71,15 @@ func describeCancel(_ context.Context, p *planner) error {
 	return nil
 }
 
-// flagLeaderless gives an error to each node that has a copy of a volume which nobody
-// led. Such a node still does its own part.
-func (p *planner) flagLeaderless() {
+// checkCoverage flags the volumes that nobody led while the nodes counted.
+func (p *planner) checkCoverage() {
 	var all []replication.Coverage
 	for _, s := range p.Steps {
 		all = append(all, s.coverage)
 	}
-	for i := range p.Steps {
-		s := &p.Steps[i]
+	for _, s := range p.Steps {
 		if err := s.coverage.Check(all); err != nil {
-			s.err = refusef(http.StatusServiceUnavailable, "NO_LEADER", "%v", err)
-			if p.warnf("Some messages may be out of reach on %s: %v.", s.Node, err); !s.ready() {
-				s.Status, s.Detail = Failed, err.Error()
-			}
+			p.flagLeaderless(s.Node, err)
 		}
 	}
 }

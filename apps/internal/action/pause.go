@@ -100,7 +100,6 @@ func describePause(ctx context.Context, p *planner) error {
 	if len(p.nodes(Step.present)) > 0 && p.mayHoldForCluster(ctx) {
 		reach = "on every node, those that join or return too"
 		for _, s := range p.sites {
-			step := &p.Steps[slices.IndexFunc(p.Steps, func(step Step) bool { return step.Node == s.Name })]
 			if s.stock() {
 				continue
 			}
@@ -111,7 +110,7 @@ func describePause(ctx context.Context, p *planner) error {
 				maps.Copy(next.Fields, change)
 				p.Edits = []Edit{newEdit(own, exists, &next, fleet.MergePolicy, change)}
 			}
-			if s.hasTopic && !s.has {
+			if step := p.step(s.Name); s.hasTopic && !s.has {
 				step.Status, step.Detail, step.err = Ready, "It gets the channel, paused.", nil
 			}
 		}

@@ -192,6 +192,12 @@ func (c Cluster) plan(ctx context.Context, r Request, earlier []Step) (Plan, err
 			p.add(fleet.Node{Name: s.Node}, Step{}, errUnlisted)
 		}
 	}
+	// A cancel learns this with its counts, and only of the volumes that concern it.
+	if v := r.Verb; r.Node == "" && (v.destroys() || v == Redrive) && v != Cancel && v != Erase {
+		for _, f := range c.Client.Leaderless(ctx, roster.Nodes) {
+			p.flagLeaderless(f.Node.Name, f.Err)
+		}
+	}
 	if err := verb.describe(ctx, p); err != nil {
 		return Plan{}, err
 	}
@@ -235,6 +241,21 @@ func (p *planner) add(n fleet.Node, s Step, err error) {
 	}
 	s.Node, s.address, s.gossips = n.Name, n.Address, n.Member != "" || !n.Stock()
 	p.Steps = append(p.Steps, s)
+}
+
+// step returns the row of a daemon that has one.
+func (p *planner) step(node string) *Step {
+	return &p.Steps[slices.IndexFunc(p.Steps, func(s Step) bool { return s.Node == node })]
+}
+
+// flagLeaderless gives an error to a node that has a copy of a volume which nobody
+// leads. Such a node still does its own part.
+func (p *planner) flagLeaderless(node string, why error) {
+	s := p.step(node)
+	s.err = refusef(http.StatusServiceUnavailable, "NO_LEADER", "%v", why)
+	if p.warnf("Some messages may be out of reach on %s: %v.", node, why); !s.ready() {
+		s.Status, s.Detail = Failed, why.Error()
+	}
 }
 
 // statusOf tells a daemon's refusal from its silence.

@@ -14,6 +14,32 @@ func (c *Client) Volumes(ctx context.Context, addr string) (replication.Report, 
 	return get[replication.Report](ctx, c, addr, "/volumes", nil)
 }
 
+// Leaderless returns the nodes that have a copy of a volume which no node leads. Its
+// messages are in no node's figures, and no request reaches them.
+func (c *Client) Leaderless(ctx context.Context, nodes []Node) (failures Failures) {
+	reports := Each(ctx, nodes, func(ctx context.Context, n Node) (replication.Report, error) { return c.Volumes(ctx, n.Address) }).OK()
+	var led replication.Coverage
+	for _, r := range reports {
+		for _, v := range r.Value.Volumes {
+			if v.Leader != "" {
+				led.Covered = append(led.Covered, v.ID)
+			}
+		}
+	}
+	for _, r := range reports {
+		var held replication.Coverage
+		for _, own := range r.Value.Copies {
+			if !own.Serving && own.Applied > 0 { // one that is being founded has no messages
+				held.Elsewhere = append(held.Elsewhere, own.Volume)
+			}
+		}
+		if err := held.Check([]replication.Coverage{led}); err != nil {
+			failures = append(failures, Failure{r.Node, err})
+		}
+	}
+	return failures
+}
+
 // RecoverVolume makes a node's copy of a volume, the last that is left, into a new volume.
 func (c *Client) RecoverVolume(ctx context.Context, addr, volume string) (replication.Recovery, error) {
 	return fetch[replication.Recovery](ctx, c, addr, post("/volume/recover", url.Values{"volume": {volume}}))
