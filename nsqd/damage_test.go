@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -20,7 +21,7 @@ func TestDamageToTheNodesOwnFilesKeepsTheBacklog(t *testing.T) {
 	for name, harm := range harms {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			o := onCopy(t, "testdata/v1")
+			o := onCopy(t, v1.dir)
 			for _, file := range []string{clusterState, "drain.json", "nsqd.dat"} {
 				path := filepath.Join(o.DataPath, file)
 				data, err := os.ReadFile(path)
@@ -42,8 +43,9 @@ func TestDamageToTheNodesOwnFilesKeepsTheBacklog(t *testing.T) {
 			}
 			// Staged messages last as long as a policy says, and that is gone.
 			unstaged := strings.NewReplacer("staged=2", "staged=0")
-			if got := start(t, o).contents(); unstaged.Replace(got) != unstaged.Replace(v1) {
-				t.Errorf("got:%s\nwant:%s", got, v1)
+			got, ids := start(t, o).contents()
+			if unstaged.Replace(got) != unstaged.Replace(everyFixture) || !slices.Equal(ids, strings.Fields(v1.ids)) {
+				t.Errorf("got:%s%v\nwant:%s%s", got, ids, everyFixture, v1.ids)
 			}
 		})
 	}

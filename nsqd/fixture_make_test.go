@@ -39,7 +39,8 @@ const century = 100 * 365 * 24 * time.Hour
 //	go test ./nsqd -run TestMakeFixture -fixture testdata/v3
 //
 // It runs in fake time, which starts with the year 2000, so whatever in it
-// could expire with age already has.
+// could expire with age already has. Name the topics that a format adds after it,
+// as in "v2.ranks", so that they are listed last.
 func TestMakeFixture(t *testing.T) {
 	if *newFixture == "" {
 		t.Skip("no -fixture was given")
@@ -57,6 +58,8 @@ func TestMakeFixture(t *testing.T) {
 		m.policies()
 		m.orders()
 		m.payments()
+		m.cancels()
+		m.ranks()
 		m.others()
 		m.must(m.release())
 		m.must(os.RemoveAll(filepath.Join(o.DataPath, "nsq-originals"))) // Windows allows no colon in a name
@@ -155,6 +158,8 @@ func (m *maker) policies() {
 		{"topic=orders&channel=mail", `{"max_attempts":1}`},
 		{"topic=events&channel=europe", `{"bind":["eu.*"]}`},
 		{"topic=events&channel=copy", `{"forward_to":"archive"}`},
+		{"topic=v2.cancels", fmt.Sprintf(`{"retention":%q}`, century)},
+		{"topic=v2.ranks&channel=fair", `{"fair":true}`},
 		{"topic=deleted", `{"paused":true}`},
 	} {
 		m.do(http.MethodPut, "/policy?"+p[0], p[1])
@@ -202,14 +207,35 @@ func (m *maker) payments() {
 	m.post("/pub?topic=payments&dedup=new", "deduplicated")
 }
 
+// cancels has a cancelled message, and the gap that an erased one has left.
+func (m *maker) cancels() {
+	m.post("/topic/create?topic=v2.cancels", "")
+	m.post("/channel/create?topic=v2.cancels&channel=c", "")
+	for _, key := range []string{"first", "erased", "cancelled", "last"} {
+		m.post("/pub?topic=v2.cancels&key="+key, key+" body")
+	}
+	m.post("/topic/cancel?topic=v2.cancels&key=erased&erase=true", "")
+	m.post("/topic/cancel?topic=v2.cancels&key=cancelled", "")
+}
+
+// ranks has priorities, and a fair channel that one key has flooded.
+func (m *maker) ranks() {
+	m.post("/pub?topic=v2.ranks&priority=low", "low")
+	m.post("/mpub?topic=v2.ranks&key=flood", "flood 1\nflood 2")
+	m.post("/pub?topic=v2.ranks&key=other", "other")
+	m.post("/pub?topic=v2.ranks&priority=high", "high")
+	m.post("/channel/create?topic=v2.ranks&channel=fair", "")
+}
+
 func (m *maker) others() {
-	// An indexed segment, retained and replayed.
+	// A segment with both indexes, retained and replayed.
 	m.post("/mpub?topic=History&key=k", "first\n"+strings.Repeat("x", 64<<10))
 	m.post("/pub?topic=History", "last")
 	for range 3 {
 		m.answer("fin", "topic=History&channel=Reader", "")
 	}
 	m.post("/channel/seek?topic=History&channel=Reader&to=seq:2", "")
+	m.do(http.MethodGet, "/topic/find?topic=History&key=k", "")
 
 	m.post("/pub?topic=events&key=eu.paid", "european")
 	m.post("/pub?topic=events&key=us.paid", "american")
@@ -250,10 +276,10 @@ func (m *maker) names() {
 
 // writeAhead publishes to two topics in turn, which the write-ahead log then copies.
 func (m *maker) writeAhead() {
-	m.post("/topic/create?topic=logged", "")
-	m.post("/channel/create?topic=logged&channel=c", "")
-	m.post("/pub?topic=archive", "company")
-	m.post("/pub?topic=logged", "copied")
+	m.post("/topic/create?topic=v2.logged", "")
+	m.post("/channel/create?topic=v2.logged&channel=c", "")
+	m.post("/pub?topic=v2.company", "company")
+	m.post("/pub?topic=v2.logged", "copied")
 }
 
 func (m *maker) edit(path string, change func([]byte) []byte) {
@@ -289,7 +315,7 @@ func (m *maker) interrupt(dir string) {
 	topics := filepath.Join(dir, "topics")
 	m.must(os.CopyFS(filepath.Join(topics, "deleted-0123456789abcdef"), os.DirFS(filepath.Join(topics, "topic-archive.d"))))
 	writeFile(m.t, filepath.Join(topics, "topic-killed.d", "channel-c.journal.tmp"), "MRJL")
-	const firstSegment, firstRecord, torn = "00000000000000000001.seg", 48, 20
+	const firstSegment, firstRecord, torn = "00000000000000000001.seg", 56, 20
 	m.edit(filepath.Join(topics, "topic-killed.d", firstSegment), func(b []byte) []byte { return append(b, b[firstRecord:][:torn]...) })
-	m.edit(filepath.Join(topics, "topic-logged.d", firstSegment), func(b []byte) []byte { return b[:firstRecord] })
+	m.edit(filepath.Join(topics, "topic-v2.logged.d", firstSegment), func(b []byte) []byte { return b[:firstRecord] })
 }

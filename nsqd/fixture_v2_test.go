@@ -1,68 +1,74 @@
 package nsqd
 
-import "testing"
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+)
 
-// TestFormatV2 is [TestFormatV1] for the second format, which adds the catalog,
-// the logs' epochs, and a message that only the write-ahead log still has.
-func TestFormatV2(t *testing.T) { checkFixture(t, "testdata/v2", v2, "086e1aeba4285192") }
+// v2 adds the catalog, the logs' epochs, a key index, cancels, priorities, and a
+// message that only the write-ahead log still has.
+var v2 = fixture{dir: "testdata/v2", oldID: "1cfeab5610236aba", ids: `
+	3c54ed153dfecf05 3c54ed153dfecf06 6d222fdef74941f2 2e7b9f70579705e2 2e7b9f70579705e4 708a517d6ba6c9c1
+	022711d78e154695 022711d78e154696 035b85bba57569cc 035b85bba57569cd 035b85bba57569ce 035b85bba57569c6
+	035b85bba57569cb 035b85bba57569ca 035b85bba57569cd 035b85bba57569ce 035b85bba57569cb 3319a9fa662f9381
+	035b85bba57569c8 1cfeab5610236abc 6bf176cb57b2b8b6 4f3deb1c1fc55763 4f2847ff3e7a6ad5 4f2847ff3e7a6ad8
+	2d08b96ac22ceb49 62dea29ee93122e3 62dea29ee93122e4 62dea29ee93122e5 62dea29ee93122e6 62dea29ee93122e7`, more: `
+v2.cancels paused=false dead=false depth=0 staged=0
+  c paused=false
+    "first body" (10) at=946684801000000000 attempts=0 keys=[first]
+    "last body" (9) at=946684801000000000 attempts=0 keys=[last]
+v2.company paused=false dead=false depth=1 staged=0
+v2.logged paused=false dead=false depth=0 staged=0
+  c paused=false
+    "copied" (6) at=946684804500000000 attempts=0
+v2.ranks paused=false dead=false depth=0 staged=0
+  fair paused=false
+    "low" (3) at=946684801000000000 attempts=0 priority=low
+    "flood 1" (7) at=946684801000000000 attempts=0 keys=[flood]
+    "flood 2" (7) at=946684801000000000 attempts=0 keys=[flood]
+    "other" (5) at=946684801000000000 attempts=0 keys=[other]
+    "high" (4) at=946684801000000000 attempts=0 priority=high
+`}
 
-// v2 is all that testdata/v2 holds for its consumers.
-const v2 = `
-.. paused=true dead=false depth=1 staged=0
-History paused=false dead=false depth=0 staged=0
-  Reader paused=false
-    0c99ae287d330589 "xxxxxxxxxxxx" (65536) at=946684801000000000 attempts=0 keys=[k]
-    0c99ae287d33058a "last" (4) at=946684801000000000 attempts=0
-archive paused=false dead=false depth=3 staged=0
-events paused=false dead=false depth=0 staged=0
-  copy paused=false
-  europe paused=false
-    5e5df087aac1628a "european" (8) at=946684801000000000 attempts=0 keys=[eu.paid]
-expecting paused=false dead=false depth=0 staged=0
-  c paused=false
-harmed paused=false dead=false depth=0 staged=0
-  c paused=false
-    7c80a07281812f08 "before" (6) at=946684801000000000 attempts=0
-    7c80a07281812f0a "after" (5) at=946684801000000000 attempts=0
-imported paused=false dead=false depth=0 staged=0
-  c paused=false
-    1b5b06bd5de26e14 "from NSQ" (8) at=7 attempts=3
-killed paused=false dead=false depth=0 staged=0
-  c paused=false
-    4d6360a2c1a9a0aa "in flight" (9) at=946684804500000000 attempts=1
-    4d6360a2c1a9a0ab "ready" (5) at=946684804500000000 attempts=0
-logged paused=false dead=false depth=0 staged=0
-  c paused=false
-    59c312c515bd0373 "copied" (6) at=946684804500000000 attempts=0
-orders paused=false dead=false depth=0 staged=0
-  billing paused=true
-    15dee479bb671ec4 "tagged" (6) at=946684801000000000 attempts=0 keys=[k]
-      millrace-corr: [7]
-      millrace-reply-to: [replies]
-      tenant: [acme]
-    15dee479bb671ec5 "joined" (6) at=946684801000000000 attempts=0
-    15dee479bb671ec6 "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
-    15dee479bb671ebe "straggler" (9) at=946684800000000000 attempts=1 due=2099-12-07
-    15dee479bb671ec3 "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
-  mail paused=false
-    15dee479bb671ec2 "redriven" (8) at=946684800000000000 attempts=0
-    15dee479bb671ec5 "joined" (6) at=946684801000000000 attempts=0
-    15dee479bb671ec6 "/wA=" (4) at=946684801000000000 attempts=0 keys=[binary]
-    15dee479bb671ec3 "deferred" (8) at=946684801000000000 attempts=0 due=2099-12-07
-orders.mail.dead paused=false dead=true depth=0 staged=0
-  held paused=false
-    1e8949a812926238 "dead" (4) at=946684800000000000 attempts=0
-      millrace-attempts: [1]
-      millrace-cause: [requeued]
-      millrace-dead-at: [2000-01-01T00:00:00Z]
-      millrace-origin-channel: [mail]
-      millrace-origin-id: [15dee479bb671ec0]
-      millrace-origin-topic: [orders]
-payments paused=false dead=false depth=0 staged=2
-  books paused=false
-    086e1aeba4285194 "deduplicated" (12) at=946684801000000000 attempts=0
-    374409bc862db3dd "late" (4) at=946684804600000000 attempts=0
-provisional paused=false dead=false depth=0 staged=0
-  c paused=false
-    26f43318434c6ff0 "unsynced" (8) at=946684803000000000 attempts=0
-`
+// TestFormatV2 is [TestFormatV1] for the second format.
+func TestFormatV2(t *testing.T) {
+	n, dir := v2.check(t)
+
+	n.expect("GET /topic/find?topic=v2.cancels&key=cancelled", 200, `"channels":{"c":{"state":"cancelled"`)
+	n.expect("GET /topic/find?topic=v2.cancels&key=erased", 200, `"messages":[]`)
+	n.expect("POST /channel/seek?topic=v2.cancels&channel=c&to=oldest", 200, `"position":"seq:1"`)
+	n.expectPull("topic=v2.cancels&channel=c", "first body", "last body")
+	n.expectPull("topic=v2.ranks&channel=fair", "high", "flood 1", "other", "flood 2", "low")
+
+	// The look-up of History's key would have replaced an index that it could not read.
+	const keyIndex = "topics/topic-+history.d/00000000000000000001.key"
+	if before, after := readFile(t, v2.dir, keyIndex), readFile(t, dir, keyIndex); !bytes.Equal(before, after) {
+		t.Errorf("the key index was %x, and is %x", before, after)
+	}
+}
+
+// expectPull takes all that a channel has ready.
+func (n *testNode) expectPull(channel string, want ...string) {
+	n.t.Helper()
+	var pulled struct{ Messages []peekedMessage }
+	n.callJSON("POST /channel/pull?max=10&wait=30s&"+channel, &pulled)
+	var got []string
+	for _, m := range pulled.Messages {
+		got = append(got, m.Body)
+	}
+	if !slices.Equal(got, want) {
+		n.t.Errorf("%s: got %q, want %q", channel, got, want)
+	}
+}
+
+func readFile(t *testing.T, dir, name string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(filepath.Join(dir, name))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return data
+}
