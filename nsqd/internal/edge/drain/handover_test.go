@@ -382,3 +382,32 @@ func TestACancelGoesWithItsVolume(t *testing.T) {
 		expect(t, "files with its key", to.disk.Holding([]byte("reminder")), nil)
 	})
 }
+
+func TestCancelsAndErasesHoldThroughAHandover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		from, to, want := pair(t)
+		cancel := func(key string, erase bool) {
+			count, _, err := from.broker.Cancel("lone", broker.Cancellation{Key: key, Erase: erase})
+			if err != nil || count.Messages != 1 {
+				t.Errorf("%s: took %+v: %v", key, count, err)
+			}
+		}
+		for _, key := range []string{"cancelled before", "erased before", "cancelled meanwhile", "erased meanwhile"} {
+			must(t, from.publish("lone", &broker.PublishOptions{Keys: []string{key}}))
+		}
+		cancel("cancelled before", false)
+		cancel("erased before", true)
+		at(to.disk, faultfs.Sync, "topic-lone.d/0", func() { // the first of the two fills ends
+			if len(to.disk.Holding([]byte("erased meanwhile"))) == 0 {
+				t.Error("the peer has yet to be sent the message")
+			}
+			cancel("cancelled meanwhile", false)
+			cancel("erased meanwhile", true)
+		})
+		must(t, from.Start(handover))
+		from.awaitEmpty(t)
+		to = to.cutPower(t, 0)
+		expect(t, "adopted", to.shipments(t), want)
+		expect(t, "files with what was erased", len(to.disk.Holding([]byte("erased "))), 0)
+	})
+}
