@@ -12,10 +12,10 @@ var cancelCommand = command{
 	name: "cancel", arguments: "TOPIC", minArgs: 1, maxArgs: 1,
 	summary: "take messages from every channel by key or id, or erase them",
 	help: `Finishes the unfinished messages with a key, or the one with an id, on every
-channel of every node, for good. Later messages with that key are not affected.
-With --erase it takes finished messages and dead letters too, and removes their
-bytes from disk. Copies that were forwarded to another topic stay. After a partial
-result, run it again.
+channel of every node, for good, and drops their dead letters. Later messages
+with that key are not affected. With --erase it takes finished messages too, and
+removes the bytes from disk. Copies that were forwarded to another topic stay.
+After a partial result, run it again.
 
 ` + asksHelp + `
 
@@ -25,7 +25,7 @@ result, run it again.
 		request := action.Request{Verb: action.Cancel}
 		f.StringVar(&request.Key, "key", "", "the messages with this `key`")
 		f.StringVar(&request.ID, "id", "", "the message with this `id`")
-		erase := f.Bool("erase", false, "also take finished ones and dead letters, and remove their bytes")
+		erase := f.Bool("erase", false, "also take finished ones, and remove the bytes from disk")
 		return func(ctx context.Context, s *session, args []string) error {
 			t, err := parseTarget(args[0])
 			_, validID := protocol.ParseID([]byte(request.ID))

@@ -28,8 +28,8 @@ type Cancellation struct {
 	Key string
 	// ID is 16 hex digits, as in string(m.ID[:]).
 	ID string
-	// Erase takes the finished ones and their dead letters too, and removes their
-	// bytes from disk. It needs admin access.
+	// Erase takes the finished ones too, and removes the bytes from disk. It needs
+	// admin access.
 	Erase bool
 }
 
@@ -54,8 +54,9 @@ func (c Cancellation) query(topic string) url.Values {
 }
 
 // Cancel finishes messages on every channel of this node, for good, and returns
-// how many there were. Later messages with the key are not affected. On a topic
-// with the scope "cluster", any node will do. It is safe to repeat.
+// how many there were. It drops their dead letters too, without counting them.
+// Later messages with the key are not affected. On a topic with the scope
+// "cluster", any node will do. It is safe to repeat.
 func (n Node) Cancel(ctx context.Context, topic string, c Cancellation) (int, error) {
 	reply, err := n.cancel(ctx, c.query(topic))
 	return reply.Cancelled, err
@@ -75,6 +76,9 @@ func (n Node) cancel(ctx context.Context, query url.Values) (reply cancelReply, 
 // Cancel is [Node.Cancel] on all nodes, and returns the sum. While any node that
 // may hold a message is down or gives no answer, the error wraps [ErrIncomplete]:
 // call it again later. Each node has the pool's Timeout, but not for an erase.
+//
+// That goes for a topic with the scope "cluster" too, since only the node itself
+// knows whether it has leftovers. If none can have any, use [Node.Cancel].
 func (p *Pool) Cancel(ctx context.Context, topic string, c Cancellation) (cancelled int, err error) {
 	if (c.Key == "") == (c.ID == "") {
 		return 0, errors.New("client: a Cancellation needs either Key or ID")
