@@ -20,10 +20,13 @@ func NewClock(wall func() time.Time) *Clock {
 	return &Clock{wall: wall, start: start, base: now.UnixNano()}
 }
 
+// together is how far apart two readings of one moment may be.
+const together = time.Millisecond
+
 // readTogether reads the monotonic clock and wall at one moment. A thread that is
 // suspended between the two would shift every time converted by them, so it tries again.
 func readTogether(wall func() time.Time) (monotonic, now time.Time) {
-	const tries, together = 3, time.Millisecond
+	const tries = 3
 	for range tries {
 		if monotonic, now = time.Now(), wall(); time.Since(monotonic) < together {
 			break
@@ -45,6 +48,14 @@ func (c *Clock) ToWall(steady int64) time.Time {
 	}
 	monotonic, now := readTogether(c.wall)
 	return now.Add(time.Duration(steady-c.base) - monotonic.Sub(c.start))
+}
+
+// FromWall undoes ToWall, for a time that Unix nanoseconds can hold. One time has
+// one result unless the wall clock steps, so messages that share it keep their order.
+func (c *Clock) FromWall(t time.Time) int64 {
+	monotonic, now := readTogether(c.wall)
+	stepped := time.Duration(now.UnixNano()-c.base) - monotonic.Sub(c.start)
+	return Later(t.UnixNano(), -stepped.Round(2*together))
 }
 
 // Until returns how long it is until t by the wall clock. It saturates where

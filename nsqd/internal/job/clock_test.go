@@ -27,3 +27,21 @@ func TestSuspensionBetweenTwoClocksShiftsNoTime(t *testing.T) {
 		}
 	})
 }
+
+func TestFromWallGivesOneTimeOneResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var delay, step time.Duration
+		c := NewClock(func() time.Time {
+			time.Sleep(delay)
+			return time.Now().Add(step)
+		})
+		at := time.Now().Add(time.Hour)
+		for _, step = range []time.Duration{0, time.Minute} {
+			for _, delay = range []time.Duration{0, time.Microsecond, together - 1} {
+				if got, want := c.FromWall(at), at.Add(-step).UnixNano(); got != want {
+					t.Errorf("after a step of %v, a reading of %v is %v off", step, delay, time.Duration(got-want))
+				}
+			}
+		}
+	})
+}

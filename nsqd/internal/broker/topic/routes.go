@@ -15,7 +15,7 @@ import (
 func (cs *channels) tagsFor(o *broker.PublishOptions) (*meta.Meta, error) {
 	m := &meta.Meta{Keys: o.Keys, Headers: o.Headers, Priority: o.Priority, Dedup: o.Dedup}
 	if jobs := cs.topic.jobs; !o.At.IsZero() && jobs.Until(o.At) > 0 {
-		m.Due = job.Later(jobs.Now(), jobs.Until(o.At))
+		m.Due = jobs.FromWall(o.At)
 	}
 	if o.ReplyTo != "" {
 		m.Headers = broker.WithHeader(m.Headers, broker.HeaderReplyTo, o.ReplyTo)
