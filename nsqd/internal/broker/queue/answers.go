@@ -99,7 +99,9 @@ func (q *Queue) Postpone(h *Holder, seq uint64, due int64) {
 }
 
 // Expire fails the deliveries whose deadline has come, makes ready the messages
-// that are due, and returns the number of the former.
+// that are due, and returns the number of the former. If very many are due it
+// takes several calls, as NextWake says. Take gives nothing until the last, so
+// that they keep their order.
 func (q *Queue) Expire(now int64) (timeouts int) {
 	for {
 		h, ok := q.leases.deadlines.due(now)
@@ -114,7 +116,7 @@ func (q *Queue) Expire(now int64) (timeouts int) {
 		q.isolation.recheck = 0
 	}
 	// Coming due is not journaled: a due time in the past says the same.
-	q.notes.takeDue(now, q.makeReady)
+	q.moreDue = q.notes.takeDue(now, q.makeReady)
 	return timeouts
 }
 
@@ -132,6 +134,9 @@ func (q *Queue) Watch(f func()) (holders []*Holder) {
 func (q *Queue) NextWake() (at int64, ok bool) {
 	deadline, _ := q.leases.deadlines.next()
 	due, _ := q.notes.dues.next()
+	if q.moreDue {
+		due = 1 // even if they have been dropped since
+	}
 	for _, t := range [...]int64{deadline, due, q.isolation.recheck} {
 		if t != 0 && (at == 0 || t < at) {
 			at = t

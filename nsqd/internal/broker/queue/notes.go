@@ -191,14 +191,19 @@ func (t *noteTable) deleteLeaves(from, to int) {
 	}
 }
 
+// dueBatch bounds the work of one Expire, as millions may be due at one time.
+const dueBatch = 1 << 16
+
 // takeDue clears the due times that have come, and calls ready for each of their
 // messages, which must not use the table.
-func (t *noteTable) takeDue(now int64, ready func(seq uint64, r role)) {
-	for {
+// It stops once it has looked at dueBatch notes, and then reports that more are due.
+func (t *noteTable) takeDue(now int64, ready func(seq uint64, r role)) (more bool) {
+	for seen := 0; ; {
 		l, ok := t.dues.due(now)
-		if !ok {
-			return
+		if !ok || seen >= dueBatch {
+			return ok
 		}
+		seen += len(l.notes)
 		l.unshare()
 		kept := l.notes[:0]
 		for _, n := range l.notes {

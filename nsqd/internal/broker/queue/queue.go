@@ -29,11 +29,12 @@ type Queue struct {
 	generation uint64
 	paused     bool
 
-	open   seqset.Set // unfinished, in any state
-	ready  readySets
-	dying  seqset.Set
-	notes  noteTable
-	leases leaseTable
+	open    seqset.Set // unfinished, in any state
+	ready   readySets
+	dying   seqset.Set
+	notes   noteTable
+	leases  leaseTable
+	moreDue bool // the last Expire left messages that were due
 
 	priorities priorities
 	shares     shares

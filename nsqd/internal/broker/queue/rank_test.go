@@ -199,6 +199,24 @@ func TestADelayedMessageKeepsItsPlaceAtTheLimit(t *testing.T) {
 	}
 }
 
+func TestManyThatAreDueAtOnceComeInStepsAndInOrder(t *testing.T) {
+	const n = 3 * dueBatch
+	q, h := New(0), new(Holder)
+	publish(q, n/2, Key{}, Tags{Due: 6})
+	publish(q, n/2, Key{}, Tags{Due: 5})
+	for before := 0; before < n; before = q.Counts().Ready {
+		if runs := q.Take(h, 1, 7, 100, nil); len(runs) > 0 {
+			t.Fatalf("took %v with %d of %d ready", runs, before, n)
+		} else if at, ok := q.NextWake(); !ok || at > 7 {
+			t.Fatalf("the next wake is at %d, %v", at, ok)
+		}
+		if q.Expire(7); q.Counts().Ready-before >= 2*dueBatch {
+			t.Fatalf("one step made %d ready", q.Counts().Ready-before)
+		}
+	}
+	wantTake(t, q, h, 2, 0, 1)
+}
+
 // BenchmarkKeys passes messages through a standing backlog, one at a time.
 func BenchmarkKeys(b *testing.B) {
 	for name, rules := range keyedRules {

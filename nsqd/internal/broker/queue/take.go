@@ -55,7 +55,7 @@ type handout struct {
 // retry never passes the message that was next when it became ready. Deferred
 // messages become ready only in Expire.
 func (q *Queue) Take(h *Holder, limit int, now, timeout int64, dst []Run) []Run {
-	if limit <= 0 || h.Isolated() {
+	if limit <= 0 || h.Isolated() || q.moreDue {
 		return dst
 	}
 	held := h.held
