@@ -9,6 +9,9 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
+// agingSpan is how many sequences are looked at under one hold of the channel's lock.
+const agingSpan = 1 << 18
+
 // Aging finds a channel's unfinished messages that have outlived max_age. It reads
 // the tags of each once, when it has been stored for that long, since one that
 // was delayed has longer. Its fields are guarded by the intake's walking.
@@ -66,7 +69,9 @@ func (a *Aging) Review(e read.Expiry, drop bool) (next int64, err error) {
 		a.review = &review{age: e.Age, generation: generation}
 	}
 	r := a.review
-	err = r.extend(c, e, end)
+	for r.checked < end && err == nil {
+		err = r.extend(c, e, min(end, r.checked+agingSpan))
+	}
 	for len(r.reprieves) > 0 && r.reprieves[0].until <= e.Now {
 		over := heap.Pop(&r.reprieves).(reprieve)
 		r.expired.Add(over.first, over.end)
@@ -91,7 +96,7 @@ func (a *Aging) Review(e read.Expiry, drop bool) (next int64, err error) {
 func (r *review) extend(c *Channel, e read.Expiry, end uint64) error {
 	var aged seqset.Set
 	c.AddNeeded(&aged, r.checked, end)
-	for first, end := range aged.All() {
+	for first, end := range walks(aged.All()) {
 		err := c.source.Log.Walk(first, end, func(first, end uint64, m *meta.Meta) {
 			if until := e.Reprieve(m); until != 0 {
 				heap.Push(&r.reprieves, reprieve{until, first, end})
@@ -103,10 +108,8 @@ func (r *review) extend(c *Channel, e read.Expiry, end uint64) error {
 			return c.describe(err)
 		}
 	}
-	if r.checked < end {
-		r.expired.Add(r.checked, end)
-		r.checked = end
-	}
+	r.expired.Add(r.checked, end)
+	r.checked = end
 	return nil
 }
 

@@ -2,15 +2,38 @@ package delivery
 
 import (
 	"hash/maphash"
+	"iter"
 	"sync"
 
 	"github.com/millrace/millrace/nsqd/internal/broker/queue"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/storage/meta"
+	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 )
 
 // walkGap is the most messages that are read in vain, to read two runs in one walk.
 const walkGap = 8
+
+// walks joins rising ranges that are within walkGap of each other.
+func walks(ranges iter.Seq2[uint64, uint64]) iter.Seq2[uint64, uint64] {
+	return func(yield func(first, end uint64) bool) {
+		var from, to uint64
+		for first, end := range ranges {
+			if from == to {
+				from = first
+			} else if first > to+walkGap {
+				if !yield(from, to) {
+					return
+				}
+				from = first
+			}
+			to = end
+		}
+		if from < to {
+			yield(from, to)
+		}
+	}
+}
 
 var keySeed = maphash.MakeSeed()
 
@@ -74,11 +97,11 @@ type keySpan struct {
 
 // read takes a message that the log lacks to have no key. Its delivery finds it missing.
 func (r *keyReader) read(wanted []queue.Run) (spans []keySpan, err error) {
-	for len(wanted) > 0 {
-		next, end := wanted[0].First, wanted[0].First
-		for ; len(wanted) > 0 && wanted[0].First <= end+walkGap; wanted = wanted[1:] {
-			end = wanted[0].First + uint64(wanted[0].Count)
-		}
+	var seqs seqset.Set
+	for _, run := range wanted {
+		seqs.Add(run.First, run.First+uint64(run.Count))
+	}
+	for next, end := range walks(seqs.All()) {
 		addUpTo := func(end uint64, key queue.Key) {
 			if n := len(spans); n > 0 && spans[n-1].end == next && spans[n-1].key == key {
 				spans[n-1].end = end
