@@ -25,9 +25,12 @@ const (
 	headerDeadAt        = "millrace-dead-at"
 )
 
-var deadHeaders = []string{
-	headerOriginTopic, headerOriginChannel, headerOriginID, headerAttempts, headerCause, headerReason, headerDeadAt,
-}
+var (
+	// originHeaders have a second value in the letter of a letter: that of its first
+	// death, by which a cancel in its first topic still finds it.
+	originHeaders = []string{headerOriginTopic, headerOriginChannel, headerOriginID}
+	deathHeaders  = []string{headerAttempts, headerCause, headerReason, headerDeadAt}
+)
 
 var causes = map[queue.Cause]string{
 	queue.Requeued:     "requeued",
@@ -66,21 +69,25 @@ func (m *Mover) moveDying() error {
 // deadLetter returns the dead topic's copy of a message. It shares the body.
 func (m *Mover) deadLetter(message *broker.Message, cause string) broker.Publish {
 	tags := carried(message)
-	tags.Headers = broker.WithHeader(tags.Headers, headerOriginTopic, m.source.Topic)
-	tags.Headers[headerOriginChannel] = []string{m.channel.Name()}
-	tags.Headers[headerOriginID] = []string{message.ID.String()}
-	tags.Headers[headerAttempts] = []string{strconv.Itoa(int(message.Attempts))}
+	tags.Headers = broker.WithHeader(tags.Headers, headerAttempts, strconv.Itoa(int(message.Attempts)))
+	for i, value := range []string{m.source.Topic, m.channel.Name(), message.ID.String()} {
+		earlier := tags.Headers[originHeaders[i]]
+		tags.Headers[originHeaders[i]] = append([]string{value}, earlier[max(len(earlier)-1, 0):]...)
+	}
 	tags.Headers[headerCause] = []string{cause}
 	delete(tags.Headers, headerReason) // that of an earlier death
 	tags.Headers[headerDeadAt] = []string{time.Unix(0, m.source.Jobs.Wall()).UTC().Format(time.RFC3339)}
 	return broker.Publish{Count: 1, Body: message.Body, Moved: tags}
 }
 
-// Origin returns the topic and id that a dead letter with these headers had
-// before it died. For another message it reports false.
-func Origin(headers map[string][]string) (topic string, id protocol.ID, ok bool) {
-	id, ok = protocol.ParseID([]byte(broker.Header(headers, headerOriginID)))
-	return broker.Header(headers, headerOriginTopic), id, ok
+// OriginIn returns the id that a dead letter with these headers had in a topic. It
+// reports false for one that came from elsewhere, and for another message.
+func OriginIn(topic string, headers map[string][]string) (id protocol.ID, ok bool) {
+	ids := headers[headerOriginID]
+	if i := slices.Index(headers[headerOriginTopic], topic); 0 <= i && i < len(ids) {
+		return protocol.ParseID([]byte(ids[i]))
+	}
+	return id, false
 }
 
 // DeadTopic returns where the channel's dead letters go.
@@ -192,7 +199,14 @@ func (m *Mover) sendBack(to Target, letters []delivery.Lent) (stored int, err er
 	batch := make([]broker.Publish, len(letters))
 	for i, letter := range letters {
 		tags := carried(&letter.Message)
-		maps.DeleteFunc(tags.Headers, func(name string, _ []string) bool { return slices.Contains(deadHeaders, name) })
+		for _, name := range originHeaders {
+			if values := tags.Headers[name]; len(values) > 1 {
+				tags.Headers[name] = values[1:] // it is its first letter again
+			} else {
+				delete(tags.Headers, name)
+			}
+		}
+		maps.DeleteFunc(tags.Headers, func(name string, _ []string) bool { return slices.Contains(deathHeaders, name) })
 		tags.To = []string{to.Channel}
 		batch[i] = broker.Publish{Count: 1, Body: letter.Body, Moved: tags}
 	}

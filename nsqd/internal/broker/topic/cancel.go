@@ -140,17 +140,18 @@ func (c *cancellation) holdMoves() (parts []*Topic, open func()) {
 }
 
 // involved returns the parts of the topic, and of the dead topics from which its
-// channels redrive. An erase looks in all dead topics. They are in the order in
-// which their gates are shut.
+// channels redrive, or theirs in turn. An erase looks in all dead topics. They are in
+// the order in which their gates are shut.
 func (c *cancellation) involved() (parts []*Topic) {
+	added := make(map[string]bool)
 	add := func(name string) {
-		if w := c.index.get(name); w != nil {
-			parts = append(parts, w.list()...)
+		if w := c.index.get(name); w != nil && !added[name] {
+			parts, added[name] = append(parts, w.list()...), true
 		}
 	}
 	add(c.topic)
-	for _, t := range slices.Clone(parts) {
-		for _, channel := range t.channels.all() {
+	for i := 0; i < len(parts); i++ {
+		for _, channel := range parts[i].channels.all() {
 			add(channel.Mover.DeadTopic())
 		}
 	}
@@ -226,9 +227,9 @@ func (c *cancellation) pickLetters(t *Topic, originals []share) (share, error) {
 	matches, origins := new(seqset.Set), make(map[uint64]protocol.ID)
 	t.publisher.flush()
 	if err := t.log.Tagged(c.keyOfLetters(originals), func(first, end uint64, m *meta.Meta) {
-		topic, id, ok := move.Origin(m.Headers)
+		id, ok := move.OriginIn(c.topic, m.Headers)
 		later := func(s share) bool { return s.part.log.Has(id) && s.part.log.Seq(id) >= s.part.log.EndOf(c.Within) }
-		if ok && topic == c.topic && (c.Key != "" || id == c.ID) && !slices.ContainsFunc(originals, later) {
+		if ok && (c.Key != "" || id == c.ID) && !slices.ContainsFunc(originals, later) {
 			matches.Add(first, end)
 			origins[first] = id
 		}
