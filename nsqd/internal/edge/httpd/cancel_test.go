@@ -69,10 +69,10 @@ func TestCancelKeepsToItsPreview(t *testing.T) {
 
 	n.want("POST /pub?topic=t&key=k", "shown", 200)
 	n.want("POST /pub?topic=t&key=k&prepare=p", "prepared", 200)
-	look("", 2, 0)
-	bound = look("", 2, 0)
+	look("", 2, 1)
+	bound = look("", 2, 1)
 	n.want("POST /pub?topic=t&key=k", "later", 200)
-	n.want(cancelInT+"key=k"+bound, "", 200, `{"cancelled":2}`)
+	n.want(cancelInT+"key=k"+bound, "", 200, `{"cancelled":2,"dead_letters":1}`)
 	n.messages("POST /channel/pull"+onC+"&max=9", "later")
 
 	n.want("POST /topic/delete?topic=t", "", 200)
