@@ -1,12 +1,9 @@
 package simulation
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -115,11 +112,7 @@ func (c *canceller) replay() {
 
 func TestClusterCancels(t *testing.T) {
 	t.Parallel()
-	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_CLUSTER_RUNS"), "6"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	for seed := range runs {
+	for seed := range clusterSeeds(t, 6) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			playCluster(t, uint64(seed), 3+seed%2, func(cluster *cluster) {
 				c := &canceller{cluster: cluster}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strconv"
 	"testing"
 	"time"
@@ -48,11 +47,7 @@ type billers struct {
 // TestHome has as many seeds as TestCluster, and the same faults. Nodes are also added and drained.
 func TestHome(t *testing.T) {
 	t.Parallel()
-	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_CLUSTER_RUNS"), "12"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	for seed := range runs {
+	for seed := range clusterSeeds(t, 12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			playCluster(t, uint64(seed), 3+seed%2, func(c *cluster) {
 				b := c.startBillers()

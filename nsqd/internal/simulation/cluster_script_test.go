@@ -35,15 +35,19 @@ func playCluster(t *testing.T, seed uint64, size int, script func(*cluster)) {
 	})
 }
 
-// A seed fixes the faults and the clients' choices, but not the order of goroutines.
-// MILLRACE_CLUSTER_RUNS sets the number of seeds.
-func TestCluster(t *testing.T) {
-	t.Parallel()
-	runs, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_CLUSTER_RUNS"), "18"))
+// clusterSeeds returns how many seeds to play: MILLRACE_CLUSTER_RUNS, or else the usual number.
+func clusterSeeds(t *testing.T, usual int) int {
+	n, err := strconv.Atoi(cmp.Or(os.Getenv("MILLRACE_CLUSTER_RUNS"), strconv.Itoa(usual)))
 	if err != nil {
 		t.Fatal(err)
 	}
-	for seed := range runs {
+	return n
+}
+
+// A seed fixes the faults and the clients' choices, but not the order of goroutines.
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	for seed := range clusterSeeds(t, 18) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			playCluster(t, uint64(seed), 3+seed%3, func(c *cluster) {
 				c.boot(oneOf(c.rng, 1, 1, 2, 3))
