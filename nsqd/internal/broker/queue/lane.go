@@ -7,24 +7,24 @@ import (
 )
 
 // laneBytes is what a lane takes beside its runs, with its entries in the maps.
-const laneBytes = 352
+const laneBytes = 320
 
 // A lane is the known messages of one key. Unless it is ordered, it has those
 // of one level only.
 type lane struct {
-	id      uint64
-	ordered bool // it has one message outstanding, and retries go first
+	id        uint64
+	ordered   bool // it has one message outstanding, and retries go first
+	retryNext bool // otherwise retries and first deliveries alternate while both wait
+	anchored  bool // the oldest of fresh is a member
 
 	// fresh has the messages that wait for a first delivery, and perhaps some
 	// that have been dropped: those go when they come to the front.
-	fresh    seqset.Set
-	anchored bool // the oldest of fresh is a member
-	bytes    int  // its share of keyIndex.bytes
+	fresh seqset.Set
+	bytes int // its share of keyIndex.bytes
 
-	retry     seqset.Set // the members that are ready again, with suspects if it is ordered
-	others    int        // the members that are neither fresh nor in retry
-	sweep     sweep
-	retryNext bool // first deliveries and retries alternate while both wait
+	retry  seqset.Set // the members that are ready again, with suspects if it is ordered
+	others int        // the members that are neither fresh nor in retry
+	sweep  sweep
 
 	round      *round // nil if it has nothing to offer
 	prev, next *lane
