@@ -12,6 +12,9 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
+// manyElections is time enough to elect a leader, even if the vote splits again and again.
+const manyElections = 20 * time.Second
+
 // A lyingDisk reports fsyncs of Raft logs that it has not done, while lying is set.
 type lyingDisk struct {
 	vfs.FS
@@ -76,7 +79,7 @@ func TestFollowerThatAnswersBeforeItsFsyncIsCaught(t *testing.T) {
 		for _, m := range c.machines[1:] {
 			c.start(m, 0)
 		}
-		c.sleep(3 * time.Second) // they elect one of them
+		c.sleep(manyElections) // they elect one of them
 	})
 }
 
@@ -86,6 +89,6 @@ func TestLeaderThatAnswersBeforeTheCommitIsCaught(t *testing.T) {
 		c.hasty = plant
 		c.network.Isolate(c.machines[0].id)
 		c.publishToFirst(1, mail, unread)
-		c.sleep(4 * time.Second) // the others elect one of them, and give up its streams
+		c.sleep(manyElections) // the others elect one of them, and give up its streams
 	})
 }

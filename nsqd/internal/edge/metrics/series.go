@@ -50,7 +50,7 @@ func channelFamily() *family[stats.Channel] {
 	type channel = stats.Channel
 	f := &family[channel]{prefix: "nsq_channel_"}
 	f.gauge("depth", "Messages that wait for delivery.", func(c *channel) float64 { return float64(c.Depth) })
-	f.gauge("in_flight", "Messages delivered and not yet settled.", func(c *channel) float64 { return float64(c.InFlight) })
+	f.gauge("in_flight", "Messages delivered and not yet answered.", func(c *channel) float64 { return float64(c.InFlight) })
 	f.gauge("deferred", "Messages that wait out a delay.", func(c *channel) float64 { return float64(c.Deferred) })
 	f.gauge("clients", "Subscribed connections.", func(c *channel) float64 { return float64(c.ClientCount) })
 	f.gauge("paused", "1 while the channel is paused.", func(c *channel) float64 { return bit(c.Paused) })
