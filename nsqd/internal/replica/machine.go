@@ -164,9 +164,7 @@ func (m *machine) applyOps(e *pb.Entry, own *batch) error {
 	// Before this the store may be ahead of the log. After it, an op that does not
 	// fit shows that this copy is not like the others.
 	ahead := e.GetIndex() <= max(m.replayTo, saved.Horizon)
-	i := -1
-	return op.Each(e.GetData(), func(topic string, o op.Op) error {
-		i++
+	return op.EachMerged(e.GetData(), func(i int, topic string, o op.Op) error {
 		done := own.waiterOf(i)
 		m.notePurge(o)
 		return m.queues.apply(m.copy.ctx, topic, o, func(err error) error {
