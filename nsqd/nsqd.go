@@ -24,14 +24,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/drain"
 	"github.com/millrace/millrace/nsqd/internal/edge/httpd"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
 	"github.com/millrace/millrace/nsqd/internal/edge/registry"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/httpapi"

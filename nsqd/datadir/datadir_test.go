@@ -11,10 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/edge/legacy"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )

@@ -11,16 +11,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/replica"
-	"github.com/millrace/millrace/nsqd/internal/volume"
-
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/journal"
 	"github.com/millrace/millrace/nsqd/internal/storage/ledger"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/nsqd/internal/volume"
 )
 
 // A method is how a survey treats the files.

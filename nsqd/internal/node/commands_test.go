@@ -12,9 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/node/pubopt"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"

@@ -6,9 +6,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )

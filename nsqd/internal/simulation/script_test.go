@@ -3,9 +3,8 @@ package simulation
 import (
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/policy"
 )
 

@@ -22,10 +22,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
-
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
 	"github.com/millrace/millrace/pkg/drainstate"

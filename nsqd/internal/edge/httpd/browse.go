@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 )

@@ -8,9 +8,8 @@ import (
 	"net/http"
 	"unicode/utf8"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"

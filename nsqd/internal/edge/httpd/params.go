@@ -4,7 +4,6 @@ import (
 	"net/http"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/pkg/httpapi"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"

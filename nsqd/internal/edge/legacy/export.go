@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/replica"
-
-	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/drainstate"
 	"github.com/millrace/millrace/pkg/protocol"

@@ -11,9 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )

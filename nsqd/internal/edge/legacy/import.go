@@ -13,9 +13,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 )
 
 const (

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/node/stats"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )

@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/nsqd/internal/node"
 )
 
 func TestAuth(t *testing.T) {

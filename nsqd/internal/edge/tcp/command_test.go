@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

@@ -5,9 +5,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/auth"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 

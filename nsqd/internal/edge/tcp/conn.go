@@ -11,10 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/auth"
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 

@@ -8,9 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/protocol"
 )

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/pkg/policy"
 )
 

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 )
 

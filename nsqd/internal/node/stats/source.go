@@ -8,10 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/latency"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/version"
 )
 

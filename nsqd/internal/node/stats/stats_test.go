@@ -10,9 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace/millrace/nsqd/internal/node"
-
 	"github.com/millrace/millrace/nsqd/internal/broker"
+	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/version"
 )
