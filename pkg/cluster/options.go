@@ -40,7 +40,7 @@ type Options struct {
 	// Node describes the daemon. The member fills in RemoteAddress and, if
 	// they are empty, Hostname, BroadcastAddress and the versions.
 	Node Node
-	// Capabilities name what the daemon can do, for [Peer.Can] on other members.
+	// Capabilities name what the daemon can do, and reach other members as [Peer.Capabilities].
 	Capabilities []string
 	// Copies, if set, describes the daemon's copies of replicated volumes.
 	Copies func() []replication.Copy

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"slices"
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
@@ -51,7 +50,8 @@ type Peer struct {
 	// LastSeen is when a packet or a sync last came from it, or when it joined.
 	// For a healthy member that is at most about 5 s ago.
 	LastSeen time.Time `json:"last_seen"`
-	// Capabilities are what its daemon has set. Do not change them.
+	// Capabilities are what its daemon has set, and none while it is [Syncing].
+	// Do not change them.
 	Capabilities []string `json:"capabilities,omitempty"`
 	// Tokens is "none", or a label that the members with the same tokens share
 	// within one list. It is empty if the member does not say.
@@ -66,9 +66,6 @@ type MemberID string
 // ID returns the member's identity. For some seconds after a crash and a
 // restart, two peers have the same one.
 func (p Peer) ID() MemberID { return MemberID(view.IdentityOf(p.Name)) }
-
-// Can reports whether the member has a capability. One that is [Syncing] has none yet.
-func (p Peer) Can(capability string) bool { return slices.Contains(p.Capabilities, capability) }
 
 // ID returns this member's identity.
 func (m *Member) ID() MemberID { return MemberID(view.IdentityOf(m.view.Member())) }

@@ -69,8 +69,8 @@ func TestCapabilitiesSpread(t *testing.T) {
 	o := gossip(t, NSQD, "a", l)
 	o.Capabilities = []string{"x"}
 	a := start(t, o)
-	await(t, fmt.Sprint(a.ID(), " true false true"), func() string {
+	await(t, fmt.Sprint(a.ID(), " [x] true"), func() string {
 		p := l.Members()[0]
-		return fmt.Sprint(p.ID(), " ", p.Can("x"), p.Can("y"), p.LastSeen.After(began))
+		return fmt.Sprint(p.ID(), " ", p.Capabilities, " ", p.LastSeen.After(began))
 	})
 }

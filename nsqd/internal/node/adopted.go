@@ -240,14 +240,6 @@ func (a *Adopted) IDs() (ids []string) {
 	return ids
 }
 
-// Detach stops serving a volume until the next start, and leaves its files
-// durable. What was in flight spends no attempt.
-func (a *Adopted) Detach(id string) error {
-	a.changing.Lock()
-	defer a.changing.Unlock()
-	return a.detachLocked(id)
-}
-
 func (a *Adopted) detachLocked(id string) error {
 	a.mu.Lock()
 	v := a.open[id]
