@@ -26,12 +26,9 @@ import (
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
-// A stop waits this long for volumes to get other leaders, and then for
-// questions put to lookupds.
-const (
-	handOverLimit = 5 * time.Second
-	lookupGrace   = 2 * time.Second
-)
+// lookupGrace is how long a stop waits for questions put to lookupds, once
+// volumes have other leaders.
+const lookupGrace = 2 * time.Second
 
 // Run recovers the data directory and serves until ctx is done, a drain ends or
 // a listener fails. By the time it returns, clients are disconnected, all state
@@ -154,7 +151,7 @@ func (d *Daemon) start(ctx context.Context, stop func(), edges *errgroup.Group, 
 // lookups must either be held or name the new leader.
 func (d *Daemon) stopServing(b *node.Node, server *tcp.Server) {
 	b.Stopping()
-	ctx, cancel := context.WithTimeout(context.Background(), handOverLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), node.HandOverLimit)
 	defer cancel()
 	b.HandOver(ctx)
 	// A publish may be waiting for a lookupd that never answers.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 	maxDuration = 100 * 365 * 24 * time.Hour
 	// defaultMaxDefer is the least that --max-defer-timeout defaults to.
 	defaultMaxDefer = 30 * 24 * time.Hour
-	maxWeight       = 1_000_000
 	maxPort         = math.MaxUint16
 	maxUDPPayload   = 65507
 	unbounded       = math.MaxInt
@@ -50,7 +50,7 @@ func (o *Options) validateRanges() error {
 	}
 	return cmp.Or(
 		within("node-id", o.NodeID, 0, maxNodeID),
-		within("weight", o.Weight, 1, maxWeight),
+		within("weight", o.Weight, 1, protocol.MaxWeight),
 		within("mem-queue-size", o.MemQueueSize, 0, unbounded),
 		within("min-free-bytes", o.MinFreeBytes, 0, unbounded),
 		within("replace-after", o.ReplaceAfter, time.Second, maxDuration),

@@ -12,14 +12,11 @@ import (
 	"github.com/nsqio/go-nsq"
 
 	"github.com/millrace/millrace/pkg/policy"
+	"github.com/millrace/millrace/pkg/protocol"
 )
 
-const (
-	// maxWeight is the most that nsqd's --weight takes.
-	maxWeight = 1_000_000
-	// hurriedRefresh is how often the lookupds are asked while a publish is stuck.
-	hurriedRefresh = time.Second
-)
+// hurriedRefresh is how often the lookupds are asked while a publish is stuck.
+const hurriedRefresh = time.Second
 
 // watch keeps the members up to date until ctx ends.
 func (p *Pool) watch(ctx context.Context) {
@@ -126,7 +123,7 @@ func (p *Pool) replaceLocked(nodes map[string]listing) {
 			m = &member{address: address}
 		}
 		m.listing = nodes[address]
-		m.Weight = min(max(m.Weight, 1), maxWeight)
+		m.Weight = min(max(m.Weight, 1), protocol.MaxWeight)
 		p.members = append(p.members, m)
 	}
 }

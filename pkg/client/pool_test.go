@@ -247,7 +247,7 @@ func TestPoolRefusesBadPublishes(t *testing.T) {
 	for want, err := range map[string]error{
 		`topic "a b"`: p.Publish(ctx, "a b", Options{}, body),
 		"one node":    p.Publish(ctx, "t", Options{Commit: "c"}, body),
-		"4096 bytes":  p.Publish(ctx, "t", Options{Keys: []string{strings.Repeat("k", maxQuery)}}, body),
+		"4096 bytes":  p.Publish(ctx, "t", Options{Keys: []string{strings.Repeat("k", protocol.MaxOptionsLength)}}, body),
 		"one or more": p.Publish(ctx, "t", Options{}),
 		"empty":       p.Publish(ctx, "t", Options{}, body, nil),
 		"needs a key": p.PublishByKey(ctx, "t", Options{}, body),

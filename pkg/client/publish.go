@@ -19,8 +19,6 @@ const (
 	// The pause between the rounds of a publish doubles from firstPause to lastPause.
 	firstPause = 25 * time.Millisecond
 	lastPause  = 500 * time.Millisecond
-	// maxQuery is the most bytes of options that nsqd takes.
-	maxQuery = 4096
 )
 
 var (
@@ -186,8 +184,8 @@ func command(topic string, o Options, bodies [][]byte) (cmd *nsq.Command, plain 
 	switch {
 	case !protocol.ValidName(topic):
 		return nil, false, fmt.Errorf("client: topic %.80q: want %s", topic, protocol.NameRule)
-	case len(target) > len(topic)+1+maxQuery:
-		return nil, false, fmt.Errorf("client: the options take more than %d bytes", maxQuery)
+	case len(target) > len(topic)+1+protocol.MaxOptionsLength:
+		return nil, false, fmt.Errorf("client: the options take more than %d bytes", protocol.MaxOptionsLength)
 	case len(bodies) == 0 || slices.ContainsFunc(bodies, func(b []byte) bool { return len(b) == 0 }):
 		return nil, false, errors.New("client: a publish needs one or more bodies, none of them empty")
 	case len(bodies) == 1:

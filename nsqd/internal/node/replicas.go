@@ -13,8 +13,8 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/volume"
 )
 
-// handOverWait is how long Close gives the leads to pass to other nodes.
-const handOverWait = 5 * time.Second
+// HandOverLimit is how long a node that stops gives the leads to pass to other nodes.
+const HandOverLimit = 5 * time.Second
 
 // replicas is the node's share in volumes of three copies.
 type replicas struct {
@@ -132,7 +132,7 @@ func (r *replicas) close() error {
 		return nil
 	}
 	if !r.handedOver.Load() {
-		ctx, cancel := context.WithTimeout(context.Background(), handOverWait)
+		ctx, cancel := context.WithTimeout(context.Background(), HandOverLimit)
 		defer cancel()
 		r.handOver(ctx)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/nsqd/internal/volume"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -71,7 +72,7 @@ func withNodes(t *testing.T, count int, test func(*cluster)) {
 
 // withVolume runs a test on a volume of the first three nodes, which has some messages.
 func withVolume(t *testing.T, count int, test func(*cluster)) {
-	withNodes(t, replica.Copies, func(c *cluster) {
+	withNodes(t, replication.Copies, func(c *cluster) {
 		c.must(c.nodes[0].awaitOwn())
 		c.volume = c.nodes[0].Volumes()[0].ID
 		_, err := c.nodes[0].lead().CreateTopic(topic, op.CreateTopic{Log: topicLog})
@@ -230,7 +231,7 @@ func (c *cluster) awaitWhole() {
 	var holders []*node
 	c.await("three copies in step", 3*replaceAfter, func() bool {
 		holders = slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return n.status().ID == "" })
-		return len(holders) == replica.Copies && !slices.ContainsFunc(holders, func(n *node) bool {
+		return len(holders) == replication.Copies && !slices.ContainsFunc(holders, func(n *node) bool {
 			s := n.status()
 			return !s.Whole() || s.Applied != holders[0].status().Applied
 		})

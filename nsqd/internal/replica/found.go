@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/nsqd/internal/volume"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // foundingEntry stands for the start of every volume. No log has it, so a member
@@ -103,14 +104,14 @@ func (h *Host) found() error {
 	}
 	self := h.cfg.Cluster.Self()
 	nodes, candidates := []Node{self}, h.candidates(h.cfg.Cluster.Nodes(), "")
-	if len(candidates) < Copies-1 {
-		return fmt.Errorf("%w: %d are needed, and the cluster has %d with this one", ErrTooFewNodes, Copies, len(candidates)+1)
+	if len(candidates) < replication.Copies-1 {
+		return fmt.Errorf("%w: %d are needed, and the cluster has %d with this one", ErrTooFewNodes, replication.Copies, len(candidates)+1)
 	}
-	for len(nodes) < Copies {
+	for len(nodes) < replication.Copies {
 		n, _ := chooseNode(candidates, nodes, "")
 		nodes, candidates = append(nodes, n), slices.DeleteFunc(candidates, func(other Node) bool { return other.ID == n.ID })
 	}
-	m := membership{Index: foundingEntry.Index, NextID: Copies + 1, Founder: self.ID, Founded: h.cfg.Jobs.Wall()}
+	m := membership{Index: foundingEntry.Index, NextID: replication.Copies + 1, Founder: self.ID, Founded: h.cfg.Jobs.Wall()}
 	for i, n := range nodes {
 		m.Members = append(m.Members, member{ID: uint64(i + 1), Node: n.ID, Address: n.Address, Voter: true})
 	}

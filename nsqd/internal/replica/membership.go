@@ -8,10 +8,12 @@ import (
 
 	pb "go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // maxMembers is a volume's voters and a replacement for each.
-const maxMembers = 2 * Copies
+const maxMembers = 2 * replication.Copies
 
 // A member is one copy of a volume, as Raft knows it.
 type member struct {

@@ -3,6 +3,8 @@ package replica
 import (
 	"cmp"
 	"slices"
+
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // This file decides who should have a volume. It does no I/O and reads no clock.
@@ -35,17 +37,17 @@ func nextChange(m membership, leader uint64, verdicts []verdict, candidates, nod
 	}
 	if i := slices.IndexFunc(verdicts, func(v verdict) bool { return !v.Voter }); i >= 0 {
 		switch learner := verdicts[i]; {
-		case learner.unwanted() || len(wanted) >= Copies:
+		case learner.unwanted() || len(wanted) >= replication.Copies:
 			return m.remove(learner.ID), true
 		case learner.inStep:
 			return m.promote(learner.ID), true
 		}
 		return change{}, false
 	}
-	if len(voters) > Copies {
+	if len(voters) > replication.Copies {
 		return removeSurplus(m, leader, voters)
 	}
-	if len(wanted) >= Copies {
+	if len(wanted) >= replication.Copies {
 		return change{}, false
 	}
 	// A node can get a new copy in place of one that is gone, but not a second.

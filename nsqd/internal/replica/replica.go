@@ -37,9 +37,6 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
 
-// Copies is how many copies a volume has.
-const Copies = 3
-
 // The names in the data directory: VolumesDir/ID/{StoreDir,LogDir,StateName}.
 const (
 	VolumesDir = "volumes"

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -305,5 +306,5 @@ func (s *seat) askAround(ctx context.Context, saved state, pristine bool) (proof
 		}
 	}
 	// The founding failed, so there never was a volume.
-	return membership{}, pristine && absentees == Copies-1
+	return membership{}, pristine && absentees == replication.Copies-1
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // A CopyState says how one copy of a volume is.
@@ -57,7 +58,7 @@ type MemberStatus struct {
 
 // Whole reports whether the volume is served, and has its three copies in step.
 func (s Status) Whole() bool {
-	return s.Problem == "" && len(s.Members) == Copies &&
+	return s.Problem == "" && len(s.Members) == replication.Copies &&
 		!slices.ContainsFunc(s.Members, func(m MemberStatus) bool { return !m.Voter || m.State != InStep && m.State != Leaving })
 }
 

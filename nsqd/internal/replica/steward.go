@@ -11,6 +11,8 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
+
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -232,7 +234,7 @@ func (s *steward) repairLocked(verdicts []verdict) {
 			return
 		}
 	}
-	if len(verdicts) == Copies && !slices.ContainsFunc(verdicts, func(v verdict) bool { return !v.Voter || v.unwanted() }) {
+	if len(verdicts) == replication.Copies && !slices.ContainsFunc(verdicts, func(v verdict) bool { return !v.Voter || v.unwanted() }) {
 		return
 	}
 	nodes := c.host.cfg.Cluster.Nodes()

@@ -21,6 +21,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 const (
@@ -67,7 +68,7 @@ func (c *cluster) copies() map[replica.ID][]copyStatus {
 // its founder to lead it.
 func (c *cluster) checkWhole() error {
 	for id, copies := range c.copies() {
-		if len(copies) == replica.Copies && !slices.ContainsFunc(copies, func(s copyStatus) bool {
+		if len(copies) == replication.Copies && !slices.ContainsFunc(copies, func(s copyStatus) bool {
 			return !s.Whole() || s.Founder != "" && s.Leader != s.Founder
 		}) {
 			continue

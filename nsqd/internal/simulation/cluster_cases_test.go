@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/pkg/protocol"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // publishToFirst sends n messages to the first machine, as one batch.
@@ -51,7 +52,7 @@ func TestChangeOfMembersIsDurableOnceItIsApplied(t *testing.T) {
 		c.cutAllPower()
 		c.start(leader, 0)
 		members := leader.process.Replicas().Volumes()[0].Members
-		if len(members) != replica.Copies || !slices.ContainsFunc(members, func(m replica.MemberStatus) bool { return m.Node == replaced.id }) {
+		if len(members) != replication.Copies || !slices.ContainsFunc(members, func(m replica.MemberStatus) bool { return m.Node == replaced.id }) {
 			c.violatef("on its own, the leader has the members %+v", members)
 		}
 		c.startAll()

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/replica"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/replication"
 )
 
 // judgeCopy says why a node that hands over must wait for its copy of a
@@ -34,9 +35,9 @@ func judgeCopy(v replica.Status, self cluster.MemberID, hosts []cluster.Host) (r
 		return "its lead is being handed over"
 	case v.Problem != "":
 		return v.Problem
-	case hasTaker || staying >= replica.Copies || slices.ContainsFunc(v.Members, func(m replica.MemberStatus) bool { return !m.Voter }):
+	case hasTaker || staying >= replication.Copies || slices.ContainsFunc(v.Members, func(m replica.MemberStatus) bool { return !m.Voter }):
 		return "its copy is being moved to another node"
-	case len(v.Members) >= replica.Copies && present <= len(v.Members)/2:
+	case len(v.Members) >= replication.Copies && present <= len(v.Members)/2:
 		return fmt.Sprintf("it needs this copy for a majority, as only %d of the others are in touch", present)
 	}
 	return ""

@@ -24,10 +24,8 @@ import (
 )
 
 const (
-	// MaxQuery bounds the options of one publish, in unescaped bytes.
-	MaxQuery = 4096
-	// maxEscaped is room for any options within MaxQuery, however they are escaped.
-	maxEscaped = 3 * (MaxQuery + 1)
+	// maxEscaped is room for any options within their limit, however they are escaped.
+	maxEscaped = 3 * (protocol.MaxOptionsLength + 1)
 	// maxToken bounds a dedup id, a transaction token and a correlation id,
 	// which the broker keeps in memory.
 	maxToken = 256
@@ -111,7 +109,7 @@ func FromValues(values url.Values, limits Limits) (*broker.PublishOptions, error
 	size := -1
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		for i, value := range values[name] {
-			if size += 1 + len(name) + len(value); size > MaxQuery {
+			if size += 1 + len(name) + len(value); size > protocol.MaxOptionsLength {
 				return nil, tooLong(name)
 			}
 			if err := p.set(name, value, i > 0); err != nil {
@@ -129,7 +127,7 @@ func FromValues(values url.Values, limits Limits) (*broker.PublishOptions, error
 }
 
 func tooLong(name string) error {
-	return &Error{name, fmt.Sprintf("takes the options past their limit of %d bytes", MaxQuery)}
+	return &Error{name, fmt.Sprintf("takes the options past their limit of %d bytes", protocol.MaxOptionsLength)}
 }
 
 // A parser gathers the options of one publish. The errors of its methods

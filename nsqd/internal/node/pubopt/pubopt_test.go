@@ -32,7 +32,7 @@ var accepted = map[string]*broker.PublishOptions{
 	"commit=c&abort=a":             {Commit: "c", Abort: "a"},
 	"reply_to=answers&corr=7":      {ReplyTo: "answers", Corr: "7"},
 	"reply=00000000000000ff":       {Reply: new(protocol.ID(255))},
-	"key=" + long(MaxQuery-4):      {Keys: []string{long(MaxQuery - 4)}},
+	"key=" + long(protocol.MaxOptionsLength-4): {Keys: []string{long(protocol.MaxOptionsLength - 4)}},
 }
 
 // refused maps a query to the option that its error must name.
@@ -66,7 +66,7 @@ var refused = map[string]string{
 	"reply=ff":                        "reply",
 	"corr=" + long(maxToken+1):        "corr",
 	"to_re=" + long(maxPattern+1):     "to_re",
-	"key=a&h.big=" + long(MaxQuery):   "h.big",
+	"key=a&h.big=" + long(protocol.MaxOptionsLength): "h.big",
 }
 
 func long(n int) string { return strings.Repeat("x", n) }
@@ -89,7 +89,7 @@ func TestParseNamesTheFault(t *testing.T) {
 }
 
 func TestFromValuesIsBounded(t *testing.T) {
-	if _, err := FromValues(url.Values{"key": {long(MaxQuery / 2), long(MaxQuery / 2)}}, limits); err == nil {
+	if _, err := FromValues(url.Values{"key": {long(protocol.MaxOptionsLength / 2), long(protocol.MaxOptionsLength / 2)}}, limits); err == nil {
 		t.Error("options over the limit were accepted")
 	}
 }
@@ -97,7 +97,7 @@ func TestFromValuesIsBounded(t *testing.T) {
 // A message that HTTP takes must be able to go on over TCP.
 func TestEscapesDoNotCountTowardsTheLimit(t *testing.T) {
 	for over, wantErr := range []bool{false, true} {
-		values := url.Values{"h.a": {strings.Repeat("/", MaxQuery-len("h.a")+over)}}
+		values := url.Values{"h.a": {strings.Repeat("/", protocol.MaxOptionsLength-len("h.a")+over)}}
 		_, plainErr := FromValues(values, limits)
 		_, escapedErr := Parse(values.Encode(), limits)
 		if (plainErr != nil) != wantErr || (escapedErr != nil) != wantErr {
