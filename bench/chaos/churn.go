@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/bench/internal/body"
 	"github.com/millrace/millrace/bench/internal/raw"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -50,7 +51,7 @@ func churn(ctx context.Context, s *settings) error {
 	if err != nil {
 		return err
 	}
-	for end := time.Now().Add(s.churn); time.Now().Before(end) && sleep(ctx, churnPause); round++ {
+	for end := time.Now().Add(s.churn); time.Now().Before(end) && ctxtime.Sleep(ctx, churnPause); round++ {
 		if err := c.churnRound(ctx, round); err != nil {
 			return errors.Join(err, c.alive())
 		}
@@ -65,7 +66,7 @@ func churn(ctx context.Context, s *settings) error {
 		var after usage
 		leaks = errors.Join(leaks, await(ctx, s.patience, func() (err error) {
 			if after, err = d.usage(ctx); err == nil && !after.within(before[i], churnSlack) {
-				sleep(ctx, time.Second) // measuring is not free
+				ctxtime.Sleep(ctx, time.Second) // measuring is not free
 				err = fmt.Errorf("%s holds more than at the start", d.Name())
 			}
 			return err
@@ -84,7 +85,7 @@ func (c *cluster) baseline(ctx context.Context) ([]usage, error) {
 	if err := c.awaitNamesGone(ctx); err != nil {
 		return nil, err
 	}
-	sleep(ctx, min(rest, c.churn))
+	ctxtime.Sleep(ctx, min(rest, c.churn))
 	var all []usage
 	for _, d := range c.daemons() {
 		u, err := d.usage(ctx)

@@ -11,6 +11,7 @@ import (
 	"github.com/nsqio/go-nsq"
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -110,7 +111,7 @@ func (t *trial) watch(ctx context.Context, node int, s subscription) {
 		Due      int64
 	}
 	known := map[entry]bool{}
-	for sleep(ctx, watchInterval) {
+	for ctxtime.Sleep(ctx, watchInterval) {
 		var reply struct{ Messages []entry }
 		asked := t.recorder.Now()
 		call, cancel := context.WithTimeout(ctx, watchTimeout)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
 	"github.com/millrace/millrace/bench/internal/raw"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 	"github.com/millrace/millrace/pkg/replication"
 )
@@ -86,7 +87,7 @@ func (t *trial) kill(ctx context.Context, s step) error {
 	}
 	node.Kill()
 	end()
-	sleep(ctx, s.hold/2)
+	ctxtime.Sleep(ctx, s.hold/2)
 	if s.harsh {
 		const usualStart = 50 * time.Millisecond
 		brief, cancel := context.WithTimeout(ctx, s.calm%usualStart)
@@ -111,7 +112,7 @@ func (t *trial) freeze(ctx context.Context, s step) error {
 	if s.harsh {
 		s.hold *= 2
 	}
-	sleep(ctx, s.hold)
+	ctxtime.Sleep(ctx, s.hold)
 	return t.nodes[s.node].Thaw()
 }
 
@@ -131,7 +132,7 @@ func (t *trial) roll(ctx context.Context, s step) error {
 		if err := t.restart(ctx, d); err != nil {
 			return err
 		}
-		sleep(ctx, s.hold/time.Duration(len(daemons)))
+		ctxtime.Sleep(ctx, s.hold/time.Duration(len(daemons)))
 	}
 	return nil
 }
@@ -151,7 +152,7 @@ func (t *trial) loseLookupds(ctx context.Context, s step) error {
 			return err
 		}
 	}
-	sleep(ctx, s.hold)
+	ctxtime.Sleep(ctx, s.hold)
 	for _, d := range lost {
 		if err := t.restart(ctx, d); err != nil {
 			return err
@@ -175,7 +176,7 @@ func (t *trial) fillDisk(ctx context.Context, s step) (err error) {
 				return err
 			}
 		}
-		sleep(ctx, s.hold/rounds)
+		ctxtime.Sleep(ctx, s.hold/rounds)
 	}
 	return os.Remove(ballast)
 }
@@ -209,7 +210,7 @@ func (t *trial) starve(ctx context.Context, s step) error {
 	if err := idle.gather(node.Addr(launch.TCP), 2*spare, magicV2); err != nil {
 		return err
 	}
-	sleep(ctx, s.hold)
+	ctxtime.Sleep(ctx, s.hold)
 	return unix.Prlimit(node.PID(), unix.RLIMIT_NOFILE, &usual, nil)
 }
 
@@ -246,7 +247,7 @@ func (t *trial) dawdle(ctx context.Context, s step) error {
 			}
 		}
 	}
-	sleep(ctx, s.hold)
+	ctxtime.Sleep(ctx, s.hold)
 	return nil
 }
 
@@ -307,7 +308,7 @@ func (t *trial) split(ctx context.Context, s step) error {
 	if err := t.follow(ctx, s.during); err != nil {
 		return err
 	}
-	sleep(ctx, time.Until(end))
+	ctxtime.Sleep(ctx, time.Until(end))
 	// V1 takes minutes to give up on a silent node, and gossip seconds.
 	if !t.variant.v1 {
 		if err := await(ctx, t.patience, func() error { return t.lookupds[0].lists(ctx, len(t.nodes)-1) }); err != nil {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // This file has the clients of topics with scope = "cluster", which use all nodes in turn.
@@ -81,7 +82,7 @@ func (t *trial) roam(ctx context.Context, s stream, start int, random *rand.Rand
 		defer door.disconnect()
 		r.doors = append(r.doors, door)
 	}
-	for sleep(ctx, between(random, 0, 2*s.pause)) {
+	for ctxtime.Sleep(ctx, between(random, 0, 2*s.pause)) {
 		s.roam(&r, ctx)
 	}
 }
@@ -106,7 +107,7 @@ func (r *rover) insist(ctx context.Context, c command, except int) history.Outco
 		if door.node != except {
 			r.rota.shun()
 		}
-		sleep(ctx, retryPause/4)
+		ctxtime.Sleep(ctx, retryPause/4)
 	}
 	return result
 }
@@ -166,7 +167,7 @@ func (t *trial) pull(ctx context.Context, s subscription, start int) {
 		}
 		return reply, err
 	}
-	for sleep(ctx, retryPause) {
+	for ctxtime.Sleep(ctx, retryPause) {
 		var pulled struct {
 			Messages []struct {
 				ID, Body, Receipt string

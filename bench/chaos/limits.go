@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/millrace/millrace/bench/internal/procfs"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -153,7 +154,7 @@ func crowds(name, addr string, n int, opening, text, want string) probe {
 		if err := held.gather(addr, n, opening); err != nil {
 			return "", err
 		}
-		sleep(ctx, time.Second) // for the daemon to take them in
+		ctxtime.Sleep(ctx, time.Second) // for the daemon to take them in
 		err = await(ctx, quickly, func() (err error) {
 			refusal, err = exchange(addr, text, want)
 			return err

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // settings are the flags, and what follows from them.
@@ -191,19 +193,10 @@ func await(ctx context.Context, patience time.Duration, check func() error) erro
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) || !sleep(ctx, pollInterval) {
+		if time.Now().After(deadline) || !ctxtime.Sleep(ctx, pollInterval) {
 			return fmt.Errorf("after %v: %w", patience, err)
 		}
 	}
-}
-
-// sleep waits for d, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }
 
 // excerpt makes a daemon's words fit on one line of a report.

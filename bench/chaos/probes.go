@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -131,7 +132,7 @@ func lookupdProbes(lookupd *daemon) []probe {
 			if err := held.gather(gossip, 4*maxGossipStreams, ""); err != nil {
 				return "", err
 			}
-			sleep(ctx, time.Second) // for the daemon to take them in
+			ctxtime.Sleep(ctx, time.Second) // for the daemon to take them in
 			open, err := lookupd.descriptors()
 			if err == nil && open > 2*maxGossipStreams {
 				err = fmt.Errorf("it holds %d descriptors", open)

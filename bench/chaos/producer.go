@@ -13,6 +13,7 @@ import (
 	"github.com/nsqio/go-nsq"
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -49,11 +50,11 @@ func (p *producer) run(ctx context.Context) {
 	if p.kills > 0 {
 		pause /= killLoad
 	}
-	for sleep(ctx, between(p.rand, 0, 2*pause)) {
+	for ctxtime.Sleep(ctx, between(p.rand, 0, 2*pause)) {
 		if p.connect() == nil {
 			p.stream.publish(p, ctx)
 		} else {
-			sleep(ctx, retryPause)
+			ctxtime.Sleep(ctx, retryPause)
 		}
 	}
 }
@@ -167,7 +168,7 @@ func (p *producer) insist(ctx context.Context, option string, k token) history.O
 				result = history.Unknown
 			}
 		}
-		if !sleep(ctx, retryPause) {
+		if !ctxtime.Sleep(ctx, retryPause) {
 			return result
 		}
 	}
@@ -187,7 +188,7 @@ func (p *producer) chase(ctx context.Context, k token) history.Outcome {
 		if committed {
 			break
 		}
-		if !sleep(ctx, retryPause/4) {
+		if !ctxtime.Sleep(ctx, retryPause/4) {
 			return history.Unknown
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // A trial is the run of one seed.
@@ -114,7 +115,7 @@ func (t *trial) run(ctx context.Context) error {
 // follow injects each fault in turn, and sees the cluster recover from it.
 func (t *trial) follow(ctx context.Context, steps []step) error {
 	for _, s := range steps {
-		if !sleep(ctx, s.calm) {
+		if !ctxtime.Sleep(ctx, s.calm) {
 			return ctx.Err()
 		}
 		if err := t.alive(); err != nil {

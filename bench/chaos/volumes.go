@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/bench/chaos/internal/history"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/launch"
 )
 
@@ -34,11 +35,11 @@ func (t *trial) wipe(ctx context.Context, s step) error {
 	}
 	end()
 	gone()
-	sleep(ctx, s.hold)
+	ctxtime.Sleep(ctx, s.hold)
 	if err := t.restart(ctx, node); err != nil || !s.harsh {
 		return err
 	}
-	sleep(ctx, s.calm/2)
+	ctxtime.Sleep(ctx, s.calm/2)
 	return t.kill(ctx, step{node: s.node, calm: s.calm, harsh: true})
 }
 
@@ -55,7 +56,7 @@ func (t *trial) freezeLeader(ctx context.Context, s step) error {
 		_, err := servers(ctx, &others)
 		return err
 	})
-	sleep(ctx, s.hold/2)
+	ctxtime.Sleep(ctx, s.hold/2)
 	if err := errors.Join(err, node.Thaw()); err != nil || !s.harsh {
 		return err
 	}
@@ -71,7 +72,7 @@ func (t *trial) drainNode(ctx context.Context, s step) error {
 		return err
 	}
 	if s.harsh {
-		sleep(ctx, s.hold/8)
+		ctxtime.Sleep(ctx, s.hold/8)
 		end := t.lapse(s.node, 0)
 		node.Kill()
 		end()

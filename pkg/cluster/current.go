@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // This file decides whether a member's policies are current: whether no other
@@ -72,7 +73,7 @@ func (m *Member) awaitLatest(ctx context.Context) bool {
 		hasNode := m.opts.Role == NSQD || slices.ContainsFunc(slices.Collect(maps.Keys(m.book.contacts)), isSavedIdentity)
 		latest, waited := m.wait.basis != nil || !hasNode, time.Since(m.wait.since)
 		m.unlock()
-		if latest || waited >= quietWait || !sleep(ctx, firstRejoin) {
+		if latest || waited >= quietWait || !ctxtime.Sleep(ctx, firstRejoin) {
 			return latest
 		}
 	}

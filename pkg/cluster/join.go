@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -71,7 +72,7 @@ func (m *Member) rejoin() {
 			if onlySelf {
 				ruleOut()
 			}
-			if !sleep(m.ctx, max(pause, rest)) {
+			if !ctxtime.Sleep(m.ctx, max(pause, rest)) {
 				return
 			}
 		}

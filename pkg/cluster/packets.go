@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/view"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -58,7 +59,7 @@ func (m *Member) announce() {
 			p = m.takeChanges()
 			m.broadcast(p)
 			repeat = time.After(repeatAfter)
-			sleep(m.ctx, announcePause)
+			ctxtime.Sleep(m.ctx, announcePause)
 		}
 	}
 }

@@ -1,25 +1,12 @@
 package cluster
 
-import (
-	"context"
-	"time"
-)
+import "context"
 
 // send reports whether it sent v before ctx ended.
 func send[T any](ctx context.Context, ch chan<- T, v T) bool {
 	select {
 	case ch <- v:
 		return ctx.Err() == nil
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
 	case <-ctx.Done():
 		return false
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/millrace/millrace/pkg/cluster/internal/stream"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -76,7 +77,7 @@ func (t *transport) serve(acceptStream func(*net.TCPConn)) {
 			conn, err := t.tcp.Accept()
 			if err != nil {
 				<-open
-				sleep(t.ctx, retryPause)
+				ctxtime.Sleep(t.ctx, retryPause)
 				continue
 			}
 			t.wg.Go(func() {
@@ -92,7 +93,7 @@ func (t *transport) readPackets() {
 	for t.ctx.Err() == nil {
 		n, from, err := t.udp.ReadFrom(buf)
 		if err != nil {
-			sleep(t.ctx, retryPause)
+			ctxtime.Sleep(t.ctx, retryPause)
 		} else if n > 0 {
 			send(t.ctx, t.packets, &memberlist.Packet{Buf: bytes.Clone(buf[:n]), From: from, Timestamp: time.Now()})
 		}

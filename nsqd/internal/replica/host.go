@@ -17,6 +17,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/framing"
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -216,7 +217,7 @@ func (h *Host) HandOver(ctx context.Context) {
 				busy = c.handingOver() || busy || time.Since(started) < tick
 			}
 		}
-		if !busy || !sleep(ctx, tick/10) {
+		if !busy || !ctxtime.Sleep(ctx, tick/10) {
 			return
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/disk"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
 	"github.com/millrace/millrace/nsqd/internal/volume"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
@@ -173,7 +174,7 @@ func (l *Lead) Room(n int64) error {
 // AwaitRoom implements [volume.Volume].
 func (l *Lead) AwaitRoom(n int64) error {
 	if l.Room(n) != nil && l.stale.Swap(false) {
-		sleep(l.copy.ctx, 3*tick)
+		ctxtime.Sleep(l.copy.ctx, 3*tick)
 	}
 	return l.Room(n)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/fill"
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -57,7 +58,7 @@ func (m *mender) mend() error {
 		} else if tried {
 			rest = 0
 		}
-		if !sleep(c.ctx, rest) || c.ctx.Err() != nil {
+		if !ctxtime.Sleep(c.ctx, rest) {
 			return nil
 		}
 	}

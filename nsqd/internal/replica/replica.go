@@ -132,18 +132,6 @@ type Config struct {
 	OnChange func()
 }
 
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
-	}
-}
-
 // A signal wakes one goroutine. Several wake-ups may count as one.
 type signal chan struct{}
 

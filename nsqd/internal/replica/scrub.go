@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/op"
 	"github.com/millrace/millrace/nsqd/internal/storage/seqset"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // scrubBytesPerSecond is how fast a scrub reads.
@@ -19,7 +20,7 @@ const scrubBytesPerSecond = 8 << 20
 func (c *volumeCopy) scrub() error {
 	every := c.host.cfg.ScrubEvery
 	// The first comes early, or a node that restarts daily would have none.
-	for wait := every/48 + rand.N(every/48+1); sleep(c.ctx, wait); wait = every {
+	for wait := every/48 + rand.N(every/48+1); ctxtime.Sleep(c.ctx, wait); wait = every {
 		if c.mender.busy() {
 			continue
 		}
@@ -35,7 +36,7 @@ func (c *volumeCopy) scrub() error {
 func (c *volumeCopy) readAll(rest time.Duration) error {
 	for _, t := range c.machine.store.Topics() {
 		err := t.ExportMessages(new(seqset.Set), func(o op.Restore) error {
-			sleep(c.ctx, rest*time.Duration((&op.Append{Batch: o.Batch}).Size()>>10))
+			ctxtime.Sleep(c.ctx, rest*time.Duration((&op.Append{Batch: o.Batch}).Size()>>10))
 			return context.Cause(c.ctx)
 		})
 		if err == nil {

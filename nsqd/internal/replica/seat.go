@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/replication"
 )
 
@@ -136,7 +137,7 @@ func (s *seat) run(ctx context.Context) error {
 			if time.Since(started) > 2*maxRestart {
 				delay = minRestart
 			}
-			sleep(ctx, delay)
+			ctxtime.Sleep(ctx, delay)
 		}
 		if ctx.Err() != nil {
 			return nil
@@ -201,7 +202,7 @@ func (s *seat) keepProof(ctx context.Context, ended time.Time) error {
 	if !s.state.get().Membership.valid() {
 		keep = 0 // it never was a volume
 	}
-	if sleep(ctx, keep) {
+	if ctxtime.Sleep(ctx, keep) {
 		s.host.workers.start(func() {
 			s.host.cfg.Jobs.Report(s.whileStopped(func() error {
 				if s.state.get().Ended == 0 {
@@ -256,7 +257,7 @@ func (s *seat) become(next state) error {
 
 // seekNews finds out whether a copy that is out of touch with its volume is still wanted.
 func (s *seat) seekNews(ctx context.Context) {
-	for sleep(ctx, newsEvery) {
+	for ctxtime.Sleep(ctx, newsEvery) {
 		c, _ := s.running()
 		saved, pristine := s.state.get(), false
 		if c != nil {

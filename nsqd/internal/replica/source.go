@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/nsqd/internal/fill"
 	"github.com/millrace/millrace/nsqd/internal/framing"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // catchUpTime is how long a pin outlasts its fill.
@@ -83,7 +84,7 @@ func (s *source) admit(hi hello, node string) answer {
 	if s.salvage {
 		return welcome
 	}
-	for deadline := time.Now().Add(silence / 2); !c.unsound.Load() && time.Now().Before(deadline); sleep(c.ctx, tick/10) {
+	for deadline := time.Now().Add(silence / 2); !c.unsound.Load() && time.Now().Before(deadline); ctxtime.Sleep(c.ctx, tick/10) {
 		last, _ := c.log.LastIndex()
 		if c.machine.position().Index >= max(hi.After, c.state.get().Horizon, min(c.machine.replayTo, last)) {
 			return welcome

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 // This file has what follows a commit: only the peer can say whether it has
@@ -113,7 +114,7 @@ func (s *sender) closeLocked(ctx context.Context, c *commit) error {
 			p.moved, p.localMoved = p.moved+c.Messages, p.localMoved || c.Volume == broker.LocalVolume
 		})
 		s.Logger.Info("a volume has been handed over", "volume", c.Volume, "node", c.Address, "as", c.As, "messages", c.Messages)
-		sleep(ctx, announceWait)
+		ctxtime.Sleep(ctx, announceWait)
 	}
 	if c.adopted && v != nil {
 		if err := v.Drop(); err != nil {

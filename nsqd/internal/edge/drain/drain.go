@@ -27,6 +27,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/ctxtime"
 	"github.com/millrace/millrace/pkg/drainstate"
 )
 
@@ -215,7 +216,7 @@ func (d *Drainer) work(ctx context.Context) (exit bool) {
 		if empty >= emptyPolls && options.Exit && time.Since(emptyAt) >= options.ExitAfter && d.beginExit(ctx) {
 			return true
 		}
-		if !sleep(ctx, rest) {
+		if !ctxtime.Sleep(ctx, rest) {
 			return false
 		}
 	}

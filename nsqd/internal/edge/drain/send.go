@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/job"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/pkg/cluster"
+	"github.com/millrace/millrace/pkg/ctxtime"
 )
 
 const (
@@ -218,7 +219,7 @@ func (s *sender) sendRestLocked(ctx context.Context, v *node.Movable, stream *fr
 	v.StopGranting()
 	has := v.Contents()
 	for deadline := time.Now().Add(finishGrace); has.InFlight > 0 && time.Now().Before(deadline); has = v.Contents() {
-		if !sleep(ctx, finishPoll) {
+		if !ctxtime.Sleep(ctx, finishPoll) {
 			return ctx.Err()
 		}
 	}
@@ -232,14 +233,4 @@ func (s *sender) sendRestLocked(ctx context.Context, v *node.Movable, stream *fr
 		return fmt.Errorf("%w: the limit was %s", errTooSlow, limit)
 	}
 	return err
-}
-
-// sleep reports whether d has passed before ctx has ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
