@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -10,6 +9,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/millrace/millrace/apps/internal/fleet"
 )
 
 const (
@@ -56,7 +57,7 @@ func (e endpoint) send(client *http.Client, message []byte) error {
 	}
 	req, err := http.NewRequest(e.method, address, bytes.NewReader(body))
 	if err != nil {
-		return withoutURL(err)
+		return fleet.WithoutURL(err)
 	}
 	req.Header = e.header.Clone()
 	if host := e.header.Get("Host"); host != "" {
@@ -64,7 +65,7 @@ func (e endpoint) send(client *http.Client, message []byte) error {
 	}
 	resp, err := client.Do(req)
 	if err != nil {
-		return withoutURL(err)
+		return fleet.WithoutURL(err)
 	}
 	defer resp.Body.Close()
 	_, _ = io.CopyN(io.Discard, resp.Body, maxReply) // only the status counts
@@ -72,14 +73,6 @@ func (e endpoint) send(client *http.Client, message []byte) error {
 		return nil
 	}
 	return fmt.Errorf("status %d", resp.StatusCode)
-}
-
-// withoutURL keeps a GET's message out of the log.
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
 }
 
 // keepMethod refuses a redirect that turns a POST into a GET, whose success

@@ -23,7 +23,8 @@ func Match(glob, s string) bool {
 	return false
 }
 
-func isGlob(pattern string) bool { return strings.Contains(pattern, "*") }
+// IsGlob reports whether pattern has a star, and so may match more than one name.
+func IsGlob(pattern string) bool { return strings.Contains(pattern, "*") }
 
 // ValidPattern reports whether pattern is a name, or one with stars in it.
 func ValidPattern(pattern string) bool {
@@ -33,7 +34,7 @@ func ValidPattern(pattern string) bool {
 // specificity ranks the patterns that match one name: an exact one is highest,
 // and globs go by their literal characters.
 func specificity(pattern string) int {
-	if !isGlob(pattern) {
+	if !IsGlob(pattern) {
 		return protocol.MaxNameLength + 1
 	}
 	return len(pattern) - strings.Count(pattern, "*")

@@ -19,7 +19,7 @@ func newIndex[V any](values map[string]V) index[V] {
 	var globs []string
 	uses := make(map[string]int)
 	for pattern := range values {
-		if isGlob(pattern) {
+		if IsGlob(pattern) {
 			globs = append(globs, pattern)
 			for part := range strings.SplitSeq(pattern, "*") {
 				uses[part]++
@@ -47,7 +47,7 @@ func newIndex[V any](values map[string]V) index[V] {
 // matching yields the value of each pattern that matches name, once.
 func (x index[V]) matching(name string) iter.Seq[V] {
 	return func(yield func(V) bool) {
-		if v, ok := x.values[name]; ok && !isGlob(name) && !yield(v) {
+		if v, ok := x.values[name]; ok && !IsGlob(name) && !yield(v) {
 			return
 		}
 		for _, n := range x.lengths {

@@ -88,7 +88,7 @@ func moves(pattern string, from, to Homes) bool {
 	if from == nil || to == nil {
 		return false
 	}
-	return from.of(pattern).Volume != to.of(pattern).Volume || isGlob(pattern) && !slices.Equal(from, to)
+	return from.of(pattern).Volume != to.of(pattern).Volume || IsGlob(pattern) && !slices.Equal(from, to)
 }
 
 func (s *Set) lacksReplicas(topic string) bool {
@@ -113,7 +113,7 @@ func overlap(a, b string) (both string, ok bool) {
 		return b, true
 	case Match(b, a):
 		return a, true
-	case !isGlob(a) || !isGlob(b):
+	case !IsGlob(a) || !IsGlob(b):
 		return "", false
 	}
 	as, bs := strings.Split(a, "*"), strings.Split(b, "*")

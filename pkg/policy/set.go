@@ -161,7 +161,7 @@ func resolve[T any](fields []field[T], all rules[T], fallback rule[T], topic, ch
 	slices.SortFunc(matches, func(a, b rule[T]) int { return cmp.Compare(a.rank, b.rank) })
 	winners := make([]*value[T], len(fields))
 	for _, r := range matches {
-		spare := dead && (isGlob(r.topic) || isGlob(r.channel))
+		spare := dead && (IsGlob(r.topic) || IsGlob(r.channel))
 		for i, f := range fields {
 			if spared := spare && f.lossy; winners[i] == nil && r.values[i].assign != nil && !spared {
 				winners[i] = &r.values[i]
@@ -230,7 +230,7 @@ func (s *Set) Channels(topic string) []string {
 	var names []string
 	for byChannel := range s.orEmpty().channels.matching(topic) {
 		for channel := range byChannel.values {
-			if !isGlob(channel) && !protocol.IsEphemeral(channel) {
+			if !IsGlob(channel) && !protocol.IsEphemeral(channel) {
 				names = append(names, channel)
 			}
 		}

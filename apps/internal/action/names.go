@@ -124,7 +124,7 @@ func describeDelete(ctx context.Context, p *planner) error {
 // bring a channel back, or pause a new topic of the same name.
 func (p *planner) planPolicyCleanup() {
 	for _, rule := range p.reference().Policies {
-		own := rule.Topic == p.Topic && (rule.Channel == p.Channel || p.Channel == "" && !isGlob(rule.Channel))
+		own := rule.Topic == p.Topic && (rule.Channel == p.Channel || p.Channel == "" && !policy.IsGlob(rule.Channel))
 		lifted := own && (pauses(rule) || len(rule.Fields) == 0)
 		if lifted {
 			p.Edits = append(p.Edits, liftPause(rule))

@@ -24,7 +24,9 @@ func pauses(p policy.Policy) bool { return FieldText(p.Fields[pausedField]) == "
 
 // holdsPause reports whether a policy has the kind of pause that [Pause] makes. That is
 // the state of an incident and not configuration, so files neither take nor end it.
-func holdsPause(p policy.Policy) bool { return pauses(p) && !isGlob(p.Topic) && !isGlob(p.Channel) }
+func holdsPause(p policy.Policy) bool {
+	return pauses(p) && !policy.IsGlob(p.Topic) && !policy.IsGlob(p.Channel)
+}
 
 // SplitPauses returns policies as they are without the pauses that [Pause] makes, and what those pause.
 func SplitPauses(policies []policy.Policy) (rest []policy.Policy, paused []fleet.Target) {

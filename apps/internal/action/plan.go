@@ -210,7 +210,7 @@ func (c Cluster) plan(ctx context.Context, r Request, earlier []Step) (Plan, err
 func (p *planner) survey(ctx context.Context, n fleet.Node) (s *site, err error) {
 	s = &site{Node: n}
 	filter := fleet.Filter{Topic: p.Topic}
-	if isGlob(p.Topic) {
+	if policy.IsGlob(p.Topic) {
 		filter.Topic = ""
 	}
 	if s.stats, err = p.Client.Stats(ctx, n.Address, filter); err != nil {

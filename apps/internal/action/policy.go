@@ -19,8 +19,6 @@ import (
 
 // This file has the verbs that write a policy.
 
-func isGlob(pattern string) bool { return strings.Contains(pattern, "*") }
-
 func badPolicy(err error) error {
 	if err == nil {
 		return nil
@@ -166,7 +164,7 @@ func (p *planner) warnOfDrops(known fleet.Policies, e Edit) {
 // warnOfNewChannel warns of a new policy that makes a channel which no node has. Beside
 // other channels that may be a typo, so it is risky.
 func (p *planner) warnOfNewChannel(e Edit) {
-	if !e.Creates || p.Channel == "" || isGlob(p.Channel) || protocol.IsEphemeral(p.Channel) {
+	if !e.Creates || p.Channel == "" || policy.IsGlob(p.Channel) || protocol.IsEphemeral(p.Channel) {
 		return
 	}
 	var names []string

@@ -219,11 +219,17 @@ func (c *Client) send(ctx context.Context, target url.URL, r request) ([]byte, e
 	return body, plain(err)
 }
 
+// WithoutURL strips the URL, which may hold a secret or a message, from an HTTP client's error.
+func WithoutURL(err error) error {
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return wrapped.Err
+	}
+	return err
+}
+
 // plain strips the URL from a transport error: a [Result] names the node.
 func plain(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		err = wrapped.Err
-	}
+	err = WithoutURL(err)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("no answer in time: %w", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/millrace/millrace/apps/internal/fleet"
 	"github.com/millrace/millrace/pkg/httpapi"
 )
 
@@ -69,11 +70,11 @@ func (g *graphite) fetch(ctx context.Context, query string) (body []byte, conten
 	u.RawQuery = query
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
 	if err != nil {
-		return nil, "", withoutURL(err)
+		return nil, "", fleet.WithoutURL(err)
 	}
 	resp, err := g.client.Do(req)
 	if err != nil {
-		return nil, "", withoutURL(err)
+		return nil, "", fleet.WithoutURL(err)
 	}
 	defer resp.Body.Close()
 	body, err = io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxGraph))

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"os"
 	"sync/atomic"
 	"time"
@@ -101,7 +99,7 @@ func (n *notifier) post(ctx context.Context, e event) error {
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := n.client.Do(req)
 	if err != nil {
-		return withoutURL(err)
+		return fleet.WithoutURL(err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
@@ -113,12 +111,4 @@ func (n *notifier) post(ctx context.Context, e event) error {
 func (n *notifier) fail(e event, err error) {
 	n.failed.Add(1)
 	n.logger.Warn("a notification was not delivered", "action", e.Action, "topic", e.Topic, "error", err)
-}
-
-// withoutURL strips the URL, which may hold a secret, from a client's error.
-func withoutURL(err error) error {
-	if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		return wrapped.Err
-	}
-	return err
 }
