@@ -18,20 +18,20 @@ type Key struct {
 }
 
 // A member is a message that is found by its sequence: the oldest fresh one of
-// a lane, or one that has been delivered.
+// a subqueue, or one that has been delivered.
 type member struct {
-	lane *lane
-	role role
+	subqueue *subqueue
+	role     role
 }
 
-// A keyIndex sorts messages into lanes by key, and has the lanes take turns. It
+// A keyIndex sorts messages into subqueues by key, and has the subqueues take turns. It
 // is derived from the queue and the log, and never journaled. It is nil unless
 // the rules need keys, and is told of a change once the ready sets have had it.
 //
 // Invariants:
-//   - A ready message is in one of urgent, ahead and a lane. So is a busy one
+//   - A ready message is in one of urgent, ahead and a subqueue. So is a busy one
 //     under ByKey, unless it is known to have no key.
-//   - The fresh messages in a lane are older than those of that lane in ahead.
+//   - The fresh messages in a subqueue are older than those of that subqueue in ahead.
 type keyIndex struct {
 	ready      *readySets
 	priorities *priorities
@@ -43,14 +43,14 @@ type keyIndex struct {
 	ahead  seqset.Set // the other fresh ones, among sequences that are not fresh
 	pause  pause
 
-	lanes    map[uint64]*lane
-	members  map[uint64]member
-	known    seqset.Set // the sequences in members
-	crowded  bool       // the maps have been large, and do not shrink
-	rounds   [levels]round
-	suspects seqset.Set // those that may go
+	subqueues map[uint64]*subqueue
+	members   map[uint64]member
+	known     seqset.Set // the sequences in members
+	crowded   bool       // the maps have been large, and do not shrink
+	rounds    [levels]round
+	suspects  seqset.Set // those that may go
 
-	bytes, limit int // of the lanes that have fresh messages
+	bytes, limit int // of the subqueues that have fresh messages
 	full         bool
 }
 
@@ -82,8 +82,8 @@ func (q *Queue) resetKeys() {
 	}
 }
 
-// laneID names the lane for the messages of a key and level.
-func (k *keyIndex) laneID(key Key, lv level) (id uint64, ordered bool) {
+// subqueueID names the subqueue for the messages of a key and level.
+func (k *keyIndex) subqueueID(key Key, lv level) (id uint64, ordered bool) {
 	switch {
 	case !key.Keyed:
 		return uint64(lv), false
@@ -93,17 +93,17 @@ func (k *keyIndex) laneID(key Key, lv level) (id uint64, ordered bool) {
 	return key.Hash<<3 | 1<<2 | uint64(lv), false
 }
 
-// lane returns a lane, which it makes if need be. The caller must put a message in.
-func (k *keyIndex) lane(id uint64, ordered bool) *lane {
-	l := k.lanes[id]
-	if l == nil {
-		if k.lanes == nil {
-			k.lanes, k.members = make(map[uint64]*lane), make(map[uint64]member)
+// subqueue returns a subqueue, which it makes if need be. The caller must put a message in.
+func (k *keyIndex) subqueue(id uint64, ordered bool) *subqueue {
+	sq := k.subqueues[id]
+	if sq == nil {
+		if k.subqueues == nil {
+			k.subqueues, k.members = make(map[uint64]*subqueue), make(map[uint64]member)
 		}
-		l = &lane{id: id, ordered: ordered}
-		k.lanes[id] = l
+		sq = &subqueue{id: id, ordered: ordered}
+		k.subqueues[id] = sq
 	}
-	return l
+	return sq
 }
 
 // move records that a message has a new role.
@@ -115,11 +115,11 @@ func (k *keyIndex) move(seq uint64, r role) {
 	switch {
 	case r == roleFresh:
 		if k.forget(seq, seq+1); k.bytes > 0 {
-			k.urgent.Add(seq, seq+1) // a lane may have later messages of its key
+			k.urgent.Add(seq, seq+1) // a subqueue may have later messages of its key
 		} else {
 			k.ahead.Add(seq, seq+1)
 		}
-	case known && r == roleBusy && m.role == roleBusy && !m.lane.ordered:
+	case known && r == roleBusy && m.role == roleBusy && !m.subqueue.ordered:
 		k.recast(seq, m, roleNone) // it is deferred or dying, and blocks nothing
 	case known:
 		k.recast(seq, m, r)
@@ -142,47 +142,47 @@ func (k *keyIndex) forget(first, end uint64) {
 	k.ahead.Remove(first, end)
 }
 
-// addFresh puts a run of fresh messages in their lane.
-func (k *keyIndex) addFresh(l *lane, first, end uint64) {
-	if oldest, _ := l.fresh.Min(); l.anchored && first < oldest {
+// addFresh puts a run of fresh messages in their subqueue.
+func (k *keyIndex) addFresh(sq *subqueue, first, end uint64) {
+	if oldest, _ := sq.fresh.Min(); sq.anchored && first < oldest {
 		k.unlist(oldest)
-		l.anchored = false
+		sq.anchored = false
 	}
-	l.fresh.Add(first, end)
-	k.review(l)
+	sq.fresh.Add(first, end)
+	k.review(sq)
 }
 
 // recast gives a member, or a message that becomes one, a role other than fresh.
 func (k *keyIndex) recast(seq uint64, m member, r role) {
-	l := m.lane
-	if oldest, ok := l.retry.Min(); ok && l.ordered {
+	sq := m.subqueue
+	if oldest, ok := sq.retry.Min(); ok && sq.ordered {
 		k.suspects.Remove(oldest, oldest+1) // until review offers it again
 	}
 	switch {
 	case m.role == roleFresh:
-		l.fresh.Remove(seq, seq+1)
-		l.anchored = false
-	case l.retry.Has(seq):
-		l.retry.Remove(seq, seq+1)
+		sq.fresh.Remove(seq, seq+1)
+		sq.anchored = false
+	case sq.retry.Has(seq):
+		sq.retry.Remove(seq, seq+1)
 	case m.role != roleNone:
-		l.others--
+		sq.others--
 		k.suspects.Remove(seq, seq+1)
 	}
 	switch {
-	case r == roleRetry || r == roleSuspect && l.ordered:
-		l.retry.Add(seq, seq+1)
+	case r == roleRetry || r == roleSuspect && sq.ordered:
+		sq.retry.Add(seq, seq+1)
 	case r == roleSuspect:
 		k.suspects.Add(seq, seq+1)
-		l.others++
+		sq.others++
 	case r == roleBusy:
-		l.others++
+		sq.others++
 	}
 	if r == roleNone {
 		k.unlist(seq)
 	} else {
-		k.list(seq, member{l, r})
+		k.list(seq, member{sq, r})
 	}
-	k.review(l)
+	k.review(sq)
 }
 
 func (k *keyIndex) list(seq uint64, m member) {
@@ -196,50 +196,50 @@ func (k *keyIndex) unlist(seq uint64) {
 	k.known.Remove(seq, seq+1)
 }
 
-// review follows every change of a lane. It counts its memory, has it offer
+// review follows every change of a subqueue. It counts its memory, has it offer
 // what it can, and ends it once it is empty.
-func (k *keyIndex) review(l *lane) {
-	if !l.anchored {
-		if oldest, ok := k.ready.fresh.trim(&l.fresh); ok {
-			k.list(oldest, member{l, roleFresh})
-			l.anchored = true
+func (k *keyIndex) review(sq *subqueue) {
+	if !sq.anchored {
+		if oldest, ok := k.ready.fresh.trim(&sq.fresh); ok {
+			k.list(oldest, member{sq, roleFresh})
+			sq.anchored = true
 		}
 	}
-	k.bytes -= l.bytes
-	if l.bytes = 0; l.anchored {
-		l.bytes = laneBytes + l.fresh.Bytes()
+	k.bytes -= sq.bytes
+	if sq.bytes = 0; sq.anchored {
+		sq.bytes = subqueueBytes + sq.fresh.Bytes()
 	} else {
-		l.fresh = seqset.Set{}
+		sq.fresh = seqset.Set{}
 	}
-	k.bytes += l.bytes
+	k.bytes += sq.bytes
 	// It stays full until there is room enough to be worth a read.
 	k.full = k.bytes >= k.limit || k.full && k.bytes > k.limit-k.limit/16
 
-	k.offer(l)
-	if !l.anchored && l.retry.Len() == 0 && l.others == 0 {
-		if delete(k.lanes, l.id); len(k.lanes) == 0 && k.crowded {
-			k.lanes, k.members, k.crowded = nil, nil, false
+	k.offer(sq)
+	if !sq.anchored && sq.retry.Len() == 0 && sq.others == 0 {
+		if delete(k.subqueues, sq.id); len(k.subqueues) == 0 && k.crowded {
+			k.subqueues, k.members, k.crowded = nil, nil, false
 		}
 	}
 }
 
-// offer puts a lane in the line for its next message, if that may go now.
-func (k *keyIndex) offer(l *lane) {
-	seq, retry := l.retry.Min()
+// offer puts a subqueue in the line for its next message, if that may go now.
+func (k *keyIndex) offer(sq *subqueue) {
+	seq, retry := sq.retry.Min()
 	if !retry {
-		seq, _ = l.fresh.Min()
+		seq, _ = sq.fresh.Min()
 	}
 	switch round := &k.rounds[k.priorities.of(seq)]; {
-	case !retry && !l.anchored, l.ordered && l.others > 0:
-		l.join(nil)
-	case retry && l.ordered && k.members[seq].role == roleSuspect:
+	case !retry && !sq.anchored, sq.ordered && sq.others > 0:
+		sq.join(nil)
+	case retry && sq.ordered && k.members[seq].role == roleSuspect:
 		k.suspects.Add(seq, seq+1)
-		l.join(nil)
+		sq.join(nil)
 	case k.fair:
-		l.join(round)
+		sq.join(round)
 	default:
-		l.join(round)
-		round.rank(l, seq, retry)
+		sq.join(round)
+		round.rank(sq, seq, retry)
 	}
 }
 

@@ -28,11 +28,11 @@ type pause struct {
 	began int64  // 0 if there is no backlog
 }
 
-// oldestAhead returns the oldest fresh message that is in no lane, urgent ones aside.
+// oldestAhead returns the oldest fresh message that is in no subqueue, urgent ones aside.
 func (k *keyIndex) oldestAhead() (uint64, bool) { return k.ready.fresh.trim(&k.ahead) }
 
-// takesMore reports whether more fresh messages should be sorted into lanes.
-// Without fairness or priorities, it is enough that some lanes are free to go.
+// takesMore reports whether more fresh messages should be sorted into subqueues.
+// Without fairness or priorities, it is enough that some subqueues are free to go.
 func (k *keyIndex) takesMore(enough int) bool {
 	return !k.full && (k.fair || !k.priorities.empty() || k.rounds[normal].len < enough)
 }
@@ -46,7 +46,7 @@ func (k *keyIndex) holds(now int64, cursor uint64) bool {
 		k.pause = pause{end: cursor, began: now}
 	}
 	longest := shortPause
-	if len(k.lanes) <= 1 {
+	if len(k.subqueues) <= 1 {
 		longest = MaxPause
 	}
 	return k.urgent.Len() > 0 || oldest < k.pause.end && now-k.pause.began < longest && k.takesMore(keyBatch/2)
@@ -118,19 +118,19 @@ func (q *Queue) SetKey(first, end uint64, key Key) {
 		_, stop, _ := k.nextAhead(oldest)
 		stop = min(stop, end)
 		k.ahead.Remove(oldest, stop)
-		k.addFresh(k.lane(k.laneID(key, k.priorities.of(oldest))), oldest, stop)
+		k.addFresh(k.subqueue(k.subqueueID(key, k.priorities.of(oldest))), oldest, stop)
 	}
 }
 
-// learnUrgent puts a message in its lane, whatever memory that takes. But a
-// fresh one that no message in the lane would overtake can wait in ahead.
+// learnUrgent puts a message in its subqueue, whatever memory that takes. But a
+// fresh one that no message in the subqueue would overtake can wait in ahead.
 func (k *keyIndex) learnUrgent(seq uint64, key Key) {
 	lv := k.priorities.of(seq)
-	id, ordered := k.laneID(key, lv)
+	id, ordered := k.subqueueID(key, lv)
 	if r := k.ready.role(seq, lv); r != roleFresh {
-		k.recast(seq, member{lane: k.lane(id, ordered)}, r)
-	} else if l := k.lanes[id]; l != nil && hasAfter(&l.fresh, seq) {
-		k.addFresh(l, seq, seq+1)
+		k.recast(seq, member{subqueue: k.subqueue(id, ordered)}, r)
+	} else if sq := k.subqueues[id]; sq != nil && hasAfter(&sq.fresh, seq) {
+		k.addFresh(sq, seq, seq+1)
 	} else {
 		k.ahead.Add(seq, seq+1)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A modelLane is messages among which first deliveries are in order.
-type modelLane struct {
+// A modelSubqueue is messages among which first deliveries are in order.
+type modelSubqueue struct {
 	key   Key
 	level level
 }
@@ -15,39 +15,39 @@ type modelLane struct {
 type ranking struct {
 	levelOf, saved map[uint64]level // saved is what the journal has
 
-	passed   [levels]int                      // deliveries in a row that have passed over a level
-	served   [levels]int                      // the count of deliveries at a level's last, if it has had one
-	passedBy map[modelLane]map[modelLane]bool // for a lane that waits, those that have had a turn meanwhile
+	passed   [levels]int                              // deliveries in a row that have passed over a level
+	served   [levels]int                              // the count of deliveries at a level's last, if it has had one
+	passedBy map[modelSubqueue]map[modelSubqueue]bool // for a subqueue that waits, those that have had a turn meanwhile
 	count    int
 }
 
 func (r *ranking) forgetTurns() { *r = ranking{levelOf: r.levelOf, saved: r.saved} }
 
-func (m *model) laneOf(seq uint64) modelLane {
+func (m *model) subqueueOf(seq uint64) modelSubqueue {
 	switch {
 	case m.rules.Order == Strict:
-		return modelLane{}
+		return modelSubqueue{}
 	case m.rules.Order == ByKey || m.rules.Fair:
-		return modelLane{modelKey(seq), m.rank.levelOf[seq]}
+		return modelSubqueue{modelKey(seq), m.rank.levelOf[seq]}
 	}
-	return modelLane{level: m.rank.levelOf[seq]}
+	return modelSubqueue{level: m.rank.levelOf[seq]}
 }
 
-// waitingLanes returns the lanes that have a message to offer, and forgets how
+// waitingSubqueues returns the subqueues that have a message to offer, and forgets how
 // long the others had waited.
-func (m *model) waitingLanes(offered []uint64) (lanes map[modelLane]bool, waits [levels]bool) {
-	lanes = map[modelLane]bool{}
+func (m *model) waitingSubqueues(offered []uint64) (subqueues map[modelSubqueue]bool, waits [levels]bool) {
+	subqueues = map[modelSubqueue]bool{}
 	for _, seq := range offered {
-		lane := m.laneOf(seq)
-		lanes[lane], waits[lane.level] = true, true
+		subqueue := m.subqueueOf(seq)
+		subqueues[subqueue], waits[subqueue.level] = true, true
 	}
-	maps.DeleteFunc(m.rank.passedBy, func(lane modelLane, _ map[modelLane]bool) bool { return !lanes[lane] })
+	maps.DeleteFunc(m.rank.passedBy, func(subqueue modelSubqueue, _ map[modelSubqueue]bool) bool { return !subqueues[subqueue] })
 	for lv := range levels {
 		if !waits[lv] {
 			m.rank.passed[lv] = 0
 		}
 	}
-	return lanes, waits
+	return subqueues, waits
 }
 
 // checkTurn checks a delivery against priorities and fairness.
@@ -55,15 +55,15 @@ func (m *model) checkTurn(seq uint64, fresh, retries []uint64) {
 	if m.rules.Order == Strict {
 		return
 	}
-	r, lane := &m.rank, m.laneOf(seq)
-	lanes, waits := m.waitingLanes(slices.Concat(fresh, retries))
+	r, subqueue := &m.rank, m.subqueueOf(seq)
+	subqueues, waits := m.waitingSubqueues(slices.Concat(fresh, retries))
 	r.count++
-	if last := r.served[lane.level]; slices.Contains(waits[:lane.level], true) && last > 0 && r.count-last < maxPassed {
+	if last := r.served[subqueue.level]; slices.Contains(waits[:subqueue.level], true) && last > 0 && r.count-last < maxPassed {
 		m.Fatalf("%d passed a higher priority, %d deliveries after the last of its own", seq, r.count-last)
 	}
-	r.served[lane.level], r.passed[lane.level] = r.count, 0
+	r.served[subqueue.level], r.passed[subqueue.level] = r.count, 0
 	for lv := range levels {
-		if !waits[lv] || lv == lane.level {
+		if !waits[lv] || lv == subqueue.level {
 			continue
 		}
 		if r.passed[lv]++; r.passed[lv] > maxPassed {
@@ -72,20 +72,20 @@ func (m *model) checkTurn(seq uint64, fresh, retries []uint64) {
 	}
 
 	if r.passedBy == nil {
-		r.passedBy = map[modelLane]map[modelLane]bool{}
+		r.passedBy = map[modelSubqueue]map[modelSubqueue]bool{}
 	}
-	delete(r.passedBy, lane)
-	for other := range lanes {
-		if !m.rules.Fair || other == lane || other.level != lane.level {
+	delete(r.passedBy, subqueue)
+	for other := range subqueues {
+		if !m.rules.Fair || other == subqueue || other.level != subqueue.level {
 			continue
 		}
-		if r.passedBy[other][lane] {
-			m.Fatalf("%d is the second turn of %v while %v waits", seq, lane, other)
+		if r.passedBy[other][subqueue] {
+			m.Fatalf("%d is the second turn of %v while %v waits", seq, subqueue, other)
 		}
 		if r.passedBy[other] == nil {
-			r.passedBy[other] = map[modelLane]bool{}
+			r.passedBy[other] = map[modelSubqueue]bool{}
 		}
-		r.passedBy[other][lane] = true
+		r.passedBy[other][subqueue] = true
 	}
 }
 
@@ -111,17 +111,17 @@ func (m *model) checkIndex() {
 	if k == nil {
 		return
 	}
-	used, bytes := map[*lane]bool{}, 0
+	used, bytes := map[*subqueue]bool{}, 0
 	for seq, member := range k.members {
-		if used[member.lane] = true; m.msgs[seq] == nil || k.lanes[member.lane.id] != member.lane {
-			m.Fatalf("%d is a member, though it or its lane is gone", seq)
+		if used[member.subqueue] = true; m.msgs[seq] == nil || k.subqueues[member.subqueue.id] != member.subqueue {
+			m.Fatalf("%d is a member, though it or its subqueue is gone", seq)
 		}
 	}
-	for _, l := range k.lanes {
-		bytes += l.bytes
+	for _, sq := range k.subqueues {
+		bytes += sq.bytes
 	}
-	if len(used) != len(k.lanes) || k.known.Len() != len(k.members) || bytes != k.bytes {
-		m.Fatalf("%d of %d lanes are used, %d of %d members are known, and %d bytes count as %d",
-			len(used), len(k.lanes), k.known.Len(), len(k.members), bytes, k.bytes)
+	if len(used) != len(k.subqueues) || k.known.Len() != len(k.members) || bytes != k.bytes {
+		m.Fatalf("%d of %d subqueues are used, %d of %d members are known, and %d bytes count as %d",
+			len(used), len(k.subqueues), k.known.Len(), len(k.members), bytes, k.bytes)
 	}
 }

@@ -50,7 +50,7 @@ func TestAgainstModel(t *testing.T) {
 				ranked: seed%3 > 0, rank: ranking{levelOf: map[uint64]level{}},
 			}
 			if seed%4 == 3 {
-				m.rules.keyBytes = 2 * laneBytes
+				m.rules.keyBytes = 2 * subqueueBytes
 			}
 			m.snapshot()
 			m.setRules()
@@ -156,26 +156,26 @@ func (m *model) addTo(q *Queue, old map[uint64]*message) {
 
 // offered returns the messages that the order lets go now.
 func (m *model) offered() (fresh, retries []uint64) {
-	lanes := map[uint64][]*message{}
+	subqueues := map[uint64][]*message{}
 	for _, msg := range m.sorted() {
-		lane := msg.Seq + 5
+		subqueue := msg.Seq + 5
 		if key := modelKey(msg.Seq); m.rules.Order == ByKey && key.Keyed {
-			lane = key.Hash
+			subqueue = key.Hash
 		} else if m.rules.Order == Strict {
-			lane = 0
+			subqueue = 0
 		}
 		if msg.State != Deferred || msg.Attempts > 0 {
-			lanes[lane] = append(lanes[lane], msg)
+			subqueues[subqueue] = append(subqueues[subqueue], msg)
 		}
 	}
-	for _, lane := range lanes {
-		if slices.ContainsFunc(lane, func(msg *message) bool { return msg.State != Ready }) {
+	for _, subqueue := range subqueues {
+		if slices.ContainsFunc(subqueue, func(msg *message) bool { return msg.State != Ready }) {
 			continue
 		}
-		if i := slices.IndexFunc(lane, func(msg *message) bool { return msg.retry }); i >= 0 {
-			retries = append(retries, lane[i].Seq)
+		if i := slices.IndexFunc(subqueue, func(msg *message) bool { return msg.retry }); i >= 0 {
+			retries = append(retries, subqueue[i].Seq)
 		} else {
-			fresh = append(fresh, lane[0].Seq)
+			fresh = append(fresh, subqueue[0].Seq)
 		}
 	}
 	slices.Sort(fresh)
@@ -202,10 +202,10 @@ func (m *model) take(h *Holder) {
 			if free && !full {
 				m.checkTurn(seq, fresh, retries)
 			}
-			inLane := func(other uint64) bool { return m.laneOf(other) == m.laneOf(seq) }
+			inSubqueue := func(other uint64) bool { return m.subqueueOf(other) == m.subqueueOf(seq) }
 			if i := slices.Index(retries, seq); i >= 0 {
 				retries = slices.Delete(retries, i, i+1)
-			} else if i := slices.IndexFunc(fresh, inLane); i >= 0 && fresh[i] == seq {
+			} else if i := slices.IndexFunc(fresh, inSubqueue); i >= 0 && fresh[i] == seq {
 				fresh = slices.Delete(fresh, i, i+1)
 			} else {
 				m.Fatalf("took %d out of turn: offered %v and retries %v", seq, fresh, retries)
@@ -232,7 +232,7 @@ func (m *model) take(h *Holder) {
 	} else if full {
 		least = min(want, 1)
 	}
-	m.waitingLanes(slices.Concat(fresh, retries))
+	m.waitingSubqueues(slices.Concat(fresh, retries))
 	if len(taken) > want || len(taken) < least {
 		m.Fatalf("took %v, want %d messages", runs, want)
 	}
@@ -469,7 +469,7 @@ func (m *model) restart() {
 func (m *model) check() {
 	m.checkLevels(m.q)
 	m.checkIndex()
-	m.waitingLanes(slices.Concat(m.offered()))
+	m.waitingSubqueues(slices.Concat(m.offered()))
 	var counts [4]int
 	var want []Item
 	wake := m.q.isolation.recheck

@@ -162,7 +162,7 @@ func (q *Queue) Drop(first, end uint64) int {
 		q.close(first, end)
 	}
 	if n > keyBatch && q.Counts() == (Counts{}) {
-		q.resetKeys() // sooner than lane by lane
+		q.resetKeys() // sooner than subqueue by subqueue
 	}
 	q.forget(first, end)
 	return n + spent

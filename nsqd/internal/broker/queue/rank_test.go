@@ -186,7 +186,7 @@ func TestADelayedMessageKeepsItsPlaceAtTheLimit(t *testing.T) {
 	keyOf := func(seq uint64) Key { return Key{max(seq, 1), true} } // 0 and 1 share theirs
 	for name, rules := range keyedRules {
 		q := New(0)
-		rules.keyBytes = 10 * laneBytes
+		rules.keyBytes = 10 * subqueueBytes
 		q.SetRules(rules)
 		publish(q, 1, keyOf(0), Tags{Due: 1})
 		for q.Cursor() < 100 {

@@ -144,7 +144,7 @@ func (o *handout) waits(lv level) bool {
 	return k.rounds[lv].len > 0 || k.full && !k.byKey && o.ready.fresh[lv].Len() > 0
 }
 
-// takeTurns takes one message from each of a level's lanes in turn.
+// takeTurns takes one message from each of a level's subqueues in turn.
 func (o *handout) takeTurns(lv level) {
 	for round := &o.keys.rounds[lv]; o.left > 0 && round.len > 0; {
 		if seq, retry := round.pop().pick(); retry {
@@ -210,7 +210,7 @@ func (o *handout) takeFresh(lv level, first, end uint64) {
 	o.lend(first, end, 1)
 }
 
-// lend puts a range in flight. From a lane it is always a single message.
+// lend puts a range in flight. From a subqueue it is always a single message.
 func (o *handout) lend(first, end uint64, attempts uint16) {
 	o.terms.attempts = attempts
 	o.leases.grant(first, end, o.terms)
