@@ -17,7 +17,7 @@ import (
 type doors struct {
 	node *Node
 	// leaders sends publishes to volumes, and nodes sends replies to those who asked.
-	leaders, nodes relay.Door
+	leaders, nodes relay.LinkPool
 	serveRaw       func(net.Conn)
 	// self returns the node's identity, or "" without a cluster.
 	self func() string

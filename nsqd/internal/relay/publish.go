@@ -25,9 +25,9 @@ const (
 	idleAfter = time.Minute
 )
 
-// A Door sends publishes to one kind of destination: leaders of volumes, or nodes.
+// A LinkPool sends publishes to one kind of destination: leaders of volumes, or nodes.
 // It is safe for concurrent use.
-type Door struct {
+type LinkPool struct {
 	// Dial opens a stream to a destination, or soon fails.
 	Dial func(to string) (net.Conn, error)
 
@@ -35,7 +35,7 @@ type Door struct {
 	links map[string]*sharedLink
 }
 
-// A sharedLink is the link to one destination. The door's mu guards it.
+// A sharedLink is the link to one destination. The pool's mu guards it.
 type sharedLink struct {
 	dialed chan struct{} // closed once link or err is set
 	link   *link
@@ -45,8 +45,8 @@ type sharedLink struct {
 }
 
 // Publish returns once the batch is durable, with the error that befell all of it.
-func (d *Door) Publish(to string, b *Batch) error {
-	err := d.call(to, callPublish, func(e encoder) encoder { return e.batch(b) }, func(answer *decoder) { answer.results(b.Publishes) })
+func (p *LinkPool) Publish(to string, b *Batch) error {
+	err := p.call(to, callPublish, func(e encoder) encoder { return e.batch(b) }, func(answer *decoder) { answer.results(b.Publishes) })
 	if errors.Is(err, errUnanswered) {
 		return fmt.Errorf("%w: %w", broker.ErrUnknownOutcome, err)
 	}
@@ -54,14 +54,14 @@ func (d *Door) Publish(to string, b *Batch) error {
 }
 
 // CreateChannels is [Home.CreateChannels].
-func (d *Door) CreateChannels(to string, t Target, channels []string) error {
-	return d.call(to, callChannels, func(e encoder) encoder { return e.target(t).texts(channels) }, func(*decoder) {})
+func (p *LinkPool) CreateChannels(to string, t Target, channels []string) error {
+	return p.call(to, callChannels, func(e encoder) encoder { return e.target(t).texts(channels) }, func(*decoder) {})
 }
 
-func (d *Door) call(to string, kind byte, payload func(encoder) encoder, decode func(*decoder)) error {
-	s := d.acquire(to)
+func (p *LinkPool) call(to string, kind byte, payload func(encoder) encoder, decode func(*decoder)) error {
+	s := p.acquire(to)
 	var err error
-	defer func() { d.release(to, s, errors.Is(err, ErrMoved) || errors.Is(err, errUnanswered)) }()
+	defer func() { p.release(to, s, errors.Is(err, ErrMoved) || errors.Is(err, errUnanswered)) }()
 	if <-s.dialed; s.err != nil {
 		return s.err
 	}
@@ -79,34 +79,34 @@ func (d *Door) call(to string, kind byte, payload func(encoder) encoder, decode 
 }
 
 // acquire returns the link to a destination. The first to ask for it dials.
-func (d *Door) acquire(to string) *sharedLink {
-	d.mu.Lock()
-	s, known := d.links[to]
+func (p *LinkPool) acquire(to string) *sharedLink {
+	p.mu.Lock()
+	s, known := p.links[to]
 	if !known {
-		if s = (&sharedLink{dialed: make(chan struct{})}); d.links == nil {
-			d.links = make(map[string]*sharedLink)
+		if s = (&sharedLink{dialed: make(chan struct{})}); p.links == nil {
+			p.links = make(map[string]*sharedLink)
 		}
-		d.links[to] = s
+		p.links[to] = s
 	}
 	s.users++
-	d.mu.Unlock()
+	p.mu.Unlock()
 	if known {
 		return s
 	}
 	defer close(s.dialed)
-	conn, err := d.Dial(to)
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	conn, err := p.Dial(to)
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if s.err = err; err != nil {
-		d.retireLocked(to, s)
+		p.retireLocked(to, s)
 		return s
 	}
 	s.link = dialLink(conn, forPublishes)
 	retireIf := func(due func() bool) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		if due() {
-			d.retireLocked(to, s)
+			p.retireLocked(to, s)
 		}
 	}
 	go func() {
@@ -116,18 +116,18 @@ func (d *Door) acquire(to string) *sharedLink {
 	return s
 }
 
-func (d *Door) release(to string, s *sharedLink, retire bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if s.users, s.used = s.users-1, time.Now(); retire || d.links[to] != s {
-		d.retireLocked(to, s)
+func (p *LinkPool) release(to string, s *sharedLink, retire bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s.users, s.used = s.users-1, time.Now(); retire || p.links[to] != s {
+		p.retireLocked(to, s)
 	}
 }
 
 // retireLocked gives a link no more calls, and closes it once it has none.
-func (d *Door) retireLocked(to string, s *sharedLink) {
-	if d.links[to] == s {
-		delete(d.links, to)
+func (p *LinkPool) retireLocked(to string, s *sharedLink) {
+	if p.links[to] == s {
+		delete(p.links, to)
 	}
 	if s.users == 0 && s.link != nil {
 		go s.link.close() // that may wait for a write

@@ -1,6 +1,6 @@
 // Package relay carries publishes and subscriptions between nodes: from a door,
 // which a client has reached, to the leader of the topic's home. It knows neither
-// who leads nor what a topic is. A [Door] is given streams, and [Serve] a [Home].
+// who leads nor what a topic is. A [LinkPool] is given streams, and [Serve] a [Home].
 //
 // Invariants:
 //   - A publish is answered once, when it is durable or refused. So a caller has one
