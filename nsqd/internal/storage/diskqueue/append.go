@@ -165,10 +165,10 @@ func encodeAll(dst []byte, entries []Entry, p placement) {
 		p.time = max(p.time, e.Time)
 		whole := run{p.first, p.first + uint64(e.Count)}
 		for rest := *e; rest.Count > 0; {
-			part := rest.cut(whole)
+			fragment := rest.cut(whole)
 			p.joined = rest.Count > 0 || e.Joined && i < len(entries)-1
-			n := len(part.encode(dst, p))
-			dst, p.offset, p.first = dst[n:], p.offset+int64(n), p.first+uint64(part.Count)
+			n := len(fragment.encode(dst, p))
+			dst, p.offset, p.first = dst[n:], p.offset+int64(n), p.first+uint64(fragment.Count)
 		}
 	}
 }

@@ -136,7 +136,7 @@ func (l *Log) mend(old *segment, b Batch) error {
 			return err
 		}
 		for i, e := range b.Entries {
-			if err := w.add(&part{Entry: e}, b.First+uint64(i)); err != nil {
+			if err := w.add(&fragment{Entry: e}, b.First+uint64(i)); err != nil {
 				return err
 			}
 		}

@@ -160,7 +160,7 @@ func TestSegmentRemovedWhileOpen(t *testing.T) {
 
 func TestBodyCannotPoseAsRecord(t *testing.T) {
 	r := newRig(t, 0)
-	e := part{Entry: Entry{Count: 1, Body: []byte("impostor")}}
+	e := fragment{Entry: Entry{Count: 1, Body: []byte("impostor")}}
 	lookalike := e.encode(make([]byte, e.recordLen()), placement{salt: r.salt, offset: segmentHeaderLen, first: 1})
 	_, err := r.Append([]Entry{{Count: 1, Body: lookalike}})
 	r.must(err)

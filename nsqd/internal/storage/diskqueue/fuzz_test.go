@@ -13,7 +13,7 @@ func FuzzRecords(f *testing.F) {
 	f.Add(bytes.Repeat([]byte{kindMessages}, 100), []byte{}, []byte{})
 	f.Add(make([]byte, 600), []byte{}, bytes.Repeat([]byte{kindMessages}, hotBytes+1))
 	f.Fuzz(func(t *testing.T, junk, tags, body []byte) {
-		e := part{Entry: Entry{Count: 1, Tags: tags, Body: body}}
+		e := fragment{Entry: Entry{Count: 1, Tags: tags, Body: body}}
 		want := e.encode(make([]byte, e.recordLen()), placement{salt: 7, offset: int64(len(junk)), first: 9})
 		file := bytes.Join([][]byte{junk, want, junk}, nil)
 		sc := scanner{file: bytes.NewReader(file), salt: 7, limit: int64(len(file))}

@@ -17,10 +17,10 @@ type Entry struct {
 	Joined bool   // atomic with the next entry of the same Append, also across a crash
 }
 
-// A part is those of an entry's messages that share a record.
-type part struct {
+// A fragment is those of an entry's messages that share a record.
+type fragment struct {
 	Entry
-	whole run // the entry's sequences, if it has tags and other parts
+	whole run // the entry's sequences, if it has tags and other fragments
 }
 
 // Offsets in a record's header. The tags follow it, and then the bodies.
@@ -43,11 +43,11 @@ const (
 	// which speeds the search for a header after damage.
 	kindMessages = 0xF5
 	flagJoined   = 1
-	flagPart     = 2 // the tags start with the first sequence and the count of the whole entry
+	flagFragment = 2 // the tags start with the first sequence and the count of the whole entry
 
 	wholeLen = 8 + 4
 
-	// Each part repeats its entry's tags, so it has tagsShare times as much in bodies.
+	// Each fragment repeats its entry's tags, so it has tagsShare times as much in bodies.
 	tagsShare = 16
 
 	sizeLen = 4 // of the size before each body
@@ -64,47 +64,47 @@ func (e *Entry) single() bool { return e.Count == 1 && len(e.Bodies) == 0 }
 
 // cut takes the messages of one record from the front of e, which is valid and
 // is what remains of an entry with the sequences whole.
-func (e *Entry) cut(whole run) part {
-	p := part{Entry: *e}
+func (e *Entry) cut(whole run) fragment {
+	f := fragment{Entry: *e}
 	if least := max(pointSpacing, tagsShare*len(e.Tags)); len(e.Bodies) >= 2*least {
 		n := 0
-		for p.Count = 0; n < least; p.Count++ {
+		for f.Count = 0; n < least; f.Count++ {
 			n += sizeLen + int(be.Uint32(e.Bodies[n:]))
 		}
-		p.Bodies = e.Bodies[:n]
+		f.Bodies = e.Bodies[:n]
 	}
-	e.Count, e.Bodies = e.Count-p.Count, e.Bodies[len(p.Bodies):]
-	p.setWhole(whole)
-	return p
+	e.Count, e.Bodies = e.Count-f.Count, e.Bodies[len(f.Bodies):]
+	f.setWhole(whole)
+	return f
 }
 
-func (p *part) setWhole(whole run) {
-	if len(p.Tags) > 0 && uint64(p.Count) < whole.end-whole.first {
-		p.whole = whole
+func (f *fragment) setWhole(whole run) {
+	if len(f.Tags) > 0 && uint64(f.Count) < whole.end-whole.first {
+		f.whole = whole
 	}
 }
 
 // size returns the size of a valid entry's records.
 func (e *Entry) size() (n int) {
 	for rest := *e; rest.Count > 0; {
-		p := rest.cut(run{0, uint64(e.Count)})
-		n += p.recordLen()
+		f := rest.cut(run{0, uint64(e.Count)})
+		n += f.recordLen()
 	}
 	return n
 }
 
-func (p *part) tagsLen() int {
-	if p.whole == (run{}) {
-		return len(p.Tags)
+func (f *fragment) tagsLen() int {
+	if f.whole == (run{}) {
+		return len(f.Tags)
 	}
-	return wholeLen + len(p.Tags)
+	return wholeLen + len(f.Tags)
 }
 
-func (p *part) recordLen() int {
-	if p.single() {
-		return recordHeaderLen + p.tagsLen() + sizeLen + len(p.Body)
+func (f *fragment) recordLen() int {
+	if f.single() {
+		return recordHeaderLen + f.tagsLen() + sizeLen + len(f.Body)
 	}
-	return recordHeaderLen + p.tagsLen() + len(p.Bodies)
+	return recordHeaderLen + f.tagsLen() + len(f.Bodies)
 }
 
 // Validate checks that e holds as many messages as it counts.
@@ -135,13 +135,13 @@ func (r record) time() int64    { return int64(be.Uint64(r[atTime:])) }
 func (r record) joined() bool   { return r[atFlags]&flagJoined != 0 }
 func (r record) tagsLen() int64 { return int64(be.Uint32(r[atTagsLen:])) }
 
-func (r record) isPart() bool { return r[atFlags]&flagPart != 0 }
+func (r record) isFragment() bool { return r[atFlags]&flagFragment != 0 }
 
 // tags returns the tags of r's entry, or nil, and that entry's sequences.
 func (r record) tags() (tags []byte, whole run) {
 	end := recordHeaderLen + r.tagsLen()
 	switch tags = r[recordHeaderLen:end:end]; {
-	case r.isPart():
+	case r.isFragment():
 		first := be.Uint64(tags)
 		return tags[wholeLen:], run{first, first + uint64(be.Uint32(tags[8:]))}
 	case len(tags) == 0:
@@ -164,7 +164,7 @@ func (r record) place(salt uint32, offset int64) {
 func (r record) headerValid(salt uint32, offset int64) bool {
 	return r[atKind] == kindMessages && be.Uint32(r[atHeaderSum:]) == r.headerSum(salt, offset) &&
 		r.len() <= MaxAppendBytes && recordHeaderLen+r.tagsLen() <= r.len() && r.first() <= r.end() &&
-		(!r.isPart() || r.tagsLen() > wholeLen)
+		(!r.isFragment() || r.tagsLen() > wholeLen)
 }
 
 // payloadValid checks a whole record whose header is valid.
@@ -182,24 +182,24 @@ type placement struct {
 	joined bool
 }
 
-// encode builds p's record at the start of dst, and returns it.
-func (p *part) encode(dst []byte, at placement) record {
-	r := record(dst[:p.recordLen()])
+// encode builds f's record at the start of dst, and returns it.
+func (f *fragment) encode(dst []byte, at placement) record {
+	r := record(dst[:f.recordLen()])
 	payload := r[recordHeaderLen:]
 	be.PutUint32(r[atKind:], kindMessages<<24)
 	if at.joined {
 		r[atFlags] |= flagJoined
 	}
-	filled, rest := p.tagsLen(), p.Bodies
-	if p.whole != (run{}) {
-		r[atFlags] |= flagPart
-		be.PutUint64(payload, p.whole.first)
-		be.PutUint32(payload[8:], uint32(p.whole.end-p.whole.first))
+	filled, rest := f.tagsLen(), f.Bodies
+	if f.whole != (run{}) {
+		r[atFlags] |= flagFragment
+		be.PutUint64(payload, f.whole.first)
+		be.PutUint32(payload[8:], uint32(f.whole.end-f.whole.first))
 	}
-	copy(payload[filled-len(p.Tags):], p.Tags)
-	if p.single() {
-		be.PutUint32(payload[filled:], uint32(len(p.Body)))
-		filled, rest = filled+sizeLen, p.Body
+	copy(payload[filled-len(f.Tags):], f.Tags)
+	if f.single() {
+		be.PutUint32(payload[filled:], uint32(len(f.Body)))
+		filled, rest = filled+sizeLen, f.Body
 	}
 	var sum uint32
 	for summed := 0; summed < len(payload); summed = filled {
@@ -212,8 +212,8 @@ func (p *part) encode(dst []byte, at placement) record {
 	be.PutUint32(r[atPayloadSum:], sum)
 	be.PutUint64(r[atFirst:], at.first)
 	be.PutUint64(r[atTime:], uint64(at.time))
-	be.PutUint32(r[atCount:], uint32(p.Count))
-	be.PutUint32(r[atTagsLen:], uint32(p.tagsLen()))
+	be.PutUint32(r[atCount:], uint32(f.Count))
+	be.PutUint32(r[atTagsLen:], uint32(f.tagsLen()))
 	r.place(at.salt, at.offset)
 	return r
 }

@@ -10,7 +10,7 @@ import (
 // can be kept up to date as more messages are to be left out, and reads each of
 // them once. It holds until the segment is rewritten. The zero value is usable.
 type Savings struct {
-	// Bytes may be negative: a record that is split needs a header for each part.
+	// Bytes may be negative: a record that is split needs a header for each fragment.
 	Bytes int64
 	gone  seqset.Set
 	end   uint64
@@ -65,7 +65,7 @@ func (v *Savings) add(r *Reader, seq uint64) error {
 	switch header := recordHeaderLen + rec.tagsLen(); {
 	case before && after: // its record is split in two
 		v.Bytes -= header
-	case !before && !after: // its record, or its part of one, is gone
+	case !before && !after: // its record, or its share of one, is gone
 		v.Bytes += header
 	}
 	v.gone.Add(seq, seq+1)

@@ -228,7 +228,7 @@ func (w *rewriter) copy(bounds run, keep func(seq uint64) bool) error {
 			for r.skip(); r.next < r.stop && keep(r.next); {
 				r.skip()
 			}
-			p := part{Entry: Entry{Time: r.msg.Time, Tags: r.msg.Tags, Count: int(r.next - seq), Bodies: r.data[start:r.bodyAt]}}
+			p := fragment{Entry: Entry{Time: r.msg.Time, Tags: r.msg.Tags, Count: int(r.next - seq), Bodies: r.data[start:r.bodyAt]}}
 			p.setWhole(r.whole)
 			if err := w.add(&p, seq); err != nil {
 				return err
@@ -251,7 +251,7 @@ func (w *rewriter) finish() error {
 	return w.file.Sync()
 }
 
-func (w *rewriter) add(p *part, first uint64) error {
+func (w *rewriter) add(p *fragment, first uint64) error {
 	s := w.segment
 	if s.size == 0 {
 		w.buf, s.size = w.log.header(s).append(nil), segmentHeaderLen

@@ -70,7 +70,7 @@ func TestPowerCutKeepsALargeEntryWholeOrNotAtAll(t *testing.T) {
 	}
 }
 
-func TestEveryPartKnowsItsEntry(t *testing.T) {
+func TestEveryFragmentKnowsItsEntry(t *testing.T) {
 	r := newRig(t, 0)
 	_, err := r.Append(batch(1, 200, "tags"))
 	r.must(err)
