@@ -30,8 +30,8 @@ const (
 	recordVote    = 'v'
 )
 
-// errLost means that a copy may have forgotten a vote or an entry.
-var errLost = errors.New("the copy can't be trusted to have kept its word")
+// errLost means that a copy must never speak under its id again.
+var errLost = errors.New("the copy may have forgotten a vote or an entry")
 
 // A raftLog keeps Raft's entries and votes as the messages of a diskqueue. It
 // only grows: a later record for an index cuts off the entries from there on.

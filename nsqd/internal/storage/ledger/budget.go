@@ -70,7 +70,7 @@ func (l *Ledger) MakeRoomForToken(now int64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !b.hasRoom(l.staged.len()+l.ended.len(), 1, b.tokens.Load()) {
-		return fmt.Errorf("%w: a node remembers %d transaction tokens, and all are staged or within their topic's dedup_window", ErrFull, b.Max)
+		return fmt.Errorf("%w: a node remembers %d transaction tokens, and all are prepared or within their topic's dedup_window", ErrFull, b.Max)
 	}
 	return nil
 }

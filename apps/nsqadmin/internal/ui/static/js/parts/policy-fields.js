@@ -14,7 +14,7 @@ export const policyFields = {
     max_age: text('Drops even unfinished messages this old', '7d'),
     segment_age: text('Starts a new segment at least this often', '2h'),
     dedup_window: text('How long dedup ids are kept', '2m'),
-    prepare_ttl: text('How long staged messages are kept', '168h'),
+    prepare_ttl: text('How long prepared messages are kept', '168h'),
     paused: flag('Pauses it on every node'),
     replicas: choice('Copies of each new message', '1', '3'),
     scope: choice('With cluster it is one queue, whichever node is used; that needs 3 replicas', 'node', 'cluster'),
