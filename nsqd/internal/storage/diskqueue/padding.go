@@ -47,6 +47,9 @@ func (l *Log) pad(s *segment, f vfs.File, end int64) {
 	}
 }
 
+// fitsPadding reports whether pad could have filled g.
+func (g gap) fitsPadding() bool { return g.length <= maxPadBytes && (g.offset+g.length)%pageLen == 0 }
+
 // unpad cuts a padded segment to size. If that fails, or a crash undoes it, the
 // next start does it. The caller holds appending.
 func (l *Log) unpad(s *segment, size int64) {

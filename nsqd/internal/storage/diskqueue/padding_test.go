@@ -83,3 +83,36 @@ func TestPaddingGivesWayOnAFullDisk(t *testing.T) {
 	}
 	r.expect(0, run{1, paddedCount + 1})
 }
+
+// outlistFirst seals the first segment, and follows it with more runs than the metadata lists.
+func (r *rig) outlistFirst() {
+	r.must(r.Roll())
+	next := r.Next()
+	r.fill(4*maxPromised, paddedSize)
+	r.must(r.Roll())
+	r.must(r.Sync())
+	r.must(r.Rewrite(next, func(seq uint64) bool { return seq%2 == 0 }))
+}
+
+func TestPaddingBeforeTheListedRunsIsNoDamage(t *testing.T) {
+	for seed := range uint64(20) {
+		r := newPadded(t)
+		r.outlistFirst()
+		held := r.held()
+		r.crash(seed)
+		r.expect(0, held...)
+	}
+}
+
+func TestAZeroedRecordBeforeTheListedRunsIsDamage(t *testing.T) {
+	r := newPadded(t)
+	r.outlistFirst()
+	held := r.held()
+	held, _ = held.remove(run{paddedCount, paddedCount + 1})
+	r.disk.Edit(r.file(1, segmentSuffix), func(b []byte) []byte {
+		clear(b[paddedEnd-stride(paddedSize):])
+		return b
+	})
+	r.kill()
+	r.expect(1, held...)
+}
