@@ -47,16 +47,20 @@ func (l *Log) Put(b Batch) error {
 		return err
 	}
 	if !l.spans(run{b.First, b.First + count}) {
-		return l.storeInGap(b) // with one write, so that joined entries stay so
+		return l.storeInGap(b)
 	}
-	for i, e := range b.Entries {
-		seqs := run{b.First, b.First + uint64(e.Count)}
-		if !l.spans(seqs) {
-			if err := l.storeInGap(Batch{b.First, b.IDBase, b.Entries[i : i+1]}); err != nil {
-				return err
-			}
+	// Neighbours that are lacking share a write, so that joined entries stay so.
+	for len(b.Entries) > 0 {
+		n, end := 0, b.First
+		for n < len(b.Entries) && !l.spans(run{end, end + uint64(b.Entries[n].Count)}) {
+			n, end = n+1, end+uint64(b.Entries[n].Count)
 		}
-		b.First = seqs.end
+		if n == 0 {
+			n, end = 1, end+uint64(b.Entries[0].Count)
+		} else if err := l.storeInGap(Batch{b.First, b.IDBase, b.Entries[:n]}); err != nil {
+			return err
+		}
+		b.First, b.Entries = end, b.Entries[n:]
 	}
 	return nil
 }

@@ -74,3 +74,21 @@ func TestSyncDoesNotVouchForAWriteIntoAGap(t *testing.T) {
 		t.Errorf("Durable is %d during the write and %d after its sync, want 1 and 7", during, after)
 	}
 }
+
+// A batch may hold several publishes, of which a crash has left only the first.
+func TestPutKeepsTheRestOfABatchJoined(t *testing.T) {
+	const size = sectorLen
+	b := Batch{First: 1}
+	for seq := uint64(1); seq < 5; seq++ {
+		b.Entries = append(b.Entries, Entry{Time: int64(seq), Count: 1, Body: body(seq, size), Joined: seq > 1})
+	}
+	r := newRig(t, 0)
+	b.IDBase = r.IDBase()
+	r.must(r.Put(Batch{b.First, b.IDBase, b.Entries[:1]}))
+	r.must(r.Sync())
+	r.must(r.Put(b))
+	r.expect(0, run{1, 5})
+	r.disk.Edit(r.file(1, segmentSuffix), func(b []byte) []byte { return b[:len(b)-size/2] })
+	r.kill()
+	r.expect(0, run{1, 2})
+}
