@@ -24,9 +24,8 @@ type Report struct {
 // A SegmentReport describes one segment file.
 type SegmentReport struct {
 	Segment
-	File      string
-	TornBytes int64 // left unfinished by a crash. That is not damage; the next start cuts them off
-	Index     IndexState
+	File  string
+	Index IndexState
 }
 
 // An IndexState is the condition of a segment's index file. None is a loss.
@@ -106,7 +105,7 @@ func (v *survey) report() Report {
 	for _, s := range v.segments {
 		if !s.foreign {
 			sealed := !v.clean || s.first != v.active
-			r.Segments = append(r.Segments, SegmentReport{s.describe(sealed), fileName(s.first, segmentSuffix), s.torn, s.index})
+			r.Segments = append(r.Segments, SegmentReport{s.describe(sealed), fileName(s.first, segmentSuffix), s.index})
 		}
 	}
 	for _, name := range v.names {

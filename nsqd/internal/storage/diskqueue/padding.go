@@ -47,11 +47,9 @@ func (l *Log) pad(s *segment, f vfs.File, end int64) {
 	}
 }
 
-// fitsPadding reports whether pad could have filled g.
-func (g gap) fitsPadding() bool { return g.length <= maxPadBytes && (g.offset+g.length)%pageLen == 0 }
-
-// unpad cuts a padded segment to size. If that fails, or a crash undoes it, the
-// next start does it. The caller holds appending.
+// unpad cuts a padded segment to size. The next sync makes that durable, as a start
+// can't always tell padding from lost records once later segments are vouched for.
+// The caller holds appending.
 func (l *Log) unpad(s *segment, size int64) {
 	if s.paddedTo == 0 {
 		return
@@ -59,8 +57,11 @@ func (l *Log) unpad(s *segment, size int64) {
 	s.paddedTo = 0
 	s.smallSyncs.Store(0)
 	if f, err := l.file(s); err == nil {
-		_ = f.Truncate(size)
+		_ = f.Truncate(size) // else the next start does it
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.unpadded = true
 }
 
 // unpadActive precedes the sealing or closing of the active segment. The caller holds appending.

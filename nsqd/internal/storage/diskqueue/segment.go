@@ -42,6 +42,7 @@ type segment struct {
 
 	smallSyncs atomic.Int64 // how many in a row there have been
 	paddedTo   int64        // guarded by the log's appending; 0 without padding
+	unpadded   bool         // since the last sync began
 
 	handle struct {
 		sync.Mutex

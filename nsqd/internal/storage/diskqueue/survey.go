@@ -282,12 +282,10 @@ func (v *survey) scan(s *surveyed, sc *scanner, bound uint64) error {
 // synced: an unfinished end, or sectors that stayed blank. Padding counts as such.
 func (v *survey) isTorn(s *surveyed, sc *scanner, g gap, last bool) (bool, error) {
 	if g.first < s.vouched && !v.freedFrom(g.first, s.vouched) {
-		// If records were in a blank end, checkPromises misses them. Where it
-		// can't, the end must have the shape of padding.
-		if last && g.offset > 0 && (v.lists(g.first) || v.state >= metaUnsynced && g.fitsPadding()) {
-			return sc.isBlank(g)
+		if !last || g.offset == 0 || !v.lists(g.first) {
+			return false, nil
 		}
-		return false, nil
+		return sc.isBlank(g) // if records were there, checkPromises misses them
 	}
 	if last && (g.offset > 0 || g.length < segmentHeaderLen) {
 		return true, nil

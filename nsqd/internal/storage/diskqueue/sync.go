@@ -91,7 +91,7 @@ func (l *Log) flush(closing bool) error {
 	var checkpoints []checkpoint
 	l.mu.Lock()
 	for _, s := range l.segments {
-		if s.dirty {
+		if s.dirty, s.unpadded = s.dirty || s.unpadded, false; s.dirty {
 			files = append(files, dirtyFile{s, s.size})
 		}
 		if s.checkpointDue(closing || s != l.active) {
