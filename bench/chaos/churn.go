@@ -28,9 +28,10 @@ const (
 
 // churnSlack is how far above its start a daemon may end: a gossip exchange may
 // be in progress, Go's runtime keeps some of what it has once needed, the
-// storage cache keeps about 1 MiB of blocks for the next publishes, and the
-// lasting topic may rest with up to 64 KiB each of finished log and of journal.
-var churnSlack = usage{goroutines: 2, descriptors: 2, heap: 2 << 20, resident: 8 << 20, disk: 128 << 10}
+// storage cache keeps about 1 MiB of blocks for the next publishes, the lasting
+// topic may rest with up to 64 KiB each of finished log and of journal, and the
+// catalog is rewritten only after 256 KiB of changes.
+var churnSlack = usage{goroutines: 2, descriptors: 2, heap: 2 << 20, resident: 8 << 20, disk: (64 + 64 + 256) << 10}
 
 // churn makes and abandons connections, names and topics, and then wants each
 // daemon back at what it held after a short warm-up.
