@@ -9,7 +9,7 @@ import (
 )
 
 // free removes the segments that hold nothing but seqs, and rewrites those that
-// hold some of them.
+// hold some of them. It fails if a full disk makes any of seqs stay.
 func (t *Topic) free(seqs *seqset.Set) error {
 	// On a disk with no byte left the journals can't be written until something
 	// has gone. Then a crash leaves them naming finished messages that the log
@@ -31,11 +31,11 @@ func (t *Topic) free(seqs *seqset.Set) error {
 	limit := t.ledger.Unsaved()
 	var whole, partial []uint64
 	for _, s := range segments {
-		switch n := t.countIn(seqs, s, limit); {
+		switch {
 		case !s.Sealed:
-		case n == s.Count && seqs.Count(s.First, s.End) > 0:
+		case t.countIn(seqs, s, limit) == s.Count && seqs.Count(s.First, s.End) > 0:
 			whole = append(whole, s.First)
-		case n > 0:
+		case t.countIn(seqs, s, seqset.Limit) > 0:
 			partial = append(partial, s.First)
 		}
 	}
