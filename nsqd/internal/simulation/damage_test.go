@@ -151,6 +151,8 @@ func (r remnant) audit(t *testing.T, victim string, h harm) {
 	case "topic.journal":
 		a.forgetProgress(inTopic)
 		delete(a.facts, paused(topic))
+	case store.CatalogName: // cut short, it lists a channel that has been deleted since
+		maps.DeleteFunc(a.facts, func(fact string, holds bool) bool { return !holds && strings.HasSuffix(fact, exists("")) })
 	case ledger.JournalName:
 		a.mayRepeat = true
 		a.forgetProgress(inTopic)
