@@ -94,13 +94,16 @@ func (a *audit) drain() {
 	a.t.Helper()
 	a.wait(saveTimeout)
 	for _, r := range audited {
-		a.consume(r, all, func(k *node.Consumer, d delivery) {
-			d.received = append(d.received, d.id)
-			if len(d.received) > 1 && !d.moved && !a.mayRepeat {
-				a.failf("%s has %s twice, as %v", r, d.name, d.received)
-			}
-			k.Finish(d.received[len(d.received)-1:], nil)
-		})
+		for more := true; more; { // a last attempt comes alone
+			more = false
+			a.consume(r, all, func(k *node.Consumer, d delivery) {
+				more, d.received = true, append(d.received, d.id)
+				if len(d.received) > 1 && !d.moved && !a.mayRepeat {
+					a.failf("%s has %s twice, as %v", r, d.name, d.received)
+				}
+				k.Finish(d.received[len(d.received)-1:], nil)
+			})
+		}
 	}
 }
 
