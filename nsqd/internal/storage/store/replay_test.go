@@ -183,12 +183,14 @@ func (r *replica) describe(t *testing.T) (lines []string) {
 		}
 		log := topic.Log()
 		flags, lost := topic.Flags()
-		say("log %x, end %d, mark %d, flags %+v, lost %v", log.IDBase(), topic.End(), topic.Mark(), flags, lost)
+		// The end is left out: a start forgets how far it was past the last message and the mark.
+		say("log %x, mark %d, flags %+v, lost %v", log.IDBase(), topic.Mark(), flags, lost)
 		reader := log.NewReader()
 		for first, end := range log.Ranges(0, math.MaxUint64) {
 			for seq := first; seq < end; seq++ {
 				m, err := reader.Get(seq)
 				must(t, err)
+				say("message %d: confirmed %v", seq, seq < topic.End())
 				say("message %d: id %x, time %d, tags %q, %d bytes %.12q", seq, log.ID(seq), m.Time, m.Tags, len(m.Body), m.Body)
 				erasing := topic.Erasing()
 				say("message %d: cancelled %v, erasing %v", seq, topic.Cancelled(seq), erasing != nil && erasing.Has(seq))
