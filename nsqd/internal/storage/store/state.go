@@ -117,6 +117,11 @@ func (t *Topic) loadState() error {
 		s.void, s.savedMark = saved.Void, saved.Mark
 		s.advance(saved.Mark, true)
 	}
+	// A killed process may have left a void unsynced. Channels are about to pass
+	// over it, so a power cut must not take it from those that have yet to.
+	if len(s.void) > 0 && file.Sync() != nil {
+		s.unsaved = true
+	}
 	return nil
 }
 
