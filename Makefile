@@ -20,8 +20,9 @@ test: test-processes test-packages
 test-processes: build
 	MILLRACE_BIN=$(BIN) go test -vet=off -count=1 $(PROCESS_TESTS)
 
+# pkg goes first: its tests mostly wait, and would leave the processors idle at the end.
 test-packages: build
-	MILLRACE_BIN=$(BIN) go test -vet=off $(RACE) $$(go list ./... | grep -vxF "$$(go list $(PROCESS_TESTS))")
+	MILLRACE_BIN=$(BIN) go test -vet=off $(RACE) $$(go list ./pkg/... ./... | grep -vxF "$$(go list $(PROCESS_TESTS))")
 
 lint:
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "needs gofmt: $$unformatted"; exit 1; }

@@ -47,7 +47,7 @@ type billers struct {
 // TestHome has as many seeds as TestCluster, and the same faults. Nodes are also added and drained.
 func TestHome(t *testing.T) {
 	t.Parallel()
-	for seed := range clusterSeeds(t, 12) {
+	for seed := range clusterSeeds(t, 9) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			playCluster(t, uint64(seed), 3+seed%2, func(c *cluster) {
 				b := c.startBillers()

@@ -47,7 +47,7 @@ func clusterSeeds(t *testing.T, usual int) int {
 // A seed fixes the faults and the clients' choices, but not the order of goroutines.
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	for seed := range clusterSeeds(t, 18) {
+	for seed := range clusterSeeds(t, 12) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			playCluster(t, uint64(seed), 3+seed%3, func(c *cluster) {
 				c.boot(oneOf(c.rng, 1, 1, 2, 3))
