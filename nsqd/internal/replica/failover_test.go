@@ -54,6 +54,9 @@ func TestFoundingCutShortLeavesNothing(t *testing.T) {
 	})
 }
 
+// silentFailover is the longest timeout, and a split vote.
+const silentFailover = 2400 * time.Millisecond
+
 func TestFailoverAndHandback(t *testing.T) {
 	for name, stop := range map[string]struct {
 		end   func(*node)
@@ -61,7 +64,7 @@ func TestFailoverAndHandback(t *testing.T) {
 	}{
 		"terminated": {(*node).terminate, 50 * time.Millisecond},
 		"killed":     {(*node).kill, 300 * time.Millisecond},
-		"power cut":  {(*node).cutPower, 4 * time.Second},
+		"power cut":  {(*node).cutPower, silentFailover},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withVolume(t, 3, func(c *cluster) {
@@ -77,6 +80,16 @@ func TestFailoverAndHandback(t *testing.T) {
 				c.publish(5)
 				c.awaitWhole()
 			})
+		})
+	}
+}
+
+// The followers' clocks tick together here, so about one election in ten is split.
+func TestSplitVoteCostsNoSecondTimeout(t *testing.T) {
+	for range 25 {
+		withVolume(t, 3, func(c *cluster) {
+			c.nodes[0].cutPower()
+			c.awaitLeader(silentFailover)
 		})
 	}
 }

@@ -20,9 +20,6 @@ const (
 	maxEntryBytes    = 1 << 20
 	maxInflightMsgs  = 256
 	maxInflightBytes = 8 << 20
-
-	// A copy that knows its leader is gone campaigns every tick for eagerFor.
-	eagerFor = electionTicks * tick
 )
 
 // A group drives a copy's Raft node. Whoever has something for it steps it, and
@@ -44,8 +41,7 @@ type group struct {
 	last       uint64 // the newest entry, written or not
 	leader     uint64 // 0 for none
 	lastLeader string // the node that led before
-	// The copy campaigns every tick from eagerFrom to eagerUntil, if it has no leader.
-	eagerFrom, eagerUntil time.Time
+	eager      eagerness
 }
 
 // raftStorage adds to a log what only the group knows.
@@ -83,7 +79,7 @@ func (g *group) open(c *volumeCopy) (err error) {
 	g.last, _ = c.log.LastIndex()
 	g.peers.init(g, saved.Witnesses)
 	if c.host.OwnVolume() == c.id {
-		g.eagerUntil = time.Now().Add(eagerFor)
+		g.eager.from = time.Now()
 	}
 	g.raft, err = raft.NewRawNode(&raft.Config{
 		ID: c.self, ElectionTick: electionTicks, HeartbeatTick: 1,
@@ -357,33 +353,9 @@ func (g *group) receiveLocked(m *pb.Message) {
 		if g.peers.onProbationLocked() {
 			return
 		}
+		g.noteRivalLocked(m)
 	}
 	_ = g.raft.Step(m) // it refuses only answers from one that is no member
-}
-
-// noteResetLocked follows the end of a peer's stream. If that was the leader's,
-// its process has most likely ended, and there is no need to wait for a timeout.
-func (g *group) noteResetLocked(id uint64) {
-	if id != g.leader || g.raft.ForgetLeader() != nil {
-		return
-	}
-	// One goes first, or the two would split the vote.
-	g.eagerFrom = time.Now()
-	for _, x := range g.members.Members {
-		if x.Voter && x.ID != id && x.ID < g.copy.self {
-			g.eagerFrom = time.Now().Add(tick * 3 / 2)
-		}
-	}
-	g.eagerUntil = g.eagerFrom.Add(eagerFor)
-	g.campaignIfEagerLocked()
-}
-
-func (g *group) campaignIfEagerLocked() {
-	now, status := time.Now(), g.raft.BasicStatus()
-	if status.Lead == 0 && status.RaftState != raft.StateCandidate && !now.Before(g.eagerFrom) && now.Before(g.eagerUntil) &&
-		!g.peers.onProbationLocked() {
-		_ = g.raft.Campaign() // it never fails
-	}
 }
 
 func (g *group) tickLocked(space diskSpace) {
