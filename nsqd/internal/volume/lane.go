@@ -49,6 +49,8 @@ func newLane(v *Local, t *store.Topic) *localLane {
 
 func (l *localLane) Topic() *store.Topic { return l.topic }
 
+func (l *localLane) Ended() bool { return false }
+
 func (l *localLane) RepairWith(j *job.Job) { l.repairJob.Store(j) }
 
 func (l *localLane) Apply(o op.Op) error {

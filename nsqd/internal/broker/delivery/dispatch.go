@@ -86,6 +86,12 @@ func (l *line) remove(k *Consumer) {
 
 func (c *Channel) pausedLocked() bool { return c.queue.Paused() || c.policy.Paused }
 
+// mayDeliverLocked reports whether the channel may make grants. That of an ended lane
+// may have passed over damaged messages, which another copy has yet to deliver.
+func (c *Channel) mayDeliverLocked() bool {
+	return c.suspended == 0 && !c.held && !c.surrendered && !c.pausedLocked() && !c.source.Lane.Ended() && c.hasTurnLocked()
+}
+
 // dispatchLocked ends every change of state: it shares the ready messages among
 // the waiting consumers, and sets the timers.
 func (c *Channel) dispatchLocked(now int64) {
@@ -94,7 +100,7 @@ func (c *Channel) dispatchLocked(now int64) {
 	}
 	if now < c.stalled {
 		c.wakeJob.By(c.stalled)
-	} else if c.suspended == 0 && !c.held && !c.surrendered && !c.pausedLocked() && c.hasTurnLocked() {
+	} else if c.mayDeliverLocked() {
 		for l := localities - 1; l >= 0 && c.serveLocked(&c.consumers.lines[l], now); l-- {
 		}
 		if c.keys.neededLocked(now) && !c.keys.reading {
