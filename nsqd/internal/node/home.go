@@ -73,6 +73,12 @@ func (n *Node) checkPolicies(name string, p topic.Placement) error {
 	return nil
 }
 
+// keepsOneCopy reports whether a topic's publishes are known to go to the local volume.
+func (n *Node) keepsOneCopy(name string) bool {
+	p := n.placement(name)
+	return !p.Replicated && n.checkPolicies(name, p) == nil
+}
+
 // A trip is one batch's way to its volume.
 type trip struct {
 	*submission
@@ -188,7 +194,8 @@ func isAway(err error) bool {
 // A Producer is a client whose publishes keep their order: none is stored behind
 // one that a change of leader has lost. It is for one goroutine.
 type Producer struct {
-	node *Node
+	node    *Node
+	current submission
 	// last is the newest publishes to a replicated volume, and lead where they went.
 	last Pending
 	lead *lead

@@ -53,7 +53,8 @@ func (n *Node) Submit(name string, batch []broker.Publish, fatal func(error) boo
 
 // Submit is [Node.Submit].
 func (p *Producer) Submit(name string, batch []broker.Publish, fatal func(error) bool) Pending {
-	return (&submission{node: p.node, producer: p}).submitAll(name, batch, fatal)
+	p.current = submission{node: p.node, producer: p}
+	return p.current.submitAll(name, batch, fatal)
 }
 
 // A submission is one call's publishes on their way.
@@ -132,15 +133,20 @@ func (s *submission) submit(name string, batch []broker.Publish, mode topic.Mode
 	if name == Inbox {
 		return s.node.deliverReplies(batch)
 	}
+	if s.arrival == nil && s.node.keepsOneCopy(name) { // which spares it the garbage of a trip
+		return s.store(s.node.local, name, batch, mode)
+	}
 	defer s.markReturnNode(name, batch)()
-	return s.withHome(&relay.Batch{Target: relay.Target{Topic: name}, Publishes: batch, Atomic: mode.Atomic, Fatal: mode.Fatal},
-		func(home *topic.Set) error {
-			return home.With(name, func(t *topic.Topic) error {
-				next, err := t.Submit(batch, mode)
-				s.pending.add(next)
-				return err
-			})
-		})
+	b := relay.Batch{Target: relay.Target{Topic: name}, Publishes: batch, Atomic: mode.Atomic, Fatal: mode.Fatal}
+	return s.withHome(&b, func(home *topic.Set) error { return s.store(home, name, batch, mode) })
+}
+
+func (s *submission) store(home *topic.Set, name string, batch []broker.Publish, mode topic.Mode) error {
+	return home.With(name, func(t *topic.Topic) error {
+		next, err := t.Submit(batch, mode)
+		s.pending.add(next)
+		return err
+	})
 }
 
 func (s *submission) submitEach(name string, batch []broker.Publish, mode topic.Mode) {

@@ -36,7 +36,12 @@ type localLane struct {
 	// logged has the copy of the last Append, if the write-ahead log has one.
 	logged *group
 
+	// syncing is held by whoever commits a group.
+	syncing  job.Mutex
+	gatherer gatherer
+
 	mu         sync.Mutex
+	next       *group         // the one that is being filled
 	head, tail *localProposal // those not yet written
 }
 
@@ -73,6 +78,31 @@ func (l *localLane) Sync() error {
 		return nil
 	}
 	return l.report(l.volume.timed(l.topic.Sync))
+}
+
+// join adds a publish that has been written to the next group.
+func (l *localLane) join() *group {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.next == nil {
+		l.next = newGroup(nil)
+	}
+	l.gatherer.join()
+	return l.next
+}
+
+// commit returns once the topic's logs have a group on disk.
+func (l *localLane) commit(g *group) error {
+	return g.once(func() error {
+		l.syncing.Lock()
+		defer l.syncing.Unlock()
+		return l.gatherer.run(func() error {
+			l.mu.Lock()
+			l.next = nil
+			l.mu.Unlock()
+			return l.Sync()
+		})
+	})
 }
 
 func (l *localLane) SyncJournal(channel string) error { return l.report(l.topic.SyncJournal(channel)) }

@@ -22,6 +22,7 @@ type localProposal struct {
 	end     uint64     // of an Append
 	release bool
 	copy    *group // if the write-ahead log has one
+	group   *group // in the lane, if it waits and has no copy
 	waits   bool
 	err     error
 
@@ -99,6 +100,9 @@ func (p *localProposal) writeLocked() error {
 	}
 	if p.copy == nil {
 		l.scheduleCheckpoint()
+		if p.durability != Written {
+			p.group = l.join()
+		}
 	}
 	if p.waits = p.durability != Written; p.waits {
 		l.volume.lastWaiter.Store(l)
@@ -131,12 +135,12 @@ func (p *localProposal) Wait() error {
 	return p.syncErr
 }
 
+// syncTopic is for a publish that has no copy, or whose copy has failed.
 func (p *localProposal) syncTopic() error {
-	l := p.lane
-	if p.durability == TopicSynced {
-		return l.Sync()
+	if p.group == nil {
+		return p.lane.Sync()
 	}
-	return l.report(l.volume.timed(func() error { return l.topic.SyncTo(p.end) }))
+	return p.lane.commit(p.group)
 }
 
 func (p *localProposal) sync() error {

@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/job"
@@ -49,8 +48,9 @@ type wal struct {
 	// checkpointing lets one checkpoint run at a time.
 	checkpointing job.Mutex
 	// turn holds a token while log is in use.
-	turn chan struct{}
-	log  *diskqueue.Log // nil until it is needed
+	turn     chan struct{}
+	log      *diskqueue.Log // nil until it is needed
+	gatherer gatherer
 
 	mu     sync.Mutex
 	next   *group // the one that is being filled
@@ -60,14 +60,6 @@ type wal struct {
 	// lanes has those with copies, and for each the last round in which it made one.
 	lanes map[*localLane]uint64
 	round uint64
-}
-
-// A group is the copies that share one fsync.
-type group struct {
-	ops     []byte
-	claimed atomic.Bool // by the waiter who commits it
-	done    chan struct{}
-	err     error
 }
 
 func (w *wal) takeTurn() { w.turn <- struct{}{} }
@@ -148,11 +140,12 @@ func (w *wal) add(l *localLane, o *op.Append) *group {
 		return nil
 	}
 	if w.next == nil {
-		w.next, w.spare = &group{ops: w.spare, done: make(chan struct{})}, nil
+		w.next, w.spare = newGroup(w.spare), nil
 		w.checkpointJob.Within(checkpointAfter)
 	}
 	w.next.ops = op.Encode(w.next.ops, l.topic.Name(), o)
 	w.lanes[l] = w.round
+	w.gatherer.join()
 	return w.next
 }
 
@@ -167,34 +160,36 @@ func (w *wal) has(l *localLane) bool {
 // commit returns once a group is durable. Its first caller does the work, when
 // the group before is done; until then the group grows.
 func (w *wal) commit(g *group) error {
-	if g.claimed.Swap(true) {
-		<-g.done
-		return g.err
-	}
-	defer close(g.done)
-	w.takeTurn()
-	defer w.endTurn()
+	return g.once(func() error {
+		w.takeTurn()
+		defer w.endTurn()
+		return w.gatherer.run(func() error { return w.commitNow(g) })
+	})
+}
+
+func (w *wal) commitNow(g *group) error {
 	w.mu.Lock()
 	current, failed := w.next == g, w.failed
 	if current {
 		w.next = nil
 	}
 	w.mu.Unlock()
-	if g.err = errWALFailed; current && !failed {
-		g.err = w.write(g.ops)
+	err := errWALFailed
+	if current && !failed {
+		err = w.write(g.ops)
 	}
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.bytes += int64(len(g.ops))
-	w.failed = w.failed || current && g.err != nil
+	w.failed = w.failed || current && err != nil
 	if w.failed || w.bytes >= checkpointBytes {
 		w.checkpointJob.Within(0)
 	} else {
 		w.checkpointJob.Within(checkpointAfter)
 	}
 	w.spare, g.ops = g.ops[:0], nil
-	return g.err
+	return err
 }
 
 func (w *wal) write(ops []byte) error {

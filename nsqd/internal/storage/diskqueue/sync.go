@@ -3,7 +3,6 @@ package diskqueue
 import (
 	"fmt"
 	"path/filepath"
-	"runtime"
 
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 )
@@ -11,12 +10,9 @@ import (
 // Sync makes all that was appended before the call durable, and the log's
 // identity and directory too. Concurrent calls share the work, and none blocks
 // Append or a reader. After an error other than [ErrFailed], just try again.
-func (l *Log) Sync() error { return l.SyncTo(l.End()) }
-
-// SyncTo is Sync for the sequences below target, which is at most End.
-func (l *Log) SyncTo(target uint64) error {
+func (l *Log) Sync() error {
+	target := l.End()
 	l.mu.Lock()
-	contended := l.syncing
 	for l.syncing && l.err == nil && !l.syncedLocked(target) {
 		l.progress.Wait()
 	}
@@ -28,11 +24,6 @@ func (l *Log) SyncTo(target uint64) error {
 	l.mu.Unlock()
 	defer l.endTurn()
 
-	if contended {
-		// Writers that are ready to run go first, and so share this fsync. It would
-		// otherwise keep their processor from them until the runtime took it back.
-		runtime.Gosched()
-	}
 	if err := l.flush(false); err != nil {
 		return err
 	}

@@ -16,9 +16,6 @@ func (t *Topic) Sync() error {
 	return t.check(err)
 }
 
-// SyncTo makes durable the messages below end. That leaves out staged ones.
-func (t *Topic) SyncTo(end uint64) error { return t.check(t.log.SyncTo(end)) }
-
 // syncIdentity makes the log's identity and the topic's directory durable.
 func (t *Topic) syncIdentity() error {
 	if t.rooted.Load() {
