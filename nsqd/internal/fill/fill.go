@@ -23,7 +23,8 @@ const (
 )
 
 // A receiver syncs what it has been sent every syncBytes, to go on from there.
-const syncBytes = 64 << 20
+// More at once would hold up the fsyncs of publishes.
+const syncBytes = 16 << 20
 
 // A holding is what a store has of one topic, on the wire. One without a topic ends the list.
 type holding struct {

@@ -17,6 +17,8 @@ import (
 const (
 	// fillTimeout is how long either end of a fill may keep the other waiting.
 	fillTimeout = 30 * time.Second
+	// maxGiveWay caps each of the pauses that a fill makes for publishes.
+	maxGiveWay = time.Second
 	// A fill that fails is tried again after fillRest.
 	fillRest = time.Second
 	// A damaged leader that no member can relieve waits salvageAfter for one.
@@ -195,12 +197,14 @@ func (m *mender) fetch(from member, salvage bool) (end fillEnd, err error) {
 	}
 	c.machine.queues.flush()
 	defer c.machine.queues.flush()
+	giveWay := m.pace(from)
 	end, err = fill.Receive[fillEnd](s, fill.Target{
 		Store: c.machine.store, Salvage: salvage,
 		Apply: func(ops []byte) error { return op.Each(ops, m.apply) },
 		Sync: func() error {
 			err := c.machine.queues.checkpoint()
 			c.failIf(err)
+			giveWay()
 			return err
 		},
 	})
@@ -208,6 +212,28 @@ func (m *mender) fetch(from member, salvage bool) (end fillEnd, err error) {
 		err = fmt.Errorf("%w: the end of a fill", errMalformed)
 	}
 	return end, err
+}
+
+// pace returns a function that pauses for as long as a fill has worked since the last
+// call, if its source has applied entries meanwhile. Publishes so keep half of the time.
+func (m *mender) pace(source member) (giveWay func()) {
+	c := m.copy
+	applied := func() (index uint64) {
+		c.group.do(func() {
+			if p := c.group.peers.byID[source.ID]; p != nil {
+				index = p.report.Applied
+			}
+		})
+		return index
+	}
+	seen, since := applied(), time.Now()
+	return func() {
+		if now := applied(); now != seen {
+			seen = now
+			ctxtime.Sleep(c.ctx, min(time.Since(since), maxGiveWay))
+		}
+		since = time.Now()
+	}
 }
 
 func (m *mender) apply(topic string, o op.Op) error {
