@@ -136,7 +136,9 @@ func (g *group) dispatchLocked(rd raft.Ready) {
 		if old := g.nodeLocked(g.leader); old != "" {
 			g.lastLeader = old
 		}
-		g.leader = rd.Lead
+		if g.leader = rd.Lead; g.leader != 0 {
+			g.eager = eagerness{}
+		}
 		g.copy.steward.leaderChangedLocked()
 		g.copy.host.changed.raise()
 	}

@@ -209,6 +209,9 @@ func (s *steward) successorLocked(verdicts []verdict) (id uint64) {
 		if p == nil || !v.Voter || !v.inStep || p.report.Stopping || !must && (v.leaving || p.report.Declines && !leaving || !willing && !p.report.Claims) {
 			continue
 		}
+		if p.node == g.lastLeader && p.heard.Before(s.since) {
+			continue // it was replaced for its silence, though that is too short to be out of touch
+		}
 		if best == nil || cmp.Or(
 			compareBools(!p.report.Leaving, !best.report.Leaving), compareBools(!p.report.Declines, !best.report.Declines),
 			compareBools(p.report.Claims, best.report.Claims), cmp.Compare(p.report.Applied, best.report.Applied)) > 0 {
