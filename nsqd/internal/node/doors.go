@@ -103,11 +103,10 @@ type arrival struct {
 
 // with calls f on the home's set, if the door was right to come here.
 func (a *arrival) with(f func(*topic.Set) error) error {
-	n, p := a.node, a.node.placement(a.Topic)
 	if a.lead == nil || isClosed(a.lead.ended) {
 		return relay.ErrMoved
 	}
-	if n.checkPolicies(a.Topic, p) != nil || p.Home.List != a.List || p.Home.Volume != string(a.lead.ID()) {
+	if p, err := a.node.surePlacement(a.Topic); err != nil || p.Home.List != a.List || p.Home.Volume != string(a.lead.ID()) {
 		return relay.ErrOtherList
 	}
 	err := f(a.lead.topics)

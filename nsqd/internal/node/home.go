@@ -62,21 +62,27 @@ func (n *Node) HasLeftovers(name string) bool {
 	return home.Volume != "" && slices.ContainsFunc(parts, func(t *topic.Topic) bool { return t.Volume() != home.Volume })
 }
 
-// checkPolicies returns why the node can't tell where a topic's publishes go.
-func (n *Node) checkPolicies(name string, p topic.Placement) error {
-	switch known, synced := n.opts.PoliciesKnown, n.opts.Synced; {
+// surePlacement is placement, or why the node can't tell where a topic's publishes go.
+func (n *Node) surePlacement(name string) (topic.Placement, error) {
+	// Each check comes before the placement that it vouches for, as policies may arrive between.
+	known := n.opts.PoliciesKnown == nil || n.opts.PoliciesKnown()
+	switch p := n.placement(name); {
 	case p.Replicated && n.replicas.host == nil:
-		return errNoCluster
-	case known != nil && !known() && !protocol.IsEphemeral(name), p.Replicated && synced != nil && !synced():
-		return errPoliciesUnknown
+		return p, errNoCluster
+	case !known && !protocol.IsEphemeral(name):
+		return p, errPoliciesUnknown
+	case !p.Replicated:
+		return p, nil
+	case n.opts.Synced != nil && !n.opts.Synced():
+		return p, errPoliciesUnknown
 	}
-	return nil
+	return n.placement(name), nil
 }
 
 // keepsOneCopy reports whether a topic's publishes are known to go to the local volume.
 func (n *Node) keepsOneCopy(name string) bool {
-	p := n.placement(name)
-	return !p.Replicated && n.checkPolicies(name, p) == nil
+	p, err := n.surePlacement(name)
+	return err == nil && !p.Replicated
 }
 
 // A trip is one batch's way to its volume.
@@ -136,8 +142,8 @@ func (t *trip) outcome(err error) error {
 
 func (t *trip) try() (again bool, err error) {
 	n, name := t.node, t.batch.Topic
-	p := n.placement(name)
-	if err := n.checkPolicies(name, p); errors.Is(err, errNoCluster) {
+	p, err := n.surePlacement(name)
+	if errors.Is(err, errNoCluster) {
 		return false, homeError{name, err}
 	} else if err != nil {
 		return true, err
