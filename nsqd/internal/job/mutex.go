@@ -2,9 +2,9 @@ package job
 
 import "sync"
 
-// A Mutex is for a lock that is held while other nodes are waited for. Unlike
-// those of a [sync.Mutex], its waiters let a synctest bubble's clock run, which
-// is what ends the wait if those nodes never answer. The zero value is unlocked.
+// A Mutex is for a lock that is held over a wait that a timer may have to end.
+// Unlike those of a [sync.Mutex], its waiters let a synctest bubble's clock run.
+// The zero value is unlocked.
 type Mutex struct {
 	mu   sync.Mutex
 	held bool

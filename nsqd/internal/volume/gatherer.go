@@ -23,6 +23,7 @@ const (
 type gatherer struct {
 	// Only run uses these.
 	took        time.Duration // the last sync
+	ended       time.Time
 	rest, doubt int
 
 	mu sync.Mutex
@@ -52,7 +53,8 @@ func (g *gatherer) run(sync func() error) error {
 
 	start := time.Now()
 	err := sync()
-	g.took = time.Since(start)
+	g.ended = time.Now()
+	g.took = g.ended.Sub(start)
 
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -64,6 +66,9 @@ func (g *gatherer) gather() {
 	if g.rest > 0 {
 		g.rest--
 		return
+	}
+	if time.Since(g.ended) > maxPatience {
+		return // whoever was to come back at once has not
 	}
 	full, patience := g.expect()
 	if full == nil {

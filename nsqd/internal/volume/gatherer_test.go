@@ -76,6 +76,24 @@ func TestLonePublisherWaitsForOneSync(t *testing.T) {
 	}
 }
 
+func TestPublishAfterABurstWaitsForOneSync(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var (
+			log   slowLog
+			burst sync.WaitGroup
+		)
+		for range 8 {
+			burst.Go(log.publish)
+		}
+		burst.Wait()
+		time.Sleep(time.Second)
+		start := time.Now()
+		if log.publish(); time.Since(start) != syncTime {
+			t.Errorf("waited %v", time.Since(start))
+		}
+	})
+}
+
 func TestNearPublishersShareEverySync(t *testing.T) {
 	const near = syncTime / 10
 	if waits := meanWaits(t, near, near, 2*near, 3*near); slices.Max(waits) > syncTime+3*near {
