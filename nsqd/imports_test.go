@@ -35,7 +35,7 @@ var layers = []struct{ name, imports string }{
 	{"broker/topic", "broker broker/delivery broker/move broker/read broker/retention job op storage/disk storage/diskqueue storage/ledger storage/meta storage/seqset storage/store storage/vfs volume"},
 	{"broker/move", "broker broker/delivery broker/queue broker/read job storage/meta"},
 	{"broker/delivery", "broker broker/latency broker/queue broker/read job op storage/diskqueue storage/journal storage/meta storage/seqset volume"},
-	{"broker/read", "broker job storage/diskqueue storage/meta storage/seqset storage/store"},
+	{"broker/read", "broker job storage/diskqueue storage/meta storage/seqset storage/store volume"},
 	{"broker/retention", "job storage/diskqueue"},
 	{"broker", "broker/latency broker/queue storage/disk storage/ledger storage/meta storage/store volume"},
 	{"broker/latency", ""},

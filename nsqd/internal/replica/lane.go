@@ -21,12 +21,12 @@ type lane struct {
 }
 
 func (l *lane) Topic() *store.Topic      { return l.topic }
-func (l *lane) Ended() bool              { return l.lead.ended() }
+func (l *lane) Sync() error              { return l.Ended() }
 func (l *lane) UnwrittenBytes() int64    { return l.unwrittenBytes.Load() }
 func (l *lane) SyncJournal(string) error { return nil }
 func (l *lane) RepairWith(*job.Job)      {}
 
-func (l *lane) Sync() error {
+func (l *lane) Ended() error {
 	if l.lead.ended() {
 		return errLeadEnded
 	}

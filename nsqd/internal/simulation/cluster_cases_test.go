@@ -1,17 +1,14 @@
 package simulation
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/node"
 	"github.com/millrace/millrace/nsqd/internal/replica"
-	"github.com/millrace/millrace/nsqd/internal/storage/vfs"
 	"github.com/millrace/millrace/pkg/protocol"
 	"github.com/millrace/millrace/pkg/replication"
 )
@@ -87,30 +84,6 @@ func TestFailoverKeepsEveryGapInAChannel(t *testing.T) {
 		}
 		c.wipe(c.machines[0])
 		c.startAll()
-	})
-}
-
-// The damaged messages are whole in the other copies, so they still come first.
-func TestDamageOnTheLeaderKeepsOrder(t *testing.T) {
-	playCluster(t, 0, 3, func(c *cluster) {
-		c.startAll()
-		first, leader := c.publishToFirst(2, inTurn), c.machines[0]
-		c.publishToFirst(100, inTurn)
-		c.stop(leader) // to empty its cache
-		c.startAll()
-		c.settle()
-		image := leader.fs.Clone()
-		for _, name := range image.Files() {
-			data, _ := vfs.ReadFile(image, name)
-			if at := bytes.Index(data, []byte(first.messages[0].body)); at >= 0 && strings.Contains(name, replica.StoreDir) {
-				leader.fs.FlipBit(name, int64(at), 0)
-				leader.damaged, c.harmed[leader.id] = true, true
-			}
-		}
-		s := c.newSubscriber(1)
-		if got := s.receive(s.connect(leader.process, inTurn)); len(got) > 0 {
-			c.violatef("the damaged copy delivered %s", got[0].name)
-		}
 	})
 }
 

@@ -54,7 +54,7 @@ func newLane(v *Local, t *store.Topic) *localLane {
 
 func (l *localLane) Topic() *store.Topic { return l.topic }
 
-func (l *localLane) Ended() bool { return false }
+func (l *localLane) Ended() error { return nil }
 
 func (l *localLane) RepairWith(j *job.Job) { l.repairJob.Store(j) }
 

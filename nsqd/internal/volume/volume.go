@@ -49,9 +49,9 @@ type Volume interface {
 type Lane interface {
 	// Topic returns what the lane's ops have made, for reading.
 	Topic() *store.Topic
-	// Ended reports whether another copy is to serve the topic. If this one is
-	// damaged, that is so before any reader misses a message.
-	Ended() bool
+	// Ended returns [ErrNoLeader] once another copy is to serve the topic, and else
+	// nil. A damaged copy's lanes end before any reader misses a message.
+	Ended() error
 
 	// Propose queues a publish behind those proposed before. It does no I/O, so
 	// a lock may be held. The caller must go on to call Write, and then Wait.

@@ -86,10 +86,10 @@ func (l *line) remove(k *Consumer) {
 
 func (c *Channel) pausedLocked() bool { return c.queue.Paused() || c.policy.Paused }
 
-// mayDeliverLocked reports whether the channel may make grants. That of an ended lane
-// may have passed over damaged messages, which another copy has yet to deliver.
+// mayDeliverLocked reports whether the channel may make grants. If its lane has ended,
+// it may have skipped damaged messages that another copy has yet to deliver.
 func (c *Channel) mayDeliverLocked() bool {
-	return c.suspended == 0 && !c.held && !c.surrendered && !c.pausedLocked() && !c.source.Lane.Ended() && c.hasTurnLocked()
+	return c.suspended == 0 && !c.held && !c.surrendered && !c.pausedLocked() && c.source.Lane.Ended() == nil && c.hasTurnLocked()
 }
 
 // dispatchLocked ends every change of state: it shares the ready messages among

@@ -111,9 +111,6 @@ func (l *Loan) fetch(items []queue.Item) error {
 	defer f.Close()
 	for _, item := range items {
 		switch m, err := f.Fetch(item.Seq, item.Attempts); {
-		case l.channel.source.Lane.Ended(): // as in mayDeliverLocked
-			l.Messages = nil
-			return broker.ErrClosed
 		case err == nil:
 			l.Messages = append(l.Messages, Lent{m, item})
 		case errors.Is(err, diskqueue.ErrMissing):

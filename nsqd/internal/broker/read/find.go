@@ -2,6 +2,7 @@ package read
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -29,7 +30,7 @@ func (l Log) Keyed(key string) (*seqset.Set, error) {
 		seqs.Add(s.First, s.End)
 		return nil
 	})
-	return seqs, err
+	return seqs, cmp.Or(l.lane.Ended(), err)
 }
 
 // Tagged visits the confirmed messages that have tags, in ranges that share those,
@@ -42,11 +43,13 @@ func (l Log) Tagged(key string, visit func(first, end uint64, m *meta.Meta)) err
 		}
 		return err
 	}
+	var err error
 	if key == "" {
-		return l.log.Walk(0, l.topic.End(), decode)
+		err = l.log.Walk(0, l.topic.End(), decode)
+	} else {
+		_, err = l.log.WalkKey(key, 0, l.topic.End(), math.MaxInt64, decode)
 	}
-	_, err := l.log.WalkKey(key, 0, l.topic.End(), math.MaxInt64, decode)
-	return err
+	return cmp.Or(l.lane.Ended(), err)
 }
 
 // A Finder makes one search of bounded work, in one log or several.
@@ -72,7 +75,7 @@ func (f *Finder) Find(l Log, from, to uint64, fits broker.Fits) (found []broker.
 			if f.limit == 0 || f.budget <= 0 {
 				return ErrFull
 			}
-			stored, err := reader.Get(next)
+			stored, err := l.get(reader, next)
 			if errors.Is(err, diskqueue.ErrMissing) {
 				continue
 			} else if err != nil {
@@ -92,14 +95,14 @@ func (f *Finder) Find(l Log, from, to uint64, fits broker.Fits) (found []broker.
 	for first, end := range l.topic.NotVoid(from, to) {
 		switch reached, err := f.candidates(l, first, end, examine); {
 		case errors.Is(err, ErrFull):
-			return found, next, nil
+			return found, next, l.lane.Ended()
 		case err != nil:
 			return nil, 0, err
 		case reached < end:
-			return found, reached, nil
+			return found, reached, l.lane.Ended()
 		}
 	}
-	return found, to, nil
+	return found, to, l.lane.Ended()
 }
 
 // candidates visits the ranges in [from, to) that can match, by the search's id or key,

@@ -3,6 +3,7 @@
 package read
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -14,19 +15,26 @@ import (
 	"github.com/millrace/millrace/nsqd/internal/storage/diskqueue"
 	"github.com/millrace/millrace/nsqd/internal/storage/meta"
 	"github.com/millrace/millrace/nsqd/internal/storage/store"
+	"github.com/millrace/millrace/nsqd/internal/volume"
 	"github.com/millrace/millrace/pkg/policy"
 	"github.com/millrace/millrace/pkg/protocol"
 )
 
 // A Log reads one topic's confirmed messages.
+//
+// Each read ends by asking the lane whether it has ended, and then fails. Otherwise
+// a message that is only damaged in this copy would pass for gone.
 type Log struct {
+	lane  volume.Lane
 	topic *store.Topic
 	log   *diskqueue.Log
 	clock *job.Clock
 }
 
 // New returns the Log of a topic.
-func New(t *store.Topic, clock *job.Clock) Log { return Log{t, t.Log(), clock} }
+func New(lane volume.Lane, clock *job.Clock) Log {
+	return Log{lane, lane.Topic(), lane.Topic().Log(), clock}
+}
 
 // ID returns the id of a sequence.
 func (l Log) ID(seq uint64) protocol.ID { return protocol.ID(l.log.ID(seq)) }
@@ -85,11 +93,16 @@ func (l Log) Fill(m *broker.Message, stored *diskqueue.Message, attempts uint16)
 	m.Body, m.Tags = stored.Body, stored.Tags
 }
 
+func (l Log) get(reader *diskqueue.Reader, seq uint64) (*diskqueue.Message, error) {
+	m, err := reader.Get(seq)
+	return m, cmp.Or(l.lane.Ended(), err)
+}
+
 // Meta reads one message's tags, and the time at which it was stored.
 func (l Log) Meta(seq uint64) (tags meta.Meta, stored int64, err error) {
 	reader := l.log.NewReader()
 	defer reader.Release()
-	m, err := reader.Get(seq)
+	m, err := l.get(reader, seq)
 	if err != nil {
 		return meta.Meta{}, 0, err
 	}
@@ -118,7 +131,7 @@ func (l Log) Walk(from, to uint64, visit func(first, end uint64, m *meta.Meta)) 
 			return err
 		}
 	}
-	return nil
+	return l.lane.Ended()
 }
 
 // Locate returns the sequence that a position names. It is at most the log's
@@ -161,7 +174,7 @@ func (l Log) sequenceOf(p policy.Position) (uint64, error) {
 
 func (l Log) firstSince(wall int64) (uint64, error) {
 	seq, err := l.log.SeqAt(wall)
-	return min(seq, l.topic.End()), err
+	return min(seq, l.topic.End()), cmp.Or(l.lane.Ended(), err)
 }
 
 // FirstYounger returns the first message that is younger than age, or else the
@@ -196,7 +209,7 @@ func (l Log) Copy(from, to uint64, limit int, fits broker.Fits) (messages []brok
 			}
 		}
 	}
-	return messages, to, nil
+	return messages, to, l.lane.Ended()
 }
 
 // ErrFull ends a batch of copies that has no room for another.
@@ -224,7 +237,7 @@ func (f *Fetcher) Fetch(seq uint64, attempts uint16) (m broker.Message, err erro
 	if f.bytes >= broker.MaxBatchBytes {
 		return m, ErrFull
 	}
-	stored, err := f.reader.Get(seq)
+	stored, err := f.log.get(f.reader, seq)
 	if err != nil {
 		return m, err
 	}

@@ -99,6 +99,11 @@ func (c *cancellation) take() ([]share, error) {
 			}
 		}
 	}
+	for _, t := range parts {
+		if err := t.lane.Ended(); err != nil { // it may lack what another copy has
+			return nil, err
+		}
+	}
 	all := slices.Concat(originals, letters) // so that a repeat after a crash finds whatever is left
 	if len(all) == 0 {
 		return nil, broker.ErrTopicNotFound

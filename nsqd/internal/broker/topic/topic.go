@@ -21,6 +21,7 @@
 package topic
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -70,7 +71,7 @@ type Topic struct {
 func newTopic(s *Set, lane volume.Lane) *Topic {
 	stored := lane.Topic()
 	t := &Topic{
-		set: s, name: stored.Name(), lane: lane, store: stored, log: read.New(stored, s.cfg.Jobs.Clock),
+		set: s, name: stored.Name(), lane: lane, store: stored, log: read.New(lane, s.cfg.Jobs.Clock),
 		jobs: s.cfg.Jobs, logger: s.cfg.Logger.With("topic", stored.Name()),
 	}
 	t.sweeper.init(t)
@@ -175,7 +176,7 @@ func (t *Topic) whileOpen(f func() error) error {
 	t.admin.Lock()
 	defer t.admin.Unlock()
 	if t.closed {
-		return broker.ErrClosed
+		return cmp.Or(t.lane.Ended(), broker.ErrClosed)
 	}
 	return f()
 }
