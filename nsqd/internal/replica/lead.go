@@ -20,9 +20,15 @@ const maxWaitingBytes = 8 << 20
 
 var (
 	// errLeadEnded refuses an op. It may have been proposed, unless it is a publish.
-	errLeadEnded = fmt.Errorf("%w: %w", store.ErrClosed, volume.ErrNoLeader)
-	errInDoubt   = fmt.Errorf("%w: %w any more", volume.ErrInDoubt, volume.ErrNoLeader)
+	errLeadEnded error = leadEndedError{}
+	errInDoubt         = fmt.Errorf("%w: %w any more", volume.ErrInDoubt, volume.ErrNoLeader)
 )
+
+// A leadEndedError is also [store.ErrClosed], whose words would name the wrong cause.
+type leadEndedError struct{}
+
+func (leadEndedError) Error() string   { return volume.ErrNoLeader.Error() + " any more" }
+func (leadEndedError) Unwrap() []error { return []error{store.ErrClosed, volume.ErrNoLeader} }
 
 // A Lead is a volume for as long as this node leads it. Once it has ended, its
 // ops fail, and its pending publishes are in doubt.
