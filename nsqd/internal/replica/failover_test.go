@@ -35,6 +35,23 @@ func TestFailedFoundingLeavesNothing(t *testing.T) {
 	})
 }
 
+func TestFailedFoundingLeavesNothingOnceItsSilentNodeIsReplaced(t *testing.T) {
+	withNodes(t, 3, func(c *cluster) {
+		invited, silent := c.nodes[1], c.nodes[2]
+		c.network.Cut("a", "c")
+		c.network.Cut("b", "c")
+		if err := c.nodes[0].awaitOwn(); err == nil {
+			c.Fatal("a volume was founded on two disks")
+		}
+		silent.destroy()
+		if time.Sleep(10 * time.Second); len(invited.Volumes()) == 0 {
+			c.Fatal("the copy has gone, though the third might have entries")
+		}
+		silent.start()
+		c.await("the copy's end", 10*time.Second, func() bool { return len(invited.Volumes()) == 0 })
+	})
+}
+
 func TestFoundingCutShortLeavesNothing(t *testing.T) {
 	withNodes(t, 3, func(c *cluster) {
 		founder := c.nodes[0]

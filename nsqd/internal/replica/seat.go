@@ -306,6 +306,13 @@ func (s *seat) askAround(ctx context.Context, saved state, pristine bool) (proof
 			absentees++
 		}
 	}
-	// The founding failed, so there never was a volume.
-	return membership{}, pristine && absentees == replication.Copies-1
+	gone := 0
+	for _, x := range saved.Membership.Members {
+		if x.Node != self && h.isGone(x) {
+			gone++
+		}
+	}
+	// The founding failed, so there never was a volume. If all the others are gone,
+	// nobody can say so, and the copy stays to show what may be a loss.
+	return membership{}, pristine && absentees > 0 && absentees+gone == replication.Copies-1
 }
