@@ -104,6 +104,9 @@ func (s *steward) reviewLocked() {
 		s.stuck = true
 		lead.end()
 	}
+	if lead == nil && time.Since(s.since) > commitTimeout && !s.isOwnLocked(status.GetCommit()) {
+		s.stuck = true // another member may know of a removal, and so need fewer answers
+	}
 	if status.LeadTransferee != 0 {
 		return
 	}
@@ -133,9 +136,16 @@ func (s *steward) reviewLocked() {
 		s.lead.Store(lead)
 		s.leads <- lead
 	}
-	if applied.Term == status.GetTerm() && s.changing.IsZero() && s.joining == 0 && !unfit {
+	// Raft drops a change without a word until it has been told that the last is applied.
+	if status.Applied >= g.members.Index && s.isOwnLocked(status.Applied) && s.changing.IsZero() && s.joining == 0 && !unfit {
 		s.repairLocked(verdicts)
 	}
+}
+
+// isOwnLocked reports whether an entry is of this leader's term.
+func (s *steward) isOwnLocked(index uint64) bool {
+	term, err := s.copy.log.Term(index)
+	return err == nil && term == s.copy.group.raft.BasicStatus().GetTerm()
 }
 
 func (s *steward) handOverLocked(to uint64) {
