@@ -60,7 +60,8 @@ func (es epochs) with(e epoch) epochs {
 }
 
 // enterEpoch starts e, if need be. In a gap it ends at the next segment, whose
-// messages keep their ids. The caller holds appending.
+// messages keep their ids, unless a damaged header has left those a guess.
+// The caller holds appending.
 func (l *Log) enterEpoch(e epoch) {
 	es := l.epochs.Load().with(e)
 	if es == nil {
@@ -68,8 +69,9 @@ func (l *Log) enterEpoch(e epoch) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if i := l.placeLocked(e.first); i < len(l.segments) {
-		first := l.segments[i].first
+	later := l.segments[l.placeLocked(e.first):]
+	if i := slices.IndexFunc(later, (*segment).hasHeader); i >= 0 {
+		first := later[i].first
 		if ended := es.with(epoch{first, l.epochOf(first).idBase}); ended != nil {
 			es = ended
 		}

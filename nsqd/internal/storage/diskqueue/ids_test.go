@@ -164,3 +164,24 @@ func TestFillingAGapChangesNoLaterID(t *testing.T) {
 		r.restart()
 	}
 }
+
+// A copy's crash has taken the first segment of an epoch, and the epochs file.
+func TestDamagedHeaderTakesItsIDsFromTheGapBeforeIt(t *testing.T) {
+	r, base := newRig(t, 0), NewIDBase()
+	batchAt := func(seq uint64) Batch {
+		return Batch{First: seq, IDBase: base, Entries: []Entry{{Count: 1, Body: body(seq, 40)}}}
+	}
+	r.put(run{1, 3})
+	r.must(r.Put(batchAt(4)))
+	r.restart()
+	r.disk.FlipBit(r.file(4, segmentSuffix), segmentHeaderLen-6, 0)
+	r.must(r.disk.Remove(testDir + "/" + epochsName))
+	r.restart()
+	r.must(r.Put(batchAt(3)))
+	for range 2 {
+		if r.ID(4) != base+4 {
+			t.Errorf("the id is %x, want %x", r.ID(4), base+4)
+		}
+		r.restart()
+	}
+}

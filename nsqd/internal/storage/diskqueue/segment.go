@@ -104,6 +104,9 @@ func (s *segment) describe(sealed bool) Segment {
 	}
 }
 
+// hasHeader reports false if Open has found the header of s damaged.
+func (s *segment) hasHeader() bool { return s.edition != 0 }
+
 func (l *Log) header(s *segment) segmentHeader {
 	return segmentHeader{l.identity, s.first, s.edition, l.epochOf(s.first).idBase}
 }
