@@ -170,6 +170,10 @@ func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 			}
 		}
 		reader.Release()
+		if t.Name() == lossy.topic {
+			// A replay can leave ids that are past their window, and so unused, for the next Expire.
+			t.Ledger().Expire(ledger.Cutoffs{IDs: time.Now().Add(-lossyDedupWindow).UnixNano()})
+		}
 		state, stateErr := t.ExportState(nil)
 		for _, o := range state {
 			switch o := o.(type) {

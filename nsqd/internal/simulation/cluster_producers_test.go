@@ -33,7 +33,8 @@ var clusterRules = []rule{
 }
 
 const (
-	maxAttempts = 2 // of mail
+	maxAttempts      = 2 // of mail
+	lossyDedupWindow = 2 * time.Second
 	// longDelay outlasts a run.
 	longDelay = 30 * time.Minute
 )
