@@ -281,7 +281,7 @@ func (s *script) delete(args []string) string {
 	topic, channel, ok := strings.Cut(args[0], "/")
 	t, err := s.Topic(topic)
 	if !ok || err != nil {
-		return result(s.DeleteTopic(topic))
+		return result(s.DeleteTopic(topic, nil))
 	}
 	return result(t.DeleteChannel(channel))
 }

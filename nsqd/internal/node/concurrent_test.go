@@ -69,7 +69,7 @@ func TestConcurrentUse(t *testing.T) {
 		repeat(func(i int) error { return topic.SetPaused(i%2 == 0) })
 		repeat(func(int) error { _, err := x.Redrive(broker.RedriveOptions{}); return err })
 		repeat(func(int) error { _, err := topic.Trim(policy.Position{Kind: policy.Newest}, false); return err })
-		repeat(func(int) error { return errors.Join(s.publish("gone", nil, "m").Err, s.DeleteTopic("gone")) })
+		repeat(func(int) error { return errors.Join(s.publish("gone", nil, "m").Err, s.DeleteTopic("gone", nil)) })
 		repeat(func(int) error {
 			s.SetPolicies(policy.NewSet(s.policies, nil))
 			s.Stats(broker.StatsFilter{Clients: true})

@@ -1,12 +1,14 @@
 package node_test
 
 import (
+	"errors"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/storage/vfs/faultfs"
 	"github.com/millrace/millrace/pkg/policy"
 )
@@ -74,4 +76,25 @@ func TestDroppedPagesComeBackFromTheirCopies(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRepeatedDeletionIsDurableThoughItFindsNoTopic(t *testing.T) {
+	withNode(t, func(t *testing.T, s *script) {
+		must(t, s.publish("t", nil, "body").Err)
+		must(t, s.publish("other", nil, "body").Err) // or the catalog would go first
+		sleep(time.Minute)
+		s.fs.Fail(syscall.EIO, faultfs.SyncDir)
+		if err := s.DeleteTopic("t", nil); !errors.Is(err, syscall.EIO) {
+			t.Fatalf("got %v", err)
+		}
+		s.fs.SetFault(nil)
+		if err := s.DeleteTopic("t", nil); !errors.Is(err, broker.ErrTopicNotFound) {
+			t.Fatalf("the repeat got %v", err)
+		}
+		s.die(s.fs.Crash(0))
+		must(t, s.start())
+		if _, err := s.Topic("t"); err == nil {
+			t.Error("the topic is back")
+		}
+	})
 }

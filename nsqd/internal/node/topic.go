@@ -1,6 +1,9 @@
 package node
 
 import (
+	"cmp"
+	"errors"
+
 	"github.com/millrace/millrace/nsqd/internal/broker"
 	"github.com/millrace/millrace/nsqd/internal/broker/topic"
 	"github.com/millrace/millrace/pkg/policy"
@@ -31,11 +34,14 @@ func (n *Node) CreateTopic(name string) (t *Topic, err error) {
 	return t, err
 }
 
-// DeleteTopic deletes a topic, its channels and its files.
-func (n *Node) DeleteTopic(name string) error { return n.index.Delete(name, nil) }
-
-// Delete is [Node.DeleteTopic], within the topic's bound.
-func (t *Topic) Delete() error { return t.node.index.Delete(t.whole.Name(), t.bound) }
+// DeleteTopic deletes a topic, its channels and its files, within a bound that may be nil.
+func (n *Node) DeleteTopic(name string, within broker.Bound) error {
+	err := n.index.Delete(name, within)
+	if errors.Is(err, broker.ErrTopicNotFound) { // a caller who tries again takes that for success
+		return cmp.Or(n.volume.Store().SyncDeletions(), err)
+	}
+	return err
+}
 
 // SetPaused stops or resumes the flow of messages to the channels.
 func (t *Topic) SetPaused(paused bool) error {

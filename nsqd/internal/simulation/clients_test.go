@@ -327,7 +327,7 @@ func (w *world) deleteTopic(r route) {
 	w.establish(exists(r.topic), false, func() bool {
 		delete(w.facts, exists(r))
 		return w.drop(r, func() bool {
-			return w.insist(func() error { return ignoring(broker.ErrTopicNotFound, w.broker.DeleteTopic(r.topic)) })
+			return w.insist(func() error { return ignoring(broker.ErrTopicNotFound, w.broker.DeleteTopic(r.topic, nil)) })
 		})
 	})
 }

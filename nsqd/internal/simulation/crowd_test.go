@@ -167,7 +167,7 @@ func (p *producer) administer() {
 	switch p.rng.IntN(8) {
 	case 0:
 		name := p.name + ".deleted"
-		p.remove(name, func() error { return p.node.DeleteTopic(name) })
+		p.remove(name, func() error { return p.node.DeleteTopic(name, nil) })
 	case 1:
 		name := p.name + ".trimmed"
 		p.remove(name, func() error {

@@ -221,14 +221,14 @@ func inDoubt(t *testing.T) (from, to *testNode, want []broker.Shipment) {
 func TestALostAnswerIsGivenEvenAfterTheVolumeHasEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		from, to, _ := inDoubt(t)
-		if err := from.broker.DeleteTopic("t"); !errors.Is(err, broker.ErrDraining) {
+		if err := from.broker.DeleteTopic("t", nil); !errors.Is(err, broker.ErrDraining) {
 			t.Errorf("deleting a frozen topic gave %v", err)
 		}
 		if err := from.publish("lone", &broker.PublishOptions{Commit: "staged"}); !errors.Is(err, broker.ErrDraining) {
 			t.Errorf("a commit to a frozen topic gave %v", err)
 		}
 		for _, topic := range []string{"lone", "t", "t.dead"} {
-			must(t, to.broker.DeleteTopic(topic))
+			must(t, to.broker.DeleteTopic(topic, nil))
 		}
 		settle()
 		expect(t, "adopted", to.broker.Adopted().IDs(), nil)

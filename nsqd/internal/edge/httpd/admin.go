@@ -26,11 +26,11 @@ func (s *server) deleteTopic(_ http.ResponseWriter, r *httpapi.Request) error {
 	if err != nil {
 		return err
 	}
-	t, err := s.bounded(r, name)
+	bound, err := boundOf(r)
 	if err != nil {
 		return err
 	}
-	return refusal(t.Delete())
+	return refusal(s.Broker.DeleteTopic(name, bound))
 }
 
 func (s *server) pauseTopic(paused bool) httpapi.Handler {

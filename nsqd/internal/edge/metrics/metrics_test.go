@@ -73,7 +73,7 @@ func TestScrape(t *testing.T) {
 		}
 	}
 
-	must(b.DeleteTopic("orders"))
+	must(b.DeleteTopic("orders", nil))
 	if text := scrape(); strings.Contains(text, "orders") {
 		t.Errorf("a deleted topic still has series:\n%s", text)
 	}

@@ -65,7 +65,7 @@ func TestDeletedChannelEvicts(t *testing.T) {
 	c := n.dial(t, sub)
 	c.expect("OK")
 	n.dial(t, sub).expect("E_SUB_FAILED")
-	check(t, n.broker.DeleteTopic("t"))
+	check(t, n.broker.DeleteTopic("t", nil))
 	c.expectEOF()
 }
 

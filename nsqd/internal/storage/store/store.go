@@ -232,11 +232,14 @@ func (s *Store) deleteTopic(t *Topic) error {
 	if t.ephemeral {
 		return nil
 	}
-	if err := fsys.SyncDir(s.cfg.Dir); err != nil {
+	if err := s.SyncDeletions(); err != nil {
 		return err
 	}
 	return vfs.RemoveAll(fsys, trash)
 }
+
+// SyncDeletions makes durable those deletions of topics that failed at their last step.
+func (s *Store) SyncDeletions() error { return s.cfg.FS.SyncDir(s.cfg.Dir) }
 
 // forget unlists a discarded topic, unless another has taken its place.
 func (s *Store) forget(t *Topic) {
