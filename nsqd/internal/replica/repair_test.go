@@ -92,6 +92,31 @@ func TestLeaderIsLostWhenOnlyTheRemovedMemberKnowsOfItsRemoval(t *testing.T) {
 	})
 }
 
+// Of four voters, the full one keeps the leader elected and takes no entry, and the new one is out of its reach.
+func TestLeaderThatCanCommitNothingMakesWay(t *testing.T) {
+	withVolume(t, 4, func(c *cluster) {
+		leader, full, added := c.nodes[0], c.nodes[1], c.nodes[3]
+		full.fs.SetCapacity(full.fs.Used() + minFreeBytes/4)
+		time.Sleep(2 * time.Second)
+		c.network.SetDelay(50 * time.Millisecond)
+		full.SetLeaving(true)
+		c.await("a fourth voter", 5*time.Second, func() bool {
+			members := leader.status().Members
+			return len(members) == 4 && members[3].Voter
+		})
+		added.kill() // before it can answer for the removal
+		time.Sleep(time.Second)
+		c.network.SetDelay(0) // or the successor might hand the lead back before its first commit
+		c.network.Cut("a", "d")
+		c.network.Cut("b", "c") // so only the leader can get three votes
+		leader.kill()
+		leader.start()
+		c.await("its election", 5*time.Second, func() bool { return leader.status().Leader == leader.self.ID })
+		added.start()
+		c.wantStored(c.awaitLeader(10 * time.Second))
+	})
+}
+
 func TestDamageToTheLastRecordIsNotTakenForATornWrite(t *testing.T) {
 	withVolume(t, 3, func(c *cluster) {
 		for range 2 {
