@@ -335,6 +335,48 @@ func TestRecoverMakesTheSurvivorANewVolume(t *testing.T) {
 	})
 }
 
+// The other two are lost, one of them with its identity kept, while a first member that has no entry is being filled.
+func TestCopyThatHasOnlyBeenFilledIsNotTakenForAFailedFounding(t *testing.T) {
+	withNodes(t, 3, func(c *cluster) {
+		founder, late, third := c.nodes[0], c.nodes[1], c.nodes[2]
+		c.network.Cut("a", "c")
+		time.AfterFunc(time.Second, func() {
+			late.kill()
+			c.network.Heal()
+		})
+		c.must(founder.awaitOwn())
+		c.volume = founder.Volumes()[0].ID
+		_, err := founder.lead().CreateTopic(topic, op.CreateTopic{Log: topicLog})
+		c.must(err)
+		c.publish(10)
+		time.Sleep(2 * time.Minute) // until the log has dropped them
+
+		var cut atomic.Bool
+		fs := late.fs
+		fs.SetFault(func(o faultfs.Op) error {
+			if o.Kind == faultfs.Sync && strings.Contains(o.Name, replica.StoreDir) && strings.HasSuffix(o.Name, ".seg") {
+				fs.CutAt(0)
+				cut.Store(true)
+			}
+			return nil
+		})
+		late.start()
+		c.await("the fill", 5*time.Second, cut.Load)
+		late.kill()
+		founder.kill()
+		founder.remove("")
+		third.destroy()
+		for _, n := range c.nodes {
+			n.start()
+		}
+		time.Sleep(time.Minute)
+		r, err := late.Recover(c.volume)
+		c.must(err)
+		c.volume = r.Volume
+		c.awaitWhole()
+	})
+}
+
 func TestDissolvedVolumeLeavesEveryNode(t *testing.T) {
 	withVolume(t, 3, func(c *cluster) {
 		c.nodes[2].kill()

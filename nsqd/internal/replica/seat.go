@@ -266,6 +266,7 @@ func (s *seat) seekNews(ctx context.Context) {
 			if !leaderless {
 				continue
 			}
+			pristine = pristine && len(c.machine.store.Topics()) == 0 // a fill comes before the log's first entry
 		} else if !saved.Lost {
 			continue
 		}
@@ -282,7 +283,7 @@ func (s *seat) seekNews(ctx context.Context) {
 }
 
 // askAround returns any proof that this node should have no copy. A pristine one
-// has had no entry since the founding.
+// has no topic, and has had no entry since the founding.
 func (s *seat) askAround(ctx context.Context, saved state, pristine bool) (proof membership, found bool) {
 	h, self := s.host, s.host.cfg.Cluster.Self().ID
 	absentees := 0
