@@ -126,7 +126,7 @@ func (c *cluster) compareCopies() {
 	for id, copies := range volumes {
 		var first []string
 		for i, s := range copies {
-			contents, err := readStore(disks[s.process], path.Join(dataDir, replica.VolumesDir, string(id), replica.StoreDir))
+			contents, err := readStore(disks[s.process], path.Join(dataDir, replica.VolumesDir, string(id), replica.StoreDir), c.neverReplayed)
 			if err != nil {
 				c.violatef("the copy of volume %s on %s: %v", id, s.process.id, err)
 			} else if c.seen["copies compared"]++; i == 0 {
@@ -144,7 +144,7 @@ func missingFrom(some, all []string) string {
 }
 
 // readStore describes all that a store has, in a form that does not depend on its files.
-func readStore(fs vfs.FS, dir string) (lines []string, err error) {
+func readStore(fs vfs.FS, dir string, withExpired bool) (lines []string, err error) {
 	logger, damaged := slog.New(slog.DiscardHandler), false
 	jobs := job.NewScheduler(job.NewClock(time.Now), func(error) {})
 	jobs.Stop() // or one that falls due would wait for its start for ever
@@ -170,7 +170,7 @@ func readStore(fs vfs.FS, dir string) (lines []string, err error) {
 			}
 		}
 		reader.Release()
-		if t.Name() == lossy.topic {
+		if t.Name() == lossy.topic && !withExpired {
 			// A replay can leave ids that are past their window, and so unused, for the next Expire.
 			t.Ledger().Expire(ledger.Cutoffs{IDs: time.Now().Add(-lossyDedupWindow).UnixNano()})
 		}

@@ -40,6 +40,19 @@ func TestVolumeIsOnAMajorityOfDisksBeforeItsFirstOK(t *testing.T) {
 	})
 }
 
+func TestCopiesForgetDedupIDsAlike(t *testing.T) {
+	playCluster(t, 0, 3, func(c *cluster) {
+		c.neverReplayed = true
+		c.startAll()
+		for i := range 6 {
+			b := c.newBatch(lossy.topic, 1, 10, []route{lossy})
+			c.waive(b)
+			c.publish(c.machines[0].process, b, broker.PublishOptions{Dedup: fmt.Sprint(i)})
+			c.sleep(lossyDedupWindow)
+		}
+	})
+}
+
 // Raft itself would lose the commit index, and the change with it.
 func TestChangeOfMembersIsDurableOnceItIsApplied(t *testing.T) {
 	playCluster(t, 0, 3, func(c *cluster) {

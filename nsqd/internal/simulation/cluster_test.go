@@ -44,6 +44,9 @@ type cluster struct {
 	wrapDisk func(*machine) vfs.FS
 	hasty    bool // publishes are answered before their commit
 
+	// neverReplayed has the copies compared with any dedup ids that are past their window.
+	neverReplayed bool
+
 	mu       sync.Mutex
 	rng      *rand.Rand // for the script alone
 	machines []*machine
