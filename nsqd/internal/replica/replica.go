@@ -18,7 +18,8 @@
 //     an entry never speaks under its old id.
 //   - A copy that is damaged serves nothing, and is the source of no other, until
 //     it has been filled from a peer.
-//   - A copy is deleted only on proof that its removal was committed.
+//   - A copy is deleted only on proof that its removal was committed, or if it
+//     has never held anything and its founding has failed.
 package replica
 
 import (
