@@ -49,7 +49,7 @@ func play(t *testing.T, s *v1Server, input string) (replies []string) {
 	conn := &scripted{Conn: pipe, in: strings.NewReader(input)}
 	s.serveConn(conn)
 	for conn.out.Len() > 0 {
-		reply, err := protocol.ReadSized(&conn.out, 1<<10)
+		reply, err := protocol.ReadSized(&conn.out, conn.out.Len()) // an error may quote a whole command
 		if err != nil {
 			t.Fatal(err)
 		}
