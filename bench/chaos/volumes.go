@@ -130,12 +130,16 @@ func (t *trial) count(ctx context.Context) error {
 		c := history.Count{Topic: hoard.topic, Asked: t.recorder.Now()}
 		for _, node := range t.nodes {
 			var stats struct {
-				Topics []struct{ Channels []struct{ Depth int } }
+				Topics []struct {
+					Depth    int // until a node that has just started learns of the channel
+					Channels []struct{ Depth int }
+				}
 			}
 			if err := node.get(ctx, "/stats?format=json&include_mem=false&topic="+hoard.topic, &stats); err != nil {
 				return err
 			}
 			for _, topic := range stats.Topics {
+				c.Depth += topic.Depth
 				for _, channel := range topic.Channels {
 					c.Depth += channel.Depth
 				}

@@ -144,7 +144,8 @@ func (cs *channels) add(names []string, fromBeginning bool) error {
 func (cs *channels) build(name string, fromBeginning bool) (*Channel, error) {
 	t := cs.topic
 	p := t.policies.channel(name)
-	if fromBeginning {
+	// Whoever makes a channel of a provisional topic, the cluster may have had it all along.
+	if fromBeginning || t.flags().ProvisionalUntil != 0 && !protocol.IsEphemeral(name) {
 		p.Start = policy.Position{Kind: policy.Oldest}
 	}
 	start, err := cs.startOf(p.Start)

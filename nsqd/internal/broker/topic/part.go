@@ -28,7 +28,6 @@ const (
 func (s *Set) firstFlagsLocked(name string) (flags op.Flags) {
 	known := false
 	if w := s.cfg.Index.get(name); w != nil {
-		flags.Expected = w.channelNames()
 		for _, t := range w.list() {
 			other := t.flags()
 			flags.Paused, flags.Dead = flags.Paused || other.Paused, flags.Dead || other.Dead
@@ -36,6 +35,7 @@ func (s *Set) firstFlagsLocked(name string) (flags op.Flags) {
 				known, flags.ProvisionalUntil = true, max(flags.ProvisionalUntil, other.ProvisionalUntil)
 			}
 		}
+		flags.Expected = w.channelNames() // only now, as a part's wait may end meanwhile
 	}
 	if !known {
 		expected, settled := s.cfg.Index.directory.Channels(name)
