@@ -204,9 +204,21 @@ func readStore(fs vfs.FS, dir string, withExpired bool) (lines []string, err err
 // checkAlarms expects no copy to have been taken for lost or damaged on a disk that
 // came to no harm. Repair would hide that, until it befell two copies at once.
 func (c *cluster) checkAlarms() {
+	// On a full disk a removed copy deletes its log first, and so is lost after a crash.
+	deleting := map[[2]string]bool{} // by node and volume
 	for line := range strings.Lines(c.log.String()) {
-		alarm := strings.Contains(line, "this copy is damaged") || strings.Contains(line, "this copy stops voting")
-		if alarm && !c.harmed[strings.Fields(line)[1]] && !strings.Contains(line, "has replaced it") {
+		_, rest, ok := strings.Cut(line, " volume=")
+		if !ok {
+			continue
+		}
+		node := strings.Fields(line)[1]
+		switch seat := [2]string{node, strings.Fields(rest)[0]}; {
+		case strings.Contains(line, "deleting this copy"):
+			deleting[seat] = true
+		case strings.Contains(line, "this node has been given a copy"):
+			delete(deleting, seat)
+		case c.harmed[node] || deleting[seat] || strings.Contains(line, "has replaced it"):
+		case strings.Contains(line, "this copy is damaged") || strings.Contains(line, "this copy stops voting"):
 			c.violatef("with a sound disk: %s", line)
 		}
 	}
