@@ -92,6 +92,21 @@ func TestOwnFormerBootIsNotALostMember(t *testing.T) {
 	})
 }
 
+func TestNodeLeavesBeforeItsCrashedBootIsMissed(t *testing.T) {
+	t.Parallel()
+	l := start(t, gossip(t, Lookupd, "l"))
+	former := start(t, gossip(t, NSQD, "a", l))
+	l.awaitState(t, former, Alive)
+	former.Close()
+	a := restart(t, former, l)
+	l.awaitState(t, a, Alive)
+	a.Leave()
+	l.awaitState(t, a, Left)
+	if members := l.do("GET", "/members", ""); strings.Contains(members, former.view.Member()) {
+		t.Errorf("the former boot is still shown: %s", members)
+	}
+}
+
 func TestLeaveAndCloseAtOnce(t *testing.T) {
 	t.Parallel()
 	for range 50 {

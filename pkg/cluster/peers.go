@@ -182,6 +182,7 @@ func (m *Member) removePeer(member string, state State) {
 	m.checkFreezeLocked(time.Now()) // while the peer still counts
 	d := m.describeLocked(member, p.address)
 	d.State, d.Since = state, time.Now()
+	m.dropFormerBootsLocked(p)
 	delete(m.peers, member)
 	m.view.Part(member)
 	defer m.maybeEndWaitLocked()
@@ -222,18 +223,32 @@ func (m *Member) expelLocked(p *peer) {
 	m.log.warnThrottled("foreign", "GOSSIP: refused a member of another cluster", "member", p.name)
 }
 
+// sharesPlace reports whether a member has the peer's identity or address, so that both can't be running.
+func (p *peer) sharesPlace(member, address string) bool {
+	return view.IdentityOf(member) == view.IdentityOf(p.name) || address == p.address
+}
+
+// dropFormerBootsLocked drops the boots that crashed before a peer's, and have yet to be
+// missed. One would pass for the peer's successor, and be reported lost though the peer has left.
+func (m *Member) dropFormerBootsLocked(gone *peer) {
+	for name, p := range m.peers {
+		if gone.sharesPlace(name, p.address) && p.seenAt.Before(gone.seenAt) && m.view.Version(name) > 0 &&
+			m.view.Profile(name).Since < m.view.Profile(gone.name).Since {
+			delete(m.peers, name)
+			m.view.Part(name)
+		}
+	}
+}
+
 // hasSuccessorLocked reports whether a peer that has gone was a former boot of a live
 // member, which may be this one.
 func (m *Member) hasSuccessorLocked(gone *peer) bool {
-	succeeds := func(member, address string) bool {
-		return view.IdentityOf(member) == view.IdentityOf(gone.name) || address == gone.address
-	}
 	for _, p := range m.peers {
-		if succeeds(p.name, p.address) {
+		if gone.sharesPlace(p.name, p.address) {
 			return true
 		}
 	}
-	return succeeds(m.view.Member(), m.opts.Node.RemoteAddress)
+	return gone.sharesPlace(m.view.Member(), m.opts.Node.RemoteAddress)
 }
 
 // A delegate takes memberlist's callbacks, which run under its locks.
