@@ -155,11 +155,10 @@ func (m *Member) addPeer(member, address string) {
 		return
 	}
 	now := time.Now()
-	m.peers[member] = &peer{name: member, address: address, latest: 1, seenAt: now}
+	p := &peer{name: member, address: address, latest: 1, seenAt: now}
+	m.peers[member] = p
 	m.view.Join(member, now)
-	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool {
-		return view.IdentityOf(d.Name) == view.IdentityOf(member) || d.GossipAddress == address
-	})
+	m.departed = slices.DeleteFunc(m.departed, func(d Peer) bool { return p.sharesPlace(d.Name, d.GossipAddress) })
 	if m.wait.basis != nil { // a node that was replaced is not worth waiting for after a restart
 		m.book.replace(address, view.IdentityOf(member))
 	}
